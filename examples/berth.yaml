@@ -1,0 +1,15 @@
+apiVersion: berth.dev/v1alpha1
+kind: Policy
+rules:
+  # Every Spark driver and executor gets the settings of this file.
+  - name: spark
+    spark:
+      file: spark-defaults.conf
+
+  # Pods of regulated namespaces stay in one zone, whatever zones they ask for.
+  - name: residency
+    match:
+      namespaceLabels: {example.com/regulated: "true"}
+    enforce: true
+    set:
+      annotations: {berth.dev/zones: zone-a}

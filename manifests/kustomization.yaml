@@ -1,0 +1,16 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+# The webhooks are applied apart, once berth is ready. See docs/install.md.
+resources:
+  - namespace.yaml
+  - rbac.yaml
+  - deployment.yaml
+  - service.yaml
+configMapGenerator:
+  - name: berth-policy
+    namespace: berth-system
+    files: [berth.yaml]
+images:
+  - name: berth
+    newName: berth # the image that you built and pushed
+    newTag: 0.1.0

@@ -1,0 +1,56 @@
+//! Whether the API server would accept an injected value on this pod. Its own refusal would not
+//! name berth, and Spark would retry for ever.
+
+use crate::model::keys;
+use crate::model::object::PodObject;
+use crate::model::syntax::{self, Quoted};
+use crate::spark::Target;
+
+const APPARMOR: &str = "container.apparmor.security.beta.kubernetes.io/";
+const SECCOMP: &str = "container.seccomp.security.alpha.kubernetes.io/";
+const POD_SECCOMP: &str = "seccomp.security.alpha.kubernetes.io/pod";
+const TOLERATIONS: &str = "scheduler.alpha.kubernetes.io/tolerations";
+
+/// Keys were checked when the policy was loaded; this is what depends on the pod, or on the few
+/// annotations whose values Kubernetes reads.
+pub fn check(pod: &PodObject, target: &Target, value: &str) -> Result<(), String> {
+    match target {
+        Target::Label(key) => syntax::label_value(value).map_err(|rule| {
+            format!("the label {key}, since {} is not valid: {rule}", Quoted(value))
+        }),
+        Target::Annotation(key) => match objection(pod, key, value) {
+            Some(reason) => Err(format!("the annotation {key}, since {reason}")),
+            None => Ok(()),
+        },
+        Target::SchedulerName | Target::NodeSelector(_) => Ok(()),
+    }
+}
+
+fn objection(pod: &PodObject, key: &str, value: &str) -> Option<&'static str> {
+    let is_profile = matches!(value, "runtime/default" | "unconfined")
+        || value
+            .strip_prefix("localhost/")
+            .is_some_and(|path| !path.starts_with('/') && !path.contains(".."));
+    if let Some(name) = key.strip_prefix(APPARMOR) {
+        let mut containers = pod.spec.containers.iter().chain(&pod.spec.init_containers);
+        if !containers.any(|container| container.name == name) {
+            return Some("the pod has no such container");
+        }
+        return (!is_profile && !value.is_empty())
+            .then_some("its value is not an AppArmor profile");
+    }
+    if key == POD_SECCOMP || key.starts_with(SECCOMP) {
+        return (!is_profile && value != "docker/default")
+            .then_some("its value is not a seccomp profile");
+    }
+    match key {
+        keys::MIRROR => Some("only a kubelet sets it"),
+        TOLERATIONS => Some("spec.tolerations has replaced it"),
+        keys::DELETION_COST
+            if !value.parse::<i32>().is_ok_and(|cost| cost.to_string() == value) =>
+        {
+            Some("its value is not a 32-bit integer")
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,119 @@
+//! Which edits a new pod gets.
+//!
+//! Admission changes only the pod in hand: a call may be a dry run or a repeat, so it charges
+//! nothing, and its own output needs no further edit.
+
+mod accepted;
+mod inject;
+
+use smol_str::SmolStr;
+
+use crate::ledger::Ledger;
+use crate::model::ask::{Ask, BadAsk};
+use crate::model::object::PodObject;
+use crate::model::{Labels, Namespace, Term, keys};
+use crate::place::affinity::{self, TooLarge};
+use crate::policy::Policy;
+use crate::spark::Target;
+
+/// The API server's limit on a pod's annotations.
+const MAX_ANNOTATION_BYTES: usize = 256 << 10;
+
+/// How berth's choice of node reaches the scheduler.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Via {
+    Extender,
+}
+
+pub struct Context<'a> {
+    pub policy: &'a Policy,
+    pub via: Via,
+    pub ledger: &'a Ledger,
+    pub namespace: &'a Namespace,
+    pub namespace_labels: &'a Labels,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Edit {
+    Set(Target, SmolStr),
+    RemoveAnnotation(SmolStr),
+    RequiredTerms(Vec<Term>),
+    /// Adds the resource that makes the scheduler call the extender.
+    MarkManaged,
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Admitted {
+    pub edits: Vec<Edit>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Denial {
+    #[error(transparent)]
+    BadAsk(#[from] BadAsk),
+    #[error("{0} is set as a label; make it an annotation")]
+    AskedByLabel(&'static str),
+    #[error(transparent)]
+    AffinityTooLarge(#[from] TooLarge),
+    #[error(
+        "with those from berth's rules, the pod's annotations come to {0} bytes, \
+         and Kubernetes allows {MAX_ANNOTATION_BYTES}"
+    )]
+    AnnotationsTooLarge(usize),
+}
+
+pub fn admit(pod: &PodObject, context: &Context<'_>) -> Result<Admitted, Denial> {
+    // A mirror pod only reports what a kubelet runs, and the API server refuses an empty pod.
+    if pod.metadata.annotations.contains_key(keys::MIRROR) || pod.spec.containers.is_empty() {
+        return Ok(Admitted::default());
+    }
+    if let Some(key) = keys::ASKED.iter().find(|key| pod.metadata.labels.contains_key(**key)) {
+        return Err(Denial::AskedByLabel(key));
+    }
+
+    let mut admitted = Admitted::default();
+    let annotations = inject::apply_rules(pod, context, &mut admitted);
+    let ask = Ask::read(&annotations)?;
+    if ask.is_placed_by_us() {
+        if pod.spec.node_name.is_empty() {
+            route(pod, &ask, context, &mut admitted)?;
+        } else {
+            admitted.warnings.push("the pod sets spec.nodeName, so berth does not place it".into());
+        }
+    }
+    edit_annotations(&pod.metadata.annotations, annotations, &mut admitted.edits)?;
+    Ok(admitted)
+}
+
+fn route(
+    pod: &PodObject,
+    ask: &Ask,
+    context: &Context<'_>,
+    admitted: &mut Admitted,
+) -> Result<(), Denial> {
+    let own = pod.spec.required_terms();
+    let terms =
+        affinity::for_locality(own, &ask.locality, &context.policy.topology, context.ledger)?;
+    if terms != own {
+        admitted.edits.push(Edit::RequiredTerms(terms));
+    }
+    let marked = (pod.spec.containers.iter().filter_map(|container| container.resources.as_ref()))
+        .any(|demands| demands.limits.contains_key(keys::MANAGED));
+    if context.via == Via::Extender && !marked {
+        admitted.edits.push(Edit::MarkManaged);
+    }
+    Ok(())
+}
+
+fn edit_annotations(before: &Labels, after: Labels, edits: &mut Vec<Edit>) -> Result<(), Denial> {
+    let bytes = after.iter().map(|(key, value)| key.len() + value.len()).sum();
+    if bytes > MAX_ANNOTATION_BYTES && after != *before {
+        return Err(Denial::AnnotationsTooLarge(bytes));
+    }
+    let removed = before.keys().filter(|key| !after.contains_key(*key));
+    edits.extend(removed.cloned().map(Edit::RemoveAnnotation));
+    let changed = after.into_iter().filter(|(key, value)| before.get(key) != Some(value));
+    edits.extend(changed.map(|(key, value)| Edit::Set(Target::Annotation(key), value)));
+    Ok(())
+}

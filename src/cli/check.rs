@@ -1,0 +1,53 @@
+//! `berth check`.
+
+use anyhow::{Context, Result};
+use clap::{ArgGroup, Args, ValueEnum};
+use serde_json::json;
+
+use super::inputs::PolicyFlags;
+use super::print;
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("files").args(["config", "spark_conf"]).required(true).multiple(true)))]
+pub struct Check {
+    /// The form of the report
+    #[arg(short, long, env = "BERTH_OUTPUT", value_enum, default_value = "text")]
+    output: Format,
+    /// Fail on warnings too
+    #[arg(long, env = "BERTH_STRICT")]
+    strict: bool,
+    #[command(flatten)]
+    policy: PolicyFlags,
+}
+
+impl Check {
+    pub fn run(self) -> Result<()> {
+        let compiled = self.policy.compile();
+        let findings = &compiled.diagnostics;
+        match self.output {
+            Format::Json => {
+                let report = json!({"valid": compiled.policy.is_some(), "findings": findings});
+                print(&format!("{report:#}"))?;
+            }
+            Format::Text => {
+                findings.iter().try_for_each(|finding| print(&finding.to_string()))?;
+                if let Some(policy) = &compiled.policy {
+                    print(&format!(
+                        "ok: {} rule(s), {} warning(s)",
+                        policy.rules.len(),
+                        findings.len()
+                    ))?;
+                }
+            }
+        }
+        compiled.policy.context("the policy has errors")?;
+        anyhow::ensure!(!self.strict || findings.is_empty(), "the policy has warnings");
+        Ok(())
+    }
+}

@@ -1,0 +1,125 @@
+//! The flags that commands share, and the files behind them.
+
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, ValueEnum};
+use jiff::Timestamp;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+
+use super::demo;
+use crate::admit::Via;
+use crate::cluster;
+use crate::ledger::Ledger;
+use crate::policy::{Compiled, Policy, Sources};
+use crate::wire::objects;
+
+/// `-` is standard input. A byte order mark is followed, and a bad byte becomes U+FFFD as in Spark.
+pub fn read_text(file: &Path) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    if file == Path::new("-") {
+        io::stdin().read_to_end(&mut bytes)?;
+    } else {
+        bytes = std::fs::read(file)?;
+    }
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+}
+
+pub fn read_objects(file: &Path) -> Result<Vec<objects::Object<'_>>> {
+    let text = read_text(file).with_context(|| format!("cannot read {}", file.display()))?;
+    Ok(objects::read(file, &text)?)
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Policy")]
+pub struct PolicyFlags {
+    /// The policy file, berth.yaml
+    #[arg(long, env = "BERTH_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// A spark-defaults.conf for all Spark pods
+    #[arg(long, env = "BERTH_SPARK_CONF", value_name = "FILE")]
+    spark_conf: Option<PathBuf>,
+}
+
+impl PolicyFlags {
+    pub fn is_empty(&self) -> bool {
+        self.config.is_none() && self.spark_conf.is_none()
+    }
+
+    pub fn compile(&self) -> Compiled {
+        let sources = Sources { config: self.config.clone(), spark_conf: self.spark_conf.clone() };
+        Policy::compile(&sources, &|file| read_text(file).map_err(|error| error.to_string()))
+    }
+
+    /// Findings go to standard error. The demo's policy stands in when no file is given.
+    pub fn load(&self, offline: &OfflineFlags) -> Result<Policy> {
+        let compiled =
+            if offline.demo && self.is_empty() { demo::policy() } else { self.compile() };
+        for finding in &compiled.diagnostics {
+            eprintln!("{finding}");
+        }
+        compiled.policy.context("the policy has errors")
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Cluster")]
+pub struct OfflineFlags {
+    /// Read the cluster from the output of `kubectl get nodes,namespaces,pods -A -o json` (or yaml)
+    #[arg(long, env = "BERTH_SNAPSHOT", value_name = "FILE")]
+    snapshot: Option<PathBuf>,
+    /// Use a built-in sample cluster and policy
+    #[arg(long, env = "BERTH_DEMO", conflicts_with = "snapshot")]
+    pub demo: bool,
+}
+
+impl OfflineFlags {
+    pub fn ledger(&self) -> Result<Option<Ledger>> {
+        let objects = match &self.snapshot {
+            Some(file) => {
+                let objects = read_objects(file)?;
+                ensure!(
+                    objects.iter().any(|object| matches!(&*object.kind, "Node" | "Namespace")),
+                    "{} holds no nodes or namespaces; make it with \
+                     `kubectl get nodes,namespaces,pods -A -o json`",
+                    file.display()
+                );
+                objects
+            }
+            None if self.demo => demo::objects()?,
+            None => return Ok(None),
+        };
+        Ok(Some(cluster::load_snapshot(objects, Timestamp::now())?))
+    }
+}
+
+pub async fn connect(kubeconfig: Option<&Path>) -> Result<kube::Client> {
+    let config = match kubeconfig {
+        Some(file) => {
+            let blame = || format!("cannot use {}", file.display());
+            let kubeconfig = Kubeconfig::read_from(file).with_context(blame)?;
+            let options = KubeConfigOptions::default();
+            kube::Config::from_custom_kubeconfig(kubeconfig, &options).await.with_context(blame)?
+        }
+        None => kube::Config::infer()
+            .await
+            .context("found no cluster; give --kubeconfig, --snapshot or --demo")?,
+    };
+    Ok(config.try_into()?)
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+pub enum ViaFlag {
+    /// The scheduler calls /filter
+    #[default]
+    Extender,
+}
+
+impl From<ViaFlag> for Via {
+    fn from(flag: ViaFlag) -> Self {
+        match flag {
+            ViaFlag::Extender => Self::Extender,
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Our narrow objects as resources that kube can list and watch, and the ledger can take.
+
+use std::borrow::Cow;
+use std::fmt::Debug;
+
+use jiff::Timestamp;
+use kube::core::{DynamicResourceScope, ObjectMeta};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
+
+use crate::ledger::{Kind, Ledger};
+use crate::model::object::{Metadata, NamespaceObject, NodeObject, PodObject};
+use crate::model::{Node, Pod};
+
+pub trait Listed: DeserializeOwned + Clone + Debug + Send + Sync + 'static {
+    const KIND: Kind;
+    const PLURAL: &'static str;
+    const GROUP: &'static str = "";
+    const FIELD_SELECTOR: Option<&'static str> = None;
+    /// What the ledger keeps. It is worked out before the lock is taken.
+    type Facts: From<Self>;
+
+    fn metadata(&self) -> &Metadata;
+    fn apply(facts: Self::Facts, ledger: &mut Ledger, now: Timestamp);
+    fn remove(&self, ledger: &mut Ledger, now: Timestamp);
+}
+
+impl Listed for PodObject {
+    const KIND: Kind = Kind::Pods;
+    const PLURAL: &'static str = "pods";
+    /// A finished pod uses nothing, so it may as well arrive as a deletion.
+    const FIELD_SELECTOR: Option<&'static str> =
+        Some("status.phase!=Succeeded,status.phase!=Failed");
+    type Facts = Pod;
+
+    fn metadata(&self) -> &Metadata {
+        &self.metadata
+    }
+
+    fn apply(pod: Pod, ledger: &mut Ledger, now: Timestamp) {
+        ledger.apply_pod(pod, now);
+    }
+
+    fn remove(&self, ledger: &mut Ledger, now: Timestamp) {
+        ledger.remove_pod(&self.metadata.uid, now);
+    }
+}
+
+impl Listed for NodeObject {
+    const KIND: Kind = Kind::Nodes;
+    const PLURAL: &'static str = "nodes";
+    type Facts = Node;
+
+    fn metadata(&self) -> &Metadata {
+        &self.metadata
+    }
+
+    fn apply(node: Node, ledger: &mut Ledger, _: Timestamp) {
+        ledger.apply_node(node);
+    }
+
+    fn remove(&self, ledger: &mut Ledger, _: Timestamp) {
+        ledger.remove_node(&self.metadata.name);
+    }
+}
+
+impl Listed for NamespaceObject {
+    const KIND: Kind = Kind::Namespaces;
+    const PLURAL: &'static str = "namespaces";
+    type Facts = Self;
+
+    fn metadata(&self) -> &Metadata {
+        &self.metadata
+    }
+
+    fn apply(Self { metadata }: Self, ledger: &mut Ledger, _: Timestamp) {
+        ledger.apply_namespace(metadata.name.as_str().into(), metadata.labels);
+    }
+
+    fn remove(&self, ledger: &mut Ledger, _: Timestamp) {
+        ledger.remove_namespace(&self.metadata.name);
+    }
+}
+
+/// kube needs an `ObjectMeta`, but reads only its version.
+#[derive(Clone, Debug)]
+pub struct Slim<T> {
+    meta: ObjectMeta,
+    pub object: T,
+}
+
+impl<'de, T: Listed> Deserialize<'de> for Slim<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let object = T::deserialize(deserializer)?;
+        let resource_version = Some(object.metadata().resource_version.to_string());
+        Ok(Self { meta: ObjectMeta { resource_version, ..ObjectMeta::default() }, object })
+    }
+}
+
+impl<T: Listed> kube::Resource for Slim<T> {
+    type DynamicType = ();
+    type Scope = DynamicResourceScope;
+
+    fn kind((): &()) -> Cow<'_, str> {
+        T::PLURAL.into()
+    }
+
+    fn group((): &()) -> Cow<'_, str> {
+        T::GROUP.into()
+    }
+
+    fn version((): &()) -> Cow<'_, str> {
+        "v1".into()
+    }
+
+    fn plural((): &()) -> Cow<'_, str> {
+        T::PLURAL.into()
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.meta
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.meta
+    }
+}

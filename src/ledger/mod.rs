@@ -1,0 +1,195 @@
+//! What is where: nodes, pods, holds and group counts, kept incrementally.
+//!
+//! Each pod makes at most one [`Claim`], a pure function of its entry. Every change goes through
+//! [`Ledger::update`], which takes back the old claim and books the new one, so the totals always
+//! equal a recount.
+
+mod entry;
+mod nodes;
+#[cfg(test)]
+mod tests;
+mod view;
+
+use foldhash::{HashMap, HashSet};
+use jiff::{SignedDuration, Timestamp};
+
+use crate::model::{Group, Labels, Namespace, Node, NodeName, Pod, Uid};
+use entry::{Claim, Entry, Hold};
+use nodes::Nodes;
+pub use nodes::{NodeId, Slot};
+pub use view::View;
+
+/// How long a deleted pod is remembered, so that a late question about it holds nothing.
+const REMEMBER_DELETED: SignedDuration = SignedDuration::from_mins(1);
+
+/// Counts the lists of one kind. What the newest list did not touch is gone.
+type Epoch = u32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    Nodes,
+    Pods,
+    Namespaces,
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    nodes: Nodes,
+    pods: HashMap<Uid, Box<Entry>>,
+    groups: HashMap<Group, HashMap<NodeId, u32>>,
+    held: HashSet<Uid>,
+    deleted: HashMap<Uid, Timestamp>,
+    namespaces: HashMap<Namespace, (Labels, Epoch)>,
+    epochs: HashMap<Kind, Epoch>,
+}
+
+impl Ledger {
+    fn epoch(&self, kind: Kind) -> Epoch {
+        self.epochs.get(&kind).copied().unwrap_or_default()
+    }
+
+    /// A list is applied in place, so a relist needs no second copy of the cluster.
+    pub fn begin_list(&mut self, kind: Kind) {
+        self.epochs.insert(kind, self.epoch(kind).wrapping_add(1));
+    }
+
+    pub fn end_list(&mut self, kind: Kind, now: Timestamp) {
+        let epoch = self.epoch(kind);
+        match kind {
+            Kind::Nodes => {
+                for name in self.nodes.not_listed_in(epoch) {
+                    self.remove_node(&name);
+                }
+            }
+            Kind::Pods => {
+                let unlisted = self.pods.iter().filter(|(_, entry)| entry.epoch != epoch);
+                for uid in unlisted.map(|(uid, _)| uid.clone()).collect::<Vec<_>>() {
+                    self.remove_pod(&uid, now);
+                }
+            }
+            Kind::Namespaces => self.namespaces.retain(|_, (_, listed)| *listed == epoch),
+        }
+    }
+
+    pub fn apply_namespace(&mut self, name: Namespace, labels: Labels) {
+        self.namespaces.insert(name, (labels, self.epoch(Kind::Namespaces)));
+    }
+
+    pub fn remove_namespace(&mut self, name: &str) {
+        self.namespaces.remove(name);
+    }
+
+    pub fn namespace_labels(&self, name: &Namespace) -> Option<&Labels> {
+        self.namespaces.get(name).map(|(labels, _)| labels)
+    }
+
+    pub fn apply_node(&mut self, node: Node) {
+        self.nodes.apply(node, self.epoch(Kind::Nodes));
+    }
+
+    pub fn remove_node(&mut self, name: &str) {
+        self.nodes.remove(name);
+    }
+
+    pub fn node(&self, name: &str) -> Option<&Node> {
+        self.nodes.get(name)?.node()
+    }
+
+    pub fn apply_pod(&mut self, pod: Pod, now: Timestamp) {
+        if pod.finished {
+            return self.remove_pod(&pod.uid, now);
+        }
+        let epoch = self.epoch(Kind::Pods);
+        self.update(&pod.uid.clone(), |entry| {
+            let mut entry = Entry::with_newer(entry, pod, epoch);
+            entry.watched = true;
+            entry.epoch = epoch;
+            entry.hold.take_if(|hold| hold.is_over(&entry.pod));
+            Some(entry)
+        });
+    }
+
+    pub fn remove_pod(&mut self, uid: &Uid, now: Timestamp) {
+        self.update(uid, |_| None);
+        self.deleted.insert(uid.clone(), now);
+    }
+
+    /// Counts `pod` on `node` until the watch says what became of it, replacing its earlier hold.
+    pub fn hold(&mut self, pod: Pod, node: NodeName, now: Timestamp) {
+        if self.deleted.contains_key(&pod.uid) {
+            return;
+        }
+        let epoch = self.epoch(Kind::Pods);
+        self.update(&pod.uid.clone(), |entry| {
+            let mut entry = Entry::with_newer(entry, pod, epoch);
+            entry.hold = Hold::take(&entry.pod, node, now);
+            Some(entry)
+        });
+    }
+
+    pub fn end_hold(&mut self, uid: &Uid) {
+        self.update(uid, |entry| {
+            let mut entry = entry?;
+            entry.hold = None;
+            Some(entry)
+        });
+    }
+
+    /// Ends the holds that no event ended, and returns how many there were.
+    pub fn expire(&mut self, now: Timestamp) -> usize {
+        self.deleted.retain(|_, at| now.duration_since(*at) < REMEMBER_DELETED);
+        let overdue = |uid: &&Uid| {
+            self.pods
+                .get(*uid)
+                .and_then(|entry| entry.hold.as_ref())
+                .is_some_and(|h| h.is_overdue(now))
+        };
+        let expired: Vec<Uid> = self.held.iter().filter(overdue).cloned().collect();
+        for uid in &expired {
+            self.end_hold(uid);
+        }
+        expired.len()
+    }
+
+    pub fn holds(&self) -> usize {
+        self.held.len()
+    }
+
+    fn update(&mut self, uid: &Uid, change: impl FnOnce(Option<Box<Entry>>) -> Option<Box<Entry>>) {
+        let old = self.pods.remove(uid);
+        let before = old.as_ref().and_then(|entry| entry.claim());
+        // A pod that only the scheduler told us of is kept for its hold alone.
+        let new = change(old).filter(|entry| entry.watched || entry.hold.is_some());
+        let after = new.as_ref().and_then(|entry| entry.claim());
+
+        if new.as_ref().is_some_and(|entry| entry.hold.is_some()) {
+            self.held.insert(uid.clone());
+        } else {
+            self.held.remove(uid);
+        }
+        self.pods.extend(new.map(|entry| (uid.clone(), entry)));
+        if before != after {
+            before.inspect(|claim| self.take_back(claim));
+            after.inspect(|claim| self.book(claim));
+        }
+    }
+
+    fn book(&mut self, claim: &Claim) {
+        let node = self.nodes.book(claim);
+        if let Some(group) = &claim.group {
+            *self.groups.entry(group.clone()).or_default().entry(node).or_default() += 1;
+        }
+    }
+
+    fn take_back(&mut self, claim: &Claim) {
+        let (Some(node), Some(group)) = (self.nodes.take_back(claim), &claim.group) else { return };
+        let Some(counts) = self.groups.get_mut(group) else { return };
+        match counts.get_mut(&node) {
+            Some(count) if *count > 1 => *count -= 1,
+            _ => drop(counts.remove(&node)),
+        }
+        if counts.is_empty() {
+            self.groups.remove(group);
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! Prometheus metrics. Every label comes from a fixed set of words.
+
+use std::time::Duration;
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::{Metric, Registry};
+
+type Words<const N: usize> = [(&'static str, &'static str); N];
+
+pub struct Metrics {
+    registry: Registry,
+    requests: Family<Words<2>, Counter>,
+    latency: Family<Words<1>, Histogram, fn() -> Histogram>,
+    pub holds: Gauge,
+    pub expired_holds: Counter,
+    pub watch_errors: Family<Words<1>, Counter>,
+}
+
+fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        let mut registry = Registry::with_prefix("berth");
+        let r = &mut registry;
+        let latency: fn() -> Histogram = || Histogram::new(exponential_buckets(0.000_05, 3.0, 11));
+        Self {
+            requests: add(r, "requests", "Requests by verb and outcome", Family::default()),
+            latency: add(
+                r,
+                "request_duration_seconds",
+                "Time to answer, by verb",
+                Family::new_with_constructor(latency),
+            ),
+            holds: add(r, "holds", "Pods given a node and not yet seen bound", Gauge::default()),
+            expired_holds: add(r, "expired_holds", "Holds that no event ended", Counter::default()),
+            watch_errors: add(
+                r,
+                "watch_errors",
+                "Failed lists and watches, by resource",
+                Family::default(),
+            ),
+            registry,
+        }
+    }
+}
+
+impl Metrics {
+    pub fn answered(&self, verb: &'static str, outcome: &'static str, took: Duration) {
+        self.requests.get_or_create(&[("verb", verb), ("outcome", outcome)]).inc();
+        self.latency.get_or_create(&[("verb", verb)]).observe(took.as_secs_f64());
+    }
+
+    pub fn render(&self) -> Result<String, std::fmt::Error> {
+        let mut text = String::new();
+        prometheus_client::encoding::text::encode(&mut text, &self.registry).map(|()| text)
+    }
+}
+
+/// A count as a gauge's value.
+pub fn level(count: usize) -> i64 {
+    i64::try_from(count).unwrap_or(i64::MAX)
+}

@@ -1,0 +1,42 @@
+//! The names of the annotations and labels that berth reads and writes.
+
+pub const PREFIX: &str = "berth.dev/";
+
+pub const NODES: &str = "berth.dev/nodes";
+pub const RACKS: &str = "berth.dev/racks";
+pub const ZONES: &str = "berth.dev/zones";
+pub const AVOID_NODES: &str = "berth.dev/avoid-nodes";
+pub const SPREAD: &str = "berth.dev/spread";
+pub const SPREAD_GROUP: &str = "berth.dev/spread-group";
+
+/// What a pod may ask for.
+pub const ASKED: &[&str] = &[NODES, RACKS, ZONES, AVOID_NODES, SPREAD, SPREAD_GROUP];
+
+pub const APPLIED: &str = "berth.dev/applied";
+pub const LEVEL: &str = "berth.dev/level";
+pub const RELEASED: &str = "berth.dev/released";
+pub const WAKE: &str = "berth.dev/wake";
+
+/// Keys that only berth may write. People copy pods, so admission resets these and does not deny.
+pub const WRITTEN: &[&str] = &[
+    APPLIED,
+    LEVEL,
+    RELEASED,
+    WAKE,
+    "berth.dev/assigned-app",
+    "berth.dev/assigned-queue",
+    "berth.dev/groups",
+    "berth.dev/held",
+    "berth.dev/user",
+];
+
+/// The extended resource, always of quantity 0, that makes the scheduler call the extender.
+pub const MANAGED: &str = "berth.dev/managed";
+
+pub const HOSTNAME: &str = "kubernetes.io/hostname";
+pub const MIRROR: &str = "kubernetes.io/config.mirror";
+pub const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
+
+pub const SPARK_ROLE: &str = "spark-role";
+pub const SPARK_APP: &str = "spark-app-selector";
+pub const SPARK_EXECUTOR: &str = "spark-exec-id";

@@ -1,0 +1,85 @@
+//! Identities, each its own type so that one cannot stand in for another.
+
+use std::borrow::Borrow;
+use std::fmt;
+
+use serde::{Deserialize, Deserializer, Serialize};
+use smol_str::SmolStr;
+
+macro_rules! names {
+    ($($(#[$doc:meta])* $name:ident),* $(,)?) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        #[derive(Serialize, Deserialize)]
+        #[serde(transparent)]
+        pub struct $name(SmolStr);
+
+        impl std::ops::Deref for $name {
+            type Target = str;
+            fn deref(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl Borrow<str> for $name {
+            fn borrow(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl From<&str> for $name {
+            fn from(text: &str) -> Self {
+                Self(text.into())
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+    )*};
+}
+
+names! {
+    Namespace,
+    NodeName,
+    /// A rule in `berth.yaml`.
+    RuleName,
+    SchedulerName,
+    /// An object's `metadata.uid`.
+    Uid,
+}
+
+impl Namespace {
+    /// A hand-written object may leave its namespace out.
+    pub fn or_default(&self) -> Self {
+        if self.is_empty() { "default".into() } else { self.clone() }
+    }
+}
+
+impl SchedulerName {
+    pub const DEFAULT: Self = Self(SmolStr::new_static("default-scheduler"));
+
+    /// The API server fills in the default before admission, so it cannot count as a choice.
+    pub fn is_unset(&self) -> bool {
+        self.is_empty() || *self == Self::DEFAULT
+    }
+}
+
+/// A `resourceVersion`. Those of one resource are integers that only grow; anything else reads as 0.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Revision(u64);
+
+impl<'de> Deserialize<'de> for Revision {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = Option::<SmolStr>::deserialize(deserializer)?;
+        Ok(Self(text.and_then(|text| text.parse().ok()).unwrap_or(0)))
+    }
+}
+
+impl fmt::Display for Revision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}

@@ -1,0 +1,56 @@
+//! What we keep of a node.
+
+use smol_str::SmolStr;
+
+use super::object::NodeObject;
+use super::selector::Taint;
+use super::{Labels, NodeName, Resources};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Node {
+    pub name: NodeName,
+    pub labels: Labels,
+    /// A cordon is among them.
+    pub taints: Vec<Taint>,
+    pub allocatable: Resources,
+}
+
+impl Node {
+    pub fn label(&self, key: &str) -> Option<&SmolStr> {
+        self.labels.get(key)
+    }
+
+    /// How much of its scarcer resource, CPU or memory, is left, in millionths.
+    pub fn free_share(&self, used: &Resources) -> u32 {
+        let Resources { cpu, memory, .. } = self.allocatable;
+        (cpu - used.cpu).share_of(cpu).min((memory - used.memory).share_of(memory))
+    }
+}
+
+impl From<NodeObject> for Node {
+    fn from(NodeObject { metadata, mut spec, status }: NodeObject) -> Self {
+        spec.taints.extend(spec.unschedulable.then(Taint::cordon));
+        Self {
+            name: metadata.name.as_str().into(),
+            labels: metadata.labels,
+            taints: spec.taints,
+            allocatable: status.allocatable,
+        }
+    }
+}
+
+/// The node labels that name racks and zones.
+#[derive(Clone, Debug)]
+pub struct Topology {
+    pub rack_label: SmolStr,
+    pub zone_label: SmolStr,
+}
+
+impl Default for Topology {
+    fn default() -> Self {
+        Self {
+            rack_label: "berth.dev/rack".into(),
+            zone_label: "topology.kubernetes.io/zone".into(),
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! The fields we read of Kubernetes objects; everything else is skipped without being built.
+//! Short text is stored inline. These are never written back, so no unknown field is lost.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Deserializer};
+use smol_str::SmolStr;
+
+use super::resources::ResourceList;
+use super::selector::{Preference, Taint, Toleration};
+use super::{Labels, Namespace, NodeName, Resources, Revision, SchedulerName, Term, Uid};
+
+/// Go and YAML both write `null` for "none".
+pub fn or_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+where
+    D: Deserializer<'de>,
+    T: Deserialize<'de> + Default,
+{
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}
+
+/// Declares structs in which every field may be absent or null.
+macro_rules! lenient {
+    ($(struct $name:ident { $($(#[$meta:meta])* $field:ident: $type:ty,)* })*) => {$(
+        #[derive(Clone, Debug, Default, serde::Deserialize)]
+        #[serde(default, rename_all = "camelCase")]
+        #[allow(clippy::struct_field_names, reason = "the names are those of Kubernetes")]
+        pub struct $name {$(
+            $(#[$meta])*
+            #[serde(deserialize_with = "crate::model::object::or_default")]
+            pub $field: $type,
+        )*}
+    )*};
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(expecting = "a Pod")]
+pub struct PodObject {
+    pub metadata: Metadata,
+    #[serde(default, deserialize_with = "or_default")]
+    pub spec: PodSpec,
+    #[serde(default, deserialize_with = "or_default")]
+    pub status: PodStatus,
+}
+
+lenient! {
+    struct Metadata {
+        name: SmolStr,
+        namespace: Namespace,
+        uid: Uid,
+        resource_version: Revision,
+        creation_timestamp: Option<Timestamp>,
+        deletion_timestamp: Option<Timestamp>,
+        labels: Labels,
+        annotations: Labels,
+        owner_references: Vec<Owner>,
+    }
+
+    struct Owner {
+        api_version: SmolStr,
+        kind: SmolStr,
+        name: SmolStr,
+        uid: Uid,
+        controller: bool,
+    }
+
+    struct PodSpec {
+        node_name: NodeName,
+        scheduler_name: SchedulerName,
+        priority: i32,
+        containers: Vec<Container>,
+        init_containers: Vec<Container>,
+        resources: Demands,
+        overhead: Resources,
+        node_selector: Labels,
+        affinity: Option<Affinity>,
+        tolerations: Vec<Toleration>,
+        scheduling_gates: Vec<Named>,
+    }
+
+    struct Named {
+        name: SmolStr,
+    }
+
+    struct Container {
+        name: SmolStr,
+        restart_policy: SmolStr,
+        resources: Option<Demands>,
+        ports: Vec<Port>,
+    }
+
+    struct Demands {
+        requests: ResourceList,
+        limits: ResourceList,
+    }
+
+    struct Port {
+        host_port: i32,
+        #[serde(rename = "hostIP")]
+        host_ip: SmolStr,
+        protocol: SmolStr,
+    }
+
+    struct Affinity {
+        node_affinity: Option<NodeAffinity>,
+    }
+
+    struct NodeAffinity {
+        #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+        required: Option<NodeSelector>,
+        #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution")]
+        preferred: Vec<Preference>,
+    }
+
+    struct NodeSelector {
+        #[serde(rename = "nodeSelectorTerms")]
+        terms: Vec<Term>,
+    }
+
+    struct PodStatus {
+        phase: SmolStr,
+        nominated_node_name: NodeName,
+        conditions: Vec<Condition>,
+        container_statuses: Vec<Container>,
+        init_container_statuses: Vec<Container>,
+    }
+
+    struct Condition {
+        #[serde(rename = "type")]
+        kind: SmolStr,
+        status: SmolStr,
+        reason: SmolStr,
+        message: SmolStr,
+        last_transition_time: Option<Timestamp>,
+    }
+
+    struct NodeObject {
+        metadata: Metadata,
+        spec: NodeSpec,
+        status: NodeStatus,
+    }
+
+    struct NodeSpec {
+        unschedulable: bool,
+        taints: Vec<Taint>,
+    }
+
+    struct NodeStatus {
+        allocatable: Resources,
+    }
+
+    struct NamespaceObject {
+        metadata: Metadata,
+    }
+}
+
+impl Metadata {
+    pub fn controller(&self) -> Option<&Owner> {
+        self.owner_references.iter().find(|owner| owner.controller)
+    }
+}
+
+impl PodSpec {
+    pub fn node_affinity(&self) -> Option<&NodeAffinity> {
+        self.affinity.as_ref()?.node_affinity.as_ref()
+    }
+
+    pub fn required_terms(&self) -> &[Term] {
+        let required = self.node_affinity().and_then(|affinity| affinity.required.as_ref());
+        required.map_or(&[], |required| &required.terms)
+    }
+}

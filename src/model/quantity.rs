@@ -1,0 +1,185 @@
+//! Kubernetes quantities as exact integers.
+
+use std::fmt;
+use std::ops::{Add, Sub};
+use std::str::FromStr;
+
+use serde::de::{self, Deserialize, Deserializer, Visitor};
+
+use super::syntax::Quoted;
+
+/// An amount in thousandths. A parsed one is at most `i64::MAX` units, as in Kubernetes, so sums
+/// cannot overflow and taking a pod away always undoes adding it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Quantity(i128);
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{} is not a quantity such as 500m, 2 or 4Gi", Quoted(.0))]
+pub struct BadQuantity(String);
+
+impl Quantity {
+    pub const ZERO: Self = Self(0);
+    pub const ONE: Self = Self(1000);
+    const MAX: Self = Self(i64::MAX as i128 * 1000);
+
+    /// This amount's share of `whole`, in millionths from none to all.
+    pub fn share_of(self, whole: Self) -> u32 {
+        let share = (self.0.clamp(0, whole.0.max(0)) * 1_000_000).checked_div(whole.0);
+        share.and_then(|share| u32::try_from(share).ok()).unwrap_or(0)
+    }
+}
+
+/// A suffix as powers of ten and of two.
+fn scale(suffix: &str) -> Option<(i64, u32)> {
+    let position = |units: [&'static str; 6]| (1..).zip(units).find(|(_, unit)| *unit == suffix);
+    if let Some((power, _)) = position(["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]) {
+        return Some((0, 10 * power));
+    }
+    if let Some((power, _)) = position(["k", "M", "G", "T", "P", "E"]) {
+        return Some((3 * i64::from(power), 0));
+    }
+    match suffix {
+        "" => Some((0, 0)),
+        "m" => Some((-3, 0)),
+        "u" => Some((-6, 0)),
+        "n" => Some((-9, 0)),
+        _ => Some((suffix.strip_prefix(['e', 'E'])?.parse::<i32>().ok()?.into(), 0)),
+    }
+}
+
+fn thousandths(text: &str) -> Option<i128> {
+    let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
+    let end = unsigned.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(unsigned.len());
+    let (number, suffix) = unsigned.split_at(end);
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    if fraction.contains('.') || whole.len() + fraction.len() == 0 {
+        return None;
+    }
+    let (tens, twos) = scale(suffix)?;
+    let mut tens = tens + 3 - i64::try_from(fraction.len()).ok()?;
+
+    // Digits that would overflow only decide whether to round up.
+    let (mut digits, mut inexact) = (0_u128, false);
+    for digit in whole.bytes().chain(fraction.bytes()).map(|byte| u128::from(byte - b'0')) {
+        if digits < (u128::MAX >> twos) / 20 {
+            digits = digits * 10 + digit;
+        } else {
+            tens += 1;
+            inexact |= digit != 0;
+        }
+    }
+    let value = (digits + u128::from(inexact)) << twos;
+    if value == 0 || text.starts_with('-') {
+        return Some(0);
+    }
+    let power = u32::try_from(tens.abs()).ok().and_then(|tens| 10_u128.checked_pow(tens));
+    let scaled = match power {
+        Some(power) if tens < 0 => value.div_ceil(power),
+        Some(power) => value.saturating_mul(power),
+        None if tens < 0 => 1,
+        None => u128::MAX,
+    };
+    Some(i128::try_from(scaled).unwrap_or(i128::MAX))
+}
+
+/// Rounds up to a thousandth. A negative amount, which no pod or node may have, reads as zero.
+impl FromStr for Quantity {
+    type Err = BadQuantity;
+
+    fn from_str(text: &str) -> Result<Self, BadQuantity> {
+        let value = thousandths(text.trim()).ok_or_else(|| BadQuantity(text.to_owned()))?;
+        Ok(Self(value).min(Self::MAX))
+    }
+}
+
+impl Add for Quantity {
+    type Output = Self;
+    fn add(self, other: Self) -> Self {
+        Self(self.0 + other.0)
+    }
+}
+
+impl Sub for Quantity {
+    type Output = Self;
+    fn sub(self, other: Self) -> Self {
+        Self(self.0 - other.0)
+    }
+}
+
+impl<'de> Deserialize<'de> for Quantity {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(TextOrNumber)
+    }
+}
+
+/// The API server sends text; people write bare numbers too.
+struct TextOrNumber;
+
+impl Visitor<'_> for TextOrNumber {
+    type Value = Quantity;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a quantity such as 500m, 2 or 4Gi")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Quantity, E> {
+        text.parse().map_err(E::custom)
+    }
+
+    fn visit_u64<E: de::Error>(self, number: u64) -> Result<Quantity, E> {
+        self.visit_str(&number.to_string())
+    }
+
+    fn visit_i64<E: de::Error>(self, number: i64) -> Result<Quantity, E> {
+        self.visit_str(&number.to_string())
+    }
+
+    fn visit_f64<E: de::Error>(self, number: f64) -> Result<Quantity, E> {
+        self.visit_str(&number.to_string())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quantities_are_exact_and_round_up() {
+        let cases = [
+            ("0", 0),
+            ("100m", 100),
+            ("0.1", 100),
+            (".5", 500),
+            ("+2.", 2000),
+            ("1n", 1),
+            ("1.0001", 1001),
+            ("1k", 1_000_000),
+            ("1e3", 1_000_000),
+            ("12E-1", 1200),
+            ("1.5Gi", 1_610_612_736_000),
+            ("1E", 1_000_000_000_000_000_000_000),
+            ("9007199254740993", 9_007_199_254_740_993_000),
+            ("1.000000000000000000000000000000000000000000001", 1001),
+            ("1e-999", 1),
+            ("0e999", 0),
+            ("-1", 0),
+        ];
+        for (text, expected) in cases {
+            assert_eq!(text.parse(), Ok(Quantity(expected)), "{text}");
+        }
+    }
+
+    #[test]
+    fn huge_quantities_are_capped() {
+        for text in ["8Ei", "1e999999999", &"9".repeat(200), &format!("{}Ei", "9".repeat(60))] {
+            assert_eq!(text.parse(), Ok(Quantity::MAX), "{text}");
+        }
+    }
+
+    #[test]
+    fn other_text_is_refused() {
+        for text in ["", ".", "Gi", "1K", "1GB", "1 Gi", "1.2.3", "1e", "--1", "1,5"] {
+            assert_eq!(text.parse::<Quantity>(), Err(BadQuantity(text.into())));
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Amounts of named resources.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use smol_str::SmolStr;
+
+use super::Quantity;
+
+/// Resources as an object lists them, where a zero differs from no entry.
+pub type ResourceList = BTreeMap<SmolStr, Quantity>;
+
+/// An unnamed resource is zero. The three that every pod has need no allocation or search.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(from = "ResourceList")]
+pub struct Resources {
+    pub cpu: Quantity,
+    pub memory: Quantity,
+    pub pods: Quantity,
+    /// Sorted by name and free of zeros, so that equal amounts compare equal.
+    other: Vec<(SmolStr, Quantity)>,
+}
+
+impl Resources {
+    pub fn get(&self, name: &str) -> Quantity {
+        match name {
+            "cpu" => self.cpu,
+            "memory" => self.memory,
+            "pods" => self.pods,
+            _ => self.find(name).map_or(Quantity::ZERO, |at| self.other[at].1),
+        }
+    }
+
+    pub fn set(&mut self, name: &str, amount: Quantity) {
+        match name {
+            "cpu" => self.cpu = amount,
+            "memory" => self.memory = amount,
+            "pods" => self.pods = amount,
+            _ => match (self.find(name), amount == Quantity::ZERO) {
+                (Ok(at), false) => self.other[at].1 = amount,
+                (Ok(at), true) => drop(self.other.remove(at)),
+                (Err(at), false) => self.other.insert(at, (name.into(), amount)),
+                (Err(_), true) => {}
+            },
+        }
+    }
+
+    fn find(&self, name: &str) -> Result<usize, usize> {
+        self.other.binary_search_by(|(known, _)| known.as_str().cmp(name))
+    }
+
+    /// The resources that are not zero.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, Quantity)> {
+        [("cpu", self.cpu), ("memory", self.memory), ("pods", self.pods)]
+            .into_iter()
+            .filter(|(_, amount)| *amount != Quantity::ZERO)
+            .chain(self.other.iter().map(|(name, amount)| (name.as_str(), *amount)))
+    }
+
+    fn combine(&mut self, other: &Self, with: impl Fn(Quantity, Quantity) -> Quantity) {
+        for (name, amount) in other.iter() {
+            self.set(name, with(self.get(name), amount));
+        }
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.combine(other, |ours, theirs| ours + theirs);
+    }
+
+    pub fn subtract(&mut self, other: &Self) {
+        self.combine(other, |ours, theirs| ours - theirs);
+    }
+
+    pub fn raise_to(&mut self, other: &Self) {
+        self.combine(other, Quantity::max);
+    }
+}
+
+impl From<ResourceList> for Resources {
+    fn from(list: ResourceList) -> Self {
+        let mut resources = Self::default();
+        for (name, amount) in list {
+            resources.set(&name, amount);
+        }
+        resources
+    }
+}

@@ -1,0 +1,141 @@
+//! Labels, node selector terms, taints and tolerations, matched as the scheduler matches them.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
+
+use super::object::or_default;
+
+/// Labels, annotations or a node selector.
+pub type Labels = BTreeMap<SmolStr, SmolStr>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Operator {
+    In,
+    NotIn,
+    Exists,
+    DoesNotExist,
+    Gt,
+    Lt,
+    /// Kept as written, for the API server to judge. It matches nothing here.
+    #[serde(untagged)]
+    Other(SmolStr),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Requirement {
+    pub key: SmolStr,
+    pub operator: Operator,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
+    pub values: Vec<SmolStr>,
+    #[serde(flatten)]
+    unknown: serde_json::Map<String, serde_json::Value>,
+}
+
+impl Requirement {
+    pub fn new(key: &str, operator: Operator, values: impl IntoIterator<Item = SmolStr>) -> Self {
+        let values = values.into_iter().collect();
+        Self { key: key.into(), operator, values, unknown: serde_json::Map::new() }
+    }
+
+    /// A `matchFields` entry, which takes exactly one name.
+    pub fn node_name(operator: Operator, name: &str) -> Self {
+        Self::new("metadata.name", operator, [name.into()])
+    }
+
+    fn accepts(&self, value: Option<&str>) -> bool {
+        let listed = || value.is_some_and(|value| self.values.iter().any(|v| v == value));
+        let order = || {
+            let bound: i64 = self.values.first()?.parse().ok()?;
+            Some(value?.parse::<i64>().ok()?.cmp(&bound))
+        };
+        match self.operator {
+            Operator::In => listed(),
+            Operator::NotIn => !listed(),
+            Operator::Exists => value.is_some(),
+            Operator::DoesNotExist => value.is_none(),
+            Operator::Gt => order().is_some_and(std::cmp::Ordering::is_gt),
+            Operator::Lt => order().is_some_and(std::cmp::Ordering::is_lt),
+            Operator::Other(_) => false,
+        }
+    }
+}
+
+/// One node selector term. It keeps fields we do not know, because admission copies terms.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Term {
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
+    pub match_expressions: Vec<Requirement>,
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
+    pub match_fields: Vec<Requirement>,
+    #[serde(flatten)]
+    unknown: serde_json::Map<String, serde_json::Value>,
+}
+
+impl Term {
+    /// An empty term matches no node.
+    pub fn is_empty(&self) -> bool {
+        self.match_expressions.is_empty() && self.match_fields.is_empty()
+    }
+
+    pub fn matches(&self, name: &str, labels: &Labels) -> bool {
+        !self.is_empty()
+            && self.match_fields.iter().all(|field| field.accepts(Some(name)))
+            && (self.match_expressions.iter())
+                .all(|label| label.accepts(labels.get(&label.key).map(SmolStr::as_str)))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub struct Preference {
+    pub weight: i32,
+    pub preference: Term,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub struct Taint {
+    key: SmolStr,
+    value: SmolStr,
+    effect: SmolStr,
+}
+
+impl Taint {
+    /// What `spec.unschedulable` means to the scheduler.
+    pub fn cordon() -> Self {
+        let key = "node.kubernetes.io/unschedulable".into();
+        Self { key, value: SmolStr::default(), effect: "NoSchedule".into() }
+    }
+
+    pub fn is_soft(&self) -> bool {
+        self.effect == "PreferNoSchedule"
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub struct Toleration {
+    #[serde(deserialize_with = "or_default")]
+    key: SmolStr,
+    #[serde(deserialize_with = "or_default")]
+    operator: SmolStr,
+    #[serde(deserialize_with = "or_default")]
+    value: SmolStr,
+    #[serde(deserialize_with = "or_default")]
+    effect: SmolStr,
+}
+
+impl Toleration {
+    pub fn tolerates(&self, taint: &Taint) -> bool {
+        (self.effect.is_empty() || self.effect == taint.effect)
+            && (self.key.is_empty() || self.key == taint.key)
+            && match self.operator.as_str() {
+                "Exists" => true,
+                "" | "Equal" => self.value == taint.value,
+                _ => false,
+            }
+    }
+}

@@ -1,0 +1,103 @@
+//! The API server's rules for names and labels, so that we refuse first and say why.
+
+use std::fmt;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Malformed {
+    #[error(
+        "a key is an optional DNS name and '/', then 1 to 63 letters, digits, '-', '_' or '.', \
+         starting and ending with a letter or digit"
+    )]
+    Key,
+    #[error(
+        "a label value is at most 63 letters, digits, '-', '_' or '.', \
+         starting and ending with a letter or digit"
+    )]
+    LabelValue,
+    #[error(
+        "a name is 1 to 253 lower-case letters, digits, '-' or '.', \
+         starting and ending with a letter or digit"
+    )]
+    Name,
+}
+
+fn is_word(text: &str, edge: fn(&u8) -> bool, inner: &[u8]) -> bool {
+    let bytes = text.as_bytes();
+    bytes.first().is_some_and(edge)
+        && bytes.last().is_some_and(edge)
+        && bytes.iter().all(|byte| edge(byte) || inner.contains(byte))
+}
+
+/// A DNS subdomain, as the names of nodes and most other objects are.
+pub fn name(text: &str) -> Result<(), Malformed> {
+    let edge = |byte: &u8| byte.is_ascii_lowercase() || byte.is_ascii_digit();
+    let valid = text.len() <= 253 && text.split('.').all(|part| is_word(part, edge, b"-"));
+    valid.then_some(()).ok_or(Malformed::Name)
+}
+
+pub fn label_value(text: &str) -> Result<(), Malformed> {
+    let valid =
+        text.is_empty() || text.len() <= 63 && is_word(text, u8::is_ascii_alphanumeric, b"-_.");
+    valid.then_some(()).ok_or(Malformed::LabelValue)
+}
+
+pub fn label_key(text: &str) -> Result<(), Malformed> {
+    let rest = match text.split_once('/') {
+        Some((prefix, rest)) => name(prefix).and(Ok(rest)),
+        None => Ok(text),
+    };
+    match rest {
+        Ok(rest) if !rest.is_empty() && label_value(rest).is_ok() => Ok(()),
+        _ => Err(Malformed::Key),
+    }
+}
+
+/// As a label key, except that the prefix may hold capitals.
+pub fn annotation_key(text: &str) -> Result<(), Malformed> {
+    label_key(&text.to_ascii_lowercase())
+}
+
+/// A user's text inside a message: quoted, on one line, and of bounded length.
+pub struct Quoted<'a>(pub &'a str);
+
+impl fmt::Display for Quoted<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0.char_indices().nth(100) {
+            Some((cut, _)) => write!(f, "{:?}...", &self.0[..cut]),
+            None => write!(f, "{:?}", self.0),
+        }
+    }
+}
+
+/// The known word that `text` is most likely a slip for.
+pub fn closest<'a>(text: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let text: String = text.chars().take(100).flat_map(char::to_lowercase).collect();
+    known
+        .into_iter()
+        .map(|word| (strsim::osa_distance(&text, &word.to_lowercase()), word))
+        .filter(|(distance, _)| *distance <= 2)
+        .min()
+        .map(|(_, word)| word)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_follow_the_api_server() {
+        for good in ["a", "A_b.c-1", "example.com/Team", &"a".repeat(63)] {
+            assert_eq!(label_key(good), Ok(()), "{good}");
+        }
+        for bad in ["", "/a", "a/", "a/b/c", "-a", "a~b", "Example.com/a", "é", &"a".repeat(64)] {
+            assert_eq!(label_key(bad), Err(Malformed::Key), "{bad}");
+        }
+        assert_eq!(annotation_key("Example.com/a"), Ok(()));
+    }
+
+    #[test]
+    fn quoted_text_stays_on_one_short_line() {
+        assert_eq!(Quoted("a\nb").to_string(), r#""a\nb""#);
+        assert_eq!(Quoted(&"é".repeat(500)).to_string(), format!("\"{}\"...", "é".repeat(100)));
+    }
+}

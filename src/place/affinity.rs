@@ -1,0 +1,136 @@
+//! Locality as required node affinity.
+//!
+//! A pod's terms are alternatives, so a rule has to be added to every one. Nothing here loosens a
+//! term, and nothing is added twice.
+
+use smol_str::SmolStr;
+
+use crate::ledger::Ledger;
+use crate::model::ask::{Locality, Names};
+use crate::model::{Operator, Requirement, Term, Topology, keys, syntax};
+
+/// Leaves room for the rest of the pod in the 1.5 MiB that etcd takes.
+const MAX_BYTES: usize = 1 << 20;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "the node affinity for this pod's locality would be about {} KiB, and the limit is {} KiB; \
+     name fewer nodes, or name racks",
+    .0 / 1024, MAX_BYTES / 1024
+)]
+pub struct TooLarge(usize);
+
+/// The pod's terms, narrowed to its locality.
+pub fn for_locality(
+    own: &[Term],
+    locality: &Locality,
+    topology: &Topology,
+    ledger: &Ledger,
+) -> Result<Vec<Term>, TooLarge> {
+    if !locality.nodes.is_empty() {
+        return one_of_nodes(own, &(&locality.nodes - &locality.avoid));
+    }
+    let mut wanted = avoiding(&locality.avoid, ledger);
+    for (names, label) in
+        [(&locality.racks, &topology.rack_label), (&locality.zones, &topology.zone_label)]
+    {
+        if !names.is_empty() {
+            wanted.match_expressions.push(Requirement::new(label, Operator::In, names.clone()));
+        }
+    }
+    within_limit(size(&wanted) * own.len().max(1))?;
+    Ok(and(own, &wanted))
+}
+
+/// Uses the hostname label, because Karpenter ignores any pod with `matchFields`. That label can
+/// differ from the node's name, so it is looked up.
+fn avoiding(names: &Names, ledger: &Ledger) -> Term {
+    let mut term = Term::default();
+    let mut hostnames = Names::new();
+    for name in names {
+        let hostname = match ledger.node(name) {
+            Some(node) => node.label(keys::HOSTNAME),
+            None => syntax::label_value(name).is_ok().then_some(name),
+        };
+        match hostname {
+            Some(hostname) => drop(hostnames.insert(hostname.clone())),
+            None => term.match_fields.push(Requirement::node_name(Operator::NotIn, name)),
+        }
+    }
+    if !hostnames.is_empty() {
+        term.match_expressions.push(Requirement::new(keys::HOSTNAME, Operator::NotIn, hostnames));
+    }
+    term
+}
+
+/// Appends to each term and adds none, which is all that a gated pod allows.
+pub fn and(own: &[Term], wanted: &Term) -> Vec<Term> {
+    if own.is_empty() && !wanted.is_empty() {
+        return vec![wanted.clone()];
+    }
+    own.iter().map(|term| narrowed(term, wanted)).collect()
+}
+
+fn narrowed(own: &Term, wanted: &Term) -> Term {
+    let append = |had: &[Requirement], wanted: &[Requirement]| {
+        had.iter().chain(wanted.iter().filter(|new| !had.contains(new))).cloned().collect()
+    };
+    let mut term = own.clone();
+    // An empty term matches no node, and a requirement would make it match some.
+    if !own.is_empty() {
+        term.match_expressions = append(&own.match_expressions, &wanted.match_expressions);
+        term.match_fields = append(&own.match_fields, &wanted.match_fields);
+    }
+    term
+}
+
+pub fn only_node(name: &str) -> Term {
+    let mut term = Term::default();
+    term.match_fields.push(Requirement::node_name(Operator::In, name));
+    term
+}
+
+/// `matchFields` lets the scheduler skip all other nodes, but takes one name, so each term is
+/// repeated for each node. The copies go last, so the patch only adds.
+fn one_of_nodes(own: &[Term], names: &Names) -> Result<Vec<Term>, TooLarge> {
+    let wanted: Vec<Term> = names.iter().map(|name| only_node(name)).collect();
+    let wanted_bytes: usize = wanted.iter().map(size).sum();
+    if own.is_empty() {
+        return within_limit(wanted_bytes).map(|()| wanted);
+    }
+    let is_settled = |term: &Term| {
+        let names_ours = |field: &Requirement| {
+            field.operator == Operator::In && field.values.iter().all(|name| names.contains(name))
+        };
+        term.is_empty() || term.match_fields.iter().any(names_ours)
+    };
+    let open = own.iter().filter(|term| !is_settled(term));
+    within_limit(open.map(|term| size(term) * names.len() + wanted_bytes).sum())?;
+
+    let (mut terms, mut copies) = (Vec::new(), Vec::new());
+    for term in own {
+        if is_settled(term) {
+            terms.push(term.clone());
+        } else {
+            let mut each = wanted.iter().map(|node| narrowed(term, node));
+            terms.extend(each.next());
+            copies.extend(each);
+        }
+    }
+    terms.append(&mut copies);
+    Ok(terms)
+}
+
+/// Roughly the bytes that a term takes when stored.
+fn size(term: &Term) -> usize {
+    let text = |text: &SmolStr| text.len() + 3;
+    (term.match_expressions.iter().chain(&term.match_fields))
+        .map(|requirement| {
+            16 + text(&requirement.key) + requirement.values.iter().map(text).sum::<usize>()
+        })
+        .sum()
+}
+
+fn within_limit(bytes: usize) -> Result<(), TooLarge> {
+    if bytes > MAX_BYTES { Err(TooLarge(bytes)) } else { Ok(()) }
+}

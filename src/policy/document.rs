@@ -1,0 +1,93 @@
+//! `berth.yaml` as it is written.
+
+use std::fmt;
+
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_saphyr::Spanned;
+
+use crate::model::Role;
+use crate::model::object::or_default;
+
+pub type Text = Spanned<String>;
+
+/// Declares sections in which every key is optional and an unknown key is an error.
+macro_rules! sections {
+    ($(struct $name:ident { $($(#[$meta:meta])* $field:ident: $type:ty,)* })*) => {$(
+        #[derive(Default, Deserialize)]
+        #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+        pub struct $name {$(
+            $(#[$meta])*
+            #[serde(deserialize_with = "or_default")]
+            pub $field: $type,
+        )*}
+    )*};
+}
+
+sections! {
+    struct Document {
+        api_version: Option<Text>,
+        kind: Option<Text>,
+        topology: TopologySection,
+        rules: Vec<Spanned<RuleSection>>,
+    }
+
+    struct TopologySection {
+        rack_label: Option<Text>,
+        zone_label: Option<Text>,
+    }
+
+    struct RuleSection {
+        name: Option<Text>,
+        #[serde(rename = "match")]
+        scope: MatchSection,
+        enforce: bool,
+        spark: SparkSection,
+        set: SetSection,
+    }
+
+    struct MatchSection {
+        namespaces: Option<Spanned<Vec<Text>>>,
+        namespace_labels: Pairs,
+        labels: Pairs,
+        role: Option<Role>,
+    }
+
+    struct SparkSection {
+        file: Option<Text>,
+        conf: Pairs,
+    }
+
+    struct SetSection {
+        scheduler_name: Option<Text>,
+        labels: Pairs,
+        annotations: Pairs,
+        node_selector: Pairs,
+    }
+}
+
+/// A map of text to text in file order. Any scalar reads as it is written, and null as empty.
+#[derive(Default)]
+pub struct Pairs(pub Vec<(Text, Text)>);
+
+impl<'de> Deserialize<'de> for Pairs {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Pairs {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a map of keys to text")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some((key, value)) = map.next_entry::<Text, Spanned<Option<String>>>()? {
+            let text = value.value.unwrap_or_default();
+            self.0.push((key, Spanned::new(text, value.referenced, value.defined)));
+        }
+        Ok(self)
+    }
+}

@@ -1,0 +1,128 @@
+//! Builders for unit tests.
+
+use std::path::Path;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::ledger::Ledger;
+use crate::model::object::{NodeObject, PodObject};
+use crate::model::{Node, Pod, keys};
+use crate::policy::{Compiled, Policy, Sources};
+
+/// Seconds into a test.
+pub fn at(seconds: i64) -> Timestamp {
+    Timestamp::UNIX_EPOCH + SignedDuration::from_secs(seconds)
+}
+
+/// A pod or node as JSON.
+#[derive(Clone, Debug)]
+pub struct Sample(pub Value);
+
+pub fn pod(name: &str) -> Sample {
+    Sample(json!({
+        "metadata": {"name": name, "uid": name, "resourceVersion": "1"},
+        "spec": {"containers": [{"name": "main", "resources": {"requests": {"cpu": "1"}}}]},
+    }))
+}
+
+pub fn node(name: &str, cpu: u32) -> Sample {
+    Sample(json!({
+        "metadata": {"name": name, "labels": {keys::HOSTNAME: name}},
+        "status": {"allocatable": {"cpu": cpu, "memory": "64Gi", "pods": 110}},
+    }))
+}
+
+#[allow(clippy::needless_pass_by_value, reason = "callers pass `json!` literals")]
+impl Sample {
+    pub fn with(mut self, more: Value) -> Self {
+        json_patch::merge(&mut self.0, &more);
+        self
+    }
+
+    pub fn label(self, key: &str, value: &str) -> Self {
+        self.with(json!({"metadata": {"labels": {key: value}}}))
+    }
+
+    pub fn annotate(self, key: &str, value: &str) -> Self {
+        self.with(json!({"metadata": {"annotations": {key: value}}}))
+    }
+
+    pub fn distributed(self) -> Self {
+        self.annotate(keys::SPREAD, "Distributed")
+    }
+
+    pub fn packed(self) -> Self {
+        self.annotate(keys::SPREAD, "Packed")
+    }
+
+    pub fn owned_by(self, kind: &str, name: &str) -> Self {
+        let owner = json!({"kind": kind, "name": name, "uid": name, "controller": true});
+        self.with(json!({"metadata": {"ownerReferences": [owner]}}))
+    }
+
+    pub fn on(self, node: &str) -> Self {
+        self.with(json!({"spec": {"nodeName": node}}))
+    }
+
+    pub fn revision(self, revision: u64) -> Self {
+        self.with(json!({"metadata": {"resourceVersion": revision.to_string()}}))
+    }
+
+    pub fn unscheduled(self, reason: &str, message: &str, since: Timestamp) -> Self {
+        self.with(json!({"status": {"conditions": [{
+            "type": "PodScheduled", "status": "False",
+            "reason": reason, "message": message, "lastTransitionTime": since,
+        }]}}))
+    }
+
+    pub fn in_rack(self, zone: &str, rack: &str) -> Self {
+        self.label("topology.kubernetes.io/zone", zone).label("berth.dev/rack", rack)
+    }
+
+    pub fn object(&self) -> PodObject {
+        PodObject::deserialize(&self.0).unwrap()
+    }
+
+    pub fn facts(&self) -> Pod {
+        self.object().into()
+    }
+
+    pub fn node(&self) -> Node {
+        NodeObject::deserialize(&self.0).unwrap().into()
+    }
+}
+
+pub fn ledger(nodes: impl IntoIterator<Item = Sample>) -> Ledger {
+    let mut ledger = Ledger::default();
+    for node in nodes {
+        ledger.apply_node(node.node());
+    }
+    ledger
+}
+
+/// Takes `berth.yaml` as `--config` and `spark-defaults.conf` as `--spark-conf`, where given.
+pub fn compile(files: &[(&str, &str)]) -> Compiled {
+    let find = |path: &Path| files.iter().find(|(name, _)| Path::new(name) == path);
+    let given = |name: &str| find(Path::new(name)).map(|_| name.into());
+    let sources = Sources { config: given("berth.yaml"), spark_conf: given("spark-defaults.conf") };
+    Policy::compile(&sources, &|path| {
+        find(path).map(|(_, text)| (*text).to_owned()).ok_or_else(|| "no such file".to_owned())
+    })
+}
+
+pub fn policy(yaml: &str) -> Policy {
+    let compiled = compile(&[("berth.yaml", yaml)]);
+    compiled.policy.unwrap_or_else(|| panic!("{:?}", compiled.diagnostics))
+}
+
+/// The same cases on every run; `PROPTEST_RNG_SEED` tries others.
+pub fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    let mut config = Config { cases, failure_persistence: None, ..Config::default() };
+    if config.rng_seed == RngSeed::Random {
+        config.rng_seed = RngSeed::Fixed(1);
+    }
+    config
+}

@@ -1,0 +1,53 @@
+//! Who may call. The extender verbs record holds, so they are not for just anyone.
+
+use std::net::{IpAddr, SocketAddr};
+
+use axum::extract::{Request, State};
+use axum::http::uri::Authority;
+use axum::http::{Method, header};
+use axum::middleware::Next;
+use axum::response::Response;
+
+use super::reply::Failure;
+use super::tls::TrustedClient;
+
+pub async fn client_certificate(request: Request, next: Next) -> Result<Response, Failure> {
+    if request.extensions().get() != Some(&TrustedClient(true)) {
+        return Err(Failure::Forbidden(
+            "this route needs a client certificate signed by --client-ca",
+        ));
+    }
+    Ok(next.run(request).await)
+}
+
+/// A web page can reach a port-forward, directly or by pointing its own name at 127.0.0.1.
+pub async fn same_site(
+    State(listener): State<SocketAddr>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Failure> {
+    check_site(listener, &request)?;
+    Ok(next.run(request).await)
+}
+
+fn check_site(listener: SocketAddr, request: &Request) -> Result<(), Failure> {
+    let text = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
+    let host = text(header::HOST).or(request.uri().authority().map(Authority::as_str));
+    if listener.ip().is_loopback() && !host.is_none_or(is_local) {
+        return Err(Failure::Forbidden("the Host header must be localhost or a loopback address"));
+    }
+    let is_foreign =
+        |origin: &str| origin.split_once("://").is_none_or(|(_, site)| Some(site) != host);
+    if request.method() == Method::POST && text(header::ORIGIN).is_some_and(is_foreign) {
+        return Err(Failure::Forbidden("a POST from another site's page is not accepted"));
+    }
+    Ok(())
+}
+
+fn is_local(host: &str) -> bool {
+    host.parse::<Authority>().is_ok_and(|authority| {
+        let name = authority.host().trim_matches(['[', ']']);
+        name.eq_ignore_ascii_case("localhost")
+            || name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+    })
+}

@@ -1,0 +1,87 @@
+//! Routes and listeners.
+
+mod guard;
+mod reply;
+pub mod tls;
+mod verbs;
+
+use std::io;
+use std::net::{SocketAddr, TcpListener};
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use axum::routing::{get, post};
+use axum::{Router, middleware};
+use axum_server::Handle;
+use axum_server::accept::NoDelayAcceptor;
+use tower_http::catch_panic::CatchPanicLayer;
+
+use crate::cluster::Cluster;
+use crate::metrics;
+
+type Routes = Router<Arc<Cluster>>;
+
+/// What a listener serves, beside health.
+pub enum Door {
+    /// Everything, for callers on the same host.
+    Plain,
+    /// Admission, and the extender verbs to a client with a certificate.
+    Tls(Arc<rustls::ServerConfig>),
+    Metrics,
+}
+
+fn extender() -> Routes {
+    Router::new()
+        .route("/filter", post(verbs::filter))
+        .route("/prioritize", post(verbs::prioritize))
+        .route("/preempt", post(verbs::preempt))
+}
+
+fn routes(door: &Door, address: SocketAddr) -> Routes {
+    let health = Router::new().route("/healthz", get("ok\n")).route("/readyz", get(readiness));
+    let admission = Router::new().route("/mutate", post(verbs::mutate));
+    let metrics = Router::new().route("/metrics", get(scrape));
+    match door {
+        Door::Plain => (health.merge(admission).merge(extender()).merge(metrics))
+            .layer(middleware::from_fn_with_state(address, guard::same_site)),
+        Door::Tls(_) => health
+            .merge(admission)
+            .merge(extender().route_layer(middleware::from_fn(guard::client_certificate))),
+        Door::Metrics => health.merge(metrics),
+    }
+}
+
+pub async fn serve(
+    door: Door,
+    listener: TcpListener,
+    cluster: Arc<Cluster>,
+    handle: Handle<SocketAddr>,
+) -> io::Result<()> {
+    let routes = routes(&door, listener.local_addr()?).layer(CatchPanicLayer::new());
+    let service = routes.with_state(cluster).into_make_service();
+    listener.set_nonblocking(true)?;
+    let server = axum_server::from_tcp(listener)?.handle(handle);
+    // Nagle's delay would sit inside the scheduler's serial loop.
+    match door {
+        Door::Tls(config) => server.acceptor(tls::Acceptor::new(config)).serve(service).await,
+        Door::Plain | Door::Metrics => server.acceptor(NoDelayAcceptor).serve(service).await,
+    }
+}
+
+async fn readiness(State(cluster): State<Arc<Cluster>>) -> impl IntoResponse {
+    if cluster.is_ready() { Ok("ok\n") } else { Err(reply::Failure::NotReady) }
+}
+
+async fn scrape(State(cluster): State<Arc<Cluster>>) -> impl IntoResponse {
+    let holds = cluster.ledger.lock().holds();
+    cluster.metrics.holds.set(metrics::level(holds));
+    let format =
+        [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")];
+    cluster
+        .metrics
+        .render()
+        .map(|text| (format, text))
+        .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
+}

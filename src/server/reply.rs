@@ -1,0 +1,72 @@
+//! Reading a bounded body, and the ways a request can fail.
+
+use axum::body::{Body, Bytes, HttpBody};
+use axum::extract::rejection::QueryRejection;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+
+use crate::cluster::LookupFailed;
+use crate::wire::BadRequest;
+use crate::wire::extender::FilterReply;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error(transparent)]
+    BadRequest(#[from] BadRequest),
+    #[error("{}; the only option is dryRun=true", .0.body_text())]
+    BadQuery(#[from] QueryRejection),
+    #[error("the body is over this route's limit of {} MiB", .0 >> 20)]
+    TooLarge(usize),
+    #[error("the body could not be read: {0}")]
+    Interrupted(axum::BoxError),
+    #[error("{0}")]
+    Forbidden(&'static str),
+    #[error("berth has not finished listing the cluster")]
+    NotReady,
+    /// As `NotReady`, in the one form whose text the scheduler shows on the pod.
+    #[error("{}", Self::NotReady)]
+    NotReadyToFilter,
+    #[error(transparent)]
+    Lookup(#[from] LookupFailed),
+}
+
+impl Failure {
+    pub fn status(&self) -> StatusCode {
+        match self {
+            Self::BadRequest(_) | Self::BadQuery(_) | Self::Interrupted(_) => {
+                StatusCode::BAD_REQUEST
+            }
+            Self::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::Forbidden(_) => StatusCode::FORBIDDEN,
+            Self::NotReady | Self::Lookup(_) => StatusCode::SERVICE_UNAVAILABLE,
+            Self::NotReadyToFilter => StatusCode::OK,
+        }
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        let (status, message) = (self.status(), self.to_string());
+        // A caller that reconnects may reach a replica that can answer.
+        let close = (!status.is_client_error()).then_some([(header::CONNECTION, "close")]);
+        match self {
+            Self::NotReadyToFilter => {
+                (close, axum::Json(FilterReply::error(&message))).into_response()
+            }
+            _ => (status, close, message + "\n").into_response(),
+        }
+    }
+}
+
+/// Takes any content type, so that `curl -d @file` works.
+pub async fn read_body(body: Body, limit: usize) -> Result<Bytes, Failure> {
+    if body.size_hint().lower() > limit as u64 {
+        return Err(Failure::TooLarge(limit));
+    }
+    match Limited::new(body, limit).collect().await {
+        Ok(collected) => Ok(collected.to_bytes()),
+        Err(error) if error.is::<LengthLimitError>() => Err(Failure::TooLarge(limit)),
+        Err(error) => Err(Failure::Interrupted(error)),
+    }
+}

@@ -1,0 +1,153 @@
+//! The four verbs. Each decodes, decides and encodes; logs and metrics come from the result.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::{Query, State};
+use axum::http::Uri;
+use axum::response::{IntoResponse, Response};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::reply::{Failure, read_body};
+use crate::admit::Admitted;
+use crate::cluster::Cluster;
+use crate::ledger::Ledger;
+use crate::model::Pod;
+use crate::place::{self, Offer, Verdict};
+use crate::wire::admission;
+use crate::wire::extender::{self, PreemptReply, Score};
+
+/// 5,000 whole nodes of 50 KiB each.
+const EXTENDER_LIMIT: usize = 256 << 20;
+/// The API server takes objects of 3 MiB, and the review of an update holds two.
+const ADMISSION_LIMIT: usize = 6 << 20;
+
+type Answer = Result<(&'static str, Response), Failure>;
+
+fn reply(outcome: &'static str, body: impl Serialize) -> (&'static str, Response) {
+    (outcome, Json(body).into_response())
+}
+
+async fn timed(
+    cluster: &Cluster,
+    verb: &'static str,
+    work: impl Future<Output = Answer>,
+) -> Response {
+    let start = Instant::now();
+    let (outcome, response) = work.await.unwrap_or_else(|failure| {
+        let outcome =
+            if failure.status().is_client_error() { "bad_request" } else { "unavailable" };
+        (outcome, failure.into_response())
+    });
+    cluster.metrics.answered(verb, outcome, start.elapsed());
+    response
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct Options {
+    dry_run: bool,
+}
+
+impl Options {
+    fn of(uri: &Uri) -> Result<Self, Failure> {
+        Ok(Query::try_from_uri(uri)?.0)
+    }
+
+    fn record(&self, ledger: &mut Ledger, pod: Pod, choice: Option<&str>) {
+        match choice {
+            _ if self.dry_run => {}
+            Some(node) => ledger.hold(pod, node.into(), Timestamp::now()),
+            None => ledger.end_hold(&pod.uid),
+        }
+    }
+}
+
+pub async fn filter(State(cluster): State<Arc<Cluster>>, uri: Uri, body: Body) -> Response {
+    timed(&cluster, "filter", async {
+        let body = read_body(body, EXTENDER_LIMIT).await?;
+        let (options, (pod, offered)) = (Options::of(&uri)?, extender::read(&body)?);
+        cluster.is_ready().then_some(()).ok_or(Failure::NotReadyToFilter)?;
+        let offers = offered.offers();
+
+        let mut ledger = cluster.ledger.lock();
+        let verdict = place::filter(&ledger, &cluster.policy.topology, &pod, &offers);
+        let (outcome, choice) = match verdict {
+            Verdict::Allowed(_) => ("allowed", None),
+            Verdict::Chosen(node) => ("chosen", Some(node)),
+            Verdict::Refused(_) => ("refused", None),
+        };
+        let uid = pod.uid.clone();
+        options.record(&mut ledger, pod, choice);
+        drop(ledger);
+
+        tracing::debug!(pod = &*uid, outcome, choice, offered = offers.len(), "filtered");
+        Ok(reply(outcome, offered.reply(verdict)))
+    })
+    .await
+}
+
+pub async fn prioritize(State(cluster): State<Arc<Cluster>>, uri: Uri, body: Body) -> Response {
+    timed(&cluster, "prioritize", async {
+        let body = read_body(body, EXTENDER_LIMIT).await?;
+        let (options, (pod, offered)) = (Options::of(&uri)?, extender::read(&body)?);
+        cluster.is_ready().then_some(()).ok_or(Failure::NotReady)?;
+        let offers = offered.offers();
+
+        let mut ledger = cluster.ledger.lock();
+        let (scores, choice) = place::scores(&ledger, &cluster.policy.topology, &pod, &offers);
+        options.record(&mut ledger, pod, choice);
+        drop(ledger);
+
+        let scores =
+            offers.iter().zip(scores).map(|(offer, score)| Score { host: offer.name, score });
+        Ok(reply("scored", scores.collect::<Vec<_>>()))
+    })
+    .await
+}
+
+pub async fn preempt(State(cluster): State<Arc<Cluster>>, body: Body) -> Response {
+    timed(&cluster, "preempt", async {
+        let (pod, victims) = extender::read_preemption(&read_body(body, EXTENDER_LIMIT).await?)?;
+        cluster.is_ready().then_some(()).ok_or(Failure::NotReady)?;
+        let offers: Vec<_> = victims.keys().map(|name| Offer { name, node: None }).collect();
+        let kept =
+            place::preemptible(&cluster.ledger.lock(), &cluster.policy.topology, &pod, &offers);
+        let outcome = if kept.is_empty() { "refused" } else { "allowed" };
+        let victims =
+            kept.into_iter().filter_map(|name| Some((name, victims.get(name)?))).collect();
+        Ok(reply(outcome, PreemptReply { victims }))
+    })
+    .await
+}
+
+pub async fn mutate(State(cluster): State<Arc<Cluster>>, body: Body) -> Response {
+    timed(&cluster, "mutate", async {
+        let review = admission::read(&read_body(body, ADMISSION_LIMIT).await?)?;
+        cluster.is_ready().then_some(()).ok_or(Failure::NotReady)?;
+        let Some(pod) = &review.pod else {
+            return Ok(reply("unchanged", review.reply(&Ok(Admitted::default()))));
+        };
+        let decision = cluster.admit(pod, &review.namespace).await?;
+
+        // Spark shows neither warnings nor denials of executors, so the log has to.
+        let (namespace, pod) = (&*review.namespace, pod.metadata.name.as_str());
+        let outcome = match &decision {
+            Ok(Admitted { edits, warnings }) => {
+                for warning in warnings {
+                    tracing::warn!(namespace, pod, warning, "admitted with a warning");
+                }
+                if edits.is_empty() { "unchanged" } else { "patched" }
+            }
+            Err(denial) => {
+                tracing::info!(namespace, pod, reason = denial.to_string(), "denied");
+                "denied"
+            }
+        };
+        Ok(reply(outcome, review.reply(&decision)))
+    })
+    .await
+}

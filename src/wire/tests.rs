@@ -1,0 +1,258 @@
+//! Admission from pod to patched pod.
+
+use proptest::prelude::*;
+use serde_json::{Value, json};
+
+use super::patch;
+use crate::admit::{Admitted, Context, Denial, Via, admit};
+use crate::ledger::Ledger;
+use crate::model::{Labels, Topology, keys};
+use crate::place::{self, Offer, Verdict};
+use crate::policy::Policy;
+use crate::samples::{Sample, ledger, node, pod, policy};
+
+fn cluster() -> Ledger {
+    ledger([
+        node("a", 4).in_rack("z1", "r1").label("disk", "ssd"),
+        node("b", 4).in_rack("z1", "r2").label(keys::HOSTNAME, "ip-b"),
+        node("c", 4).in_rack("z2", "r3").label("disk", "hdd"),
+        node("d", 4).with(json!({"metadata": {"labels": null}})),
+    ])
+}
+
+fn decide(policy: &Policy, pod: &Sample) -> Result<Admitted, Denial> {
+    let namespace_labels = &Labels::from([("tier".into(), "gold".into())]);
+    let (ledger, namespace) = (&cluster(), &"etl".into());
+    admit(
+        &pod.object(),
+        &Context { policy, via: Via::Extender, ledger, namespace, namespace_labels },
+    )
+}
+
+fn operations(policy: &Policy, pod: &Sample) -> Vec<Value> {
+    patch::for_edits(&pod.object(), &decide(policy, pod).unwrap().edits)
+}
+
+/// The pod after admission, which must then need no further edit.
+fn admitted(policy: &Policy, pod: &Sample) -> Sample {
+    let mut result = pod.clone();
+    patch::apply(&mut result.0, operations(policy, pod)).unwrap();
+    assert_eq!(decide(policy, &result).unwrap().edits, [], "second call on {}", result.0);
+    result
+}
+
+fn executor() -> Sample {
+    let pod = pod("p").label(keys::SPARK_ROLE, "executor");
+    pod.label(keys::SPARK_APP, "app").label(keys::SPARK_EXECUTOR, "7")
+}
+
+fn with_terms(pod: Sample, terms: &Value) -> Sample {
+    pod.with(json!({"spec": {"affinity": {"nodeAffinity": {
+        "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}}}))
+}
+
+#[test]
+fn a_pod_that_asks_for_nothing_and_matches_no_rule_gets_no_patch() {
+    let policy = policy(
+        "rules:
+        - {name: a, match: {namespaces: [other]}, set: {schedulerName: x}}
+        - {name: b, match: {namespaceLabels: {tier: iron}}, set: {schedulerName: x}}
+        - {name: c, match: {labels: {app: web}}, set: {schedulerName: x}}
+        - {name: d, match: {role: driver}, set: {schedulerName: x}}
+        - {name: e, spark: {conf: {spark.kubernetes.scheduler.name: x}}}",
+    );
+    assert_eq!(decide(&policy, &pod("p")), Ok(Admitted::default()));
+}
+
+#[test]
+fn a_patch_creates_absent_maps_and_escapes_keys() {
+    let policy = policy(
+        "rules: [{name: r, set: {labels: {a.io/x: 1.10, a.io/y: no}, annotations: {n: '~/'}}}]",
+    );
+    assert_eq!(
+        Value::from(operations(&policy, &pod("p"))),
+        json!([
+            {"op": "add", "path": "/metadata/labels", "value": {"a.io/x": "1.10"}},
+            {"op": "add", "path": "/metadata/labels/a.io~1y", "value": "no"},
+            {"op": "add", "path": "/metadata/annotations", "value": {keys::APPLIED: "r"}},
+            {"op": "add", "path": "/metadata/annotations/n", "value": "~/"},
+        ])
+    );
+}
+
+#[test]
+fn the_later_rule_wins_and_the_pod_wins_unless_a_rule_enforces() {
+    let policy = policy(
+        "rules:
+        - {name: first, set: {labels: {later: first, own: first}, schedulerName: first}}
+        - {name: strict, enforce: true, set: {labels: {forced: strict, both: strict}}}
+        - {name: last, match: {namespaceLabels: {tier: gold}}, set: {labels: {later: last, both: last}}}
+        - {name: idle, set: {labels: {own: idle}}}",
+    );
+    let own =
+        ["own", "forced", "both"].into_iter().fold(pod("p"), |pod, key| pod.label(key, "pod"));
+    let result =
+        admitted(&policy, &own.with(json!({"spec": {"schedulerName": "default-scheduler"}}))).0;
+    let labels = json!({"own": "pod", "forced": "strict", "both": "last", "later": "last"});
+    assert_eq!(result["metadata"]["labels"], labels);
+    assert_eq!(result["spec"]["schedulerName"], "first");
+    assert_eq!(result["metadata"]["annotations"][keys::APPLIED], "first,strict,last");
+}
+
+#[test]
+fn within_a_rule_the_role_key_beats_the_generic_key_which_beats_set() {
+    let policy = policy(
+        "rules:
+        - name: r
+          set: {nodeSelector: {a: set, b: set, c: set}}
+          spark:
+            conf:
+              spark.kubernetes.executor.node.selector.a: role
+              spark.kubernetes.node.selector.a: generic
+              spark.kubernetes.node.selector.b: generic
+              spark.kubernetes.scheduler.name: volcano
+              spark.kubernetes.executor.scheduler.name: ''",
+    );
+    let spec = &admitted(&policy, &executor()).0["spec"];
+    assert_eq!(spec["nodeSelector"], json!({"a": "role", "b": "generic", "c": "set"}));
+    assert_eq!(spec["schedulerName"], Value::Null, "an empty role value means the default");
+}
+
+#[test]
+fn injected_labels_and_asks_take_effect_in_the_same_call() {
+    let policy = policy(
+        "rules:
+        - {name: zoned, match: {labels: {team: ml}}, set: {annotations: {berth.dev/zones: z1}}}
+        - {name: team, set: {labels: {team: ml}}}",
+    );
+    let result = admitted(&policy, &pod("p"));
+    assert!(result.0["spec"]["affinity"].to_string().contains(r#""values":["z1"]"#));
+    assert_eq!(
+        result.0["spec"]["containers"][0]["resources"]["limits"],
+        json!({keys::MANAGED: "0"})
+    );
+}
+
+#[test]
+fn a_value_that_the_api_server_would_refuse_is_left_out_with_a_warning() {
+    let policy = policy(
+        "rules:
+        - name: r
+          spark: {conf: {spark.kubernetes.executor.label.id: '{{APP_ID}}-{{EXECUTOR_ID}}'}}
+          set:
+            annotations:
+              controller.kubernetes.io/pod-deletion-cost: cheap
+              container.apparmor.security.beta.kubernetes.io/absent: unconfined",
+    );
+    assert_eq!(admitted(&policy, &executor()).0["metadata"]["labels"]["id"], "app-7");
+    let decision = decide(&policy, &executor().label(keys::SPARK_APP, &"a".repeat(63))).unwrap();
+    assert_eq!((decision.edits.len(), decision.warnings.len()), (0, 3), "{decision:?}");
+}
+
+#[test]
+fn a_pod_with_a_node_gets_no_placement_edits() {
+    let policy = policy(
+        "rules: [{name: r, set: {schedulerName: x, nodeSelector: {a: b}, labels: {team: a},
+                                 annotations: {berth.dev/spread: Packed}}}]",
+    );
+    let bound = pod("p").on("a").annotate(keys::NODES, "b");
+    assert_eq!(
+        admitted(&policy, &bound).0,
+        bound.label("team", "a").annotate(keys::APPLIED, "r").0
+    );
+}
+
+#[test]
+fn a_copied_pod_loses_what_berth_wrote() {
+    let copied = keys::WRITTEN.iter().fold(pod("p"), |pod, key| pod.annotate(key, "forged"));
+    let result = admitted(&Policy::default(), &copied.annotate("kept", "yes"));
+    assert_eq!(result.0["metadata"]["annotations"], json!({"kept": "yes"}));
+}
+
+#[test]
+fn what_cannot_be_honoured_is_denied_with_the_reason() {
+    let names = (0..5000).map(|n| format!("node-{n}")).collect::<Vec<_>>().join(",");
+    let many_nodes = pod("p").annotate(keys::NODES, &names);
+    assert_eq!(
+        admitted(&Policy::default(), &many_nodes).object().spec.required_terms().len(),
+        5000
+    );
+
+    let term = json!({"matchExpressions": [{"key": "a", "operator": "Exists"}]});
+    let policy = policy("rules: [{name: r, set: {annotations: {a: b}}}]");
+    for (pod, expected) in [
+        (pod("p").label(keys::SPREAD, "Packed"), "make it an annotation"),
+        (pod("p").annotate("large", &"x".repeat((256 << 10) - 6)), "Kubernetes allows 262144"),
+        (with_terms(many_nodes, &json!(vec![term; 10])), "name fewer nodes"),
+    ] {
+        let denial = decide(&policy, &pod).unwrap_err().to_string();
+        assert!(denial.contains(expected), "{denial}");
+    }
+}
+
+#[test]
+fn a_copied_term_keeps_fields_we_do_not_know() {
+    let term =
+        json!({"matchExpressions": [{"key": "a", "operator": "Near", "new": 1}], "future": true});
+    let pod = with_terms(pod("p").annotate(keys::NODES, "a,b"), &json!([term]));
+    let patch = operations(&Policy::default(), &pod);
+    assert!(patch.iter().all(|operation| operation["op"] == "add"), "{patch:?}");
+    let expected = ["a", "b"].map(|name| {
+        let fields = json!([{"key": "metadata.name", "operator": "In", "values": [name]}]);
+        Sample(term.clone()).with(json!({"matchFields": fields})).0
+    });
+    assert_eq!(
+        json!(admitted(&Policy::default(), &pod).object().spec.required_terms()),
+        json!(expected)
+    );
+}
+
+#[test]
+fn avoiding_labelled_nodes_needs_no_match_fields() {
+    let result = admitted(&Policy::default(), &pod("p").annotate(keys::AVOID_NODES, "b,gone"));
+    let avoided = json!({"key": keys::HOSTNAME, "operator": "NotIn", "values": ["gone", "ip-b"]});
+    assert_eq!(
+        json!(result.object().spec.required_terms()),
+        json!([{"matchExpressions": [avoided]}])
+    );
+}
+
+fn any_term() -> impl Strategy<Value = Value> {
+    prop::sample::select(vec![
+        json!({}),
+        json!({"matchExpressions": [{"key": "disk", "operator": "Exists"}]}),
+        json!({"matchExpressions": [{"key": "disk", "operator": "NotIn", "values": ["ssd"]}], "matchFields": []}),
+        json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["b"]}]}),
+        json!({"matchFields": [{"key": "metadata.name", "operator": "NotIn", "values": ["a"]}]}),
+    ])
+}
+
+proptest! {
+    #![proptest_config(crate::samples::seeded(512))]
+
+    #[test]
+    fn affinity_allows_exactly_what_both_the_pod_and_the_filter_allow(
+        terms in prop::collection::vec(any_term(), 0..3),
+        (key, value) in prop::sample::select(vec![
+            (keys::NODES, "a,b,d"), (keys::NODES, "b,c,d"), (keys::RACKS, "r1,r3"),
+            (keys::ZONES, "z1"), (keys::SPREAD_GROUP, "no locality"),
+        ]),
+        avoid in prop::sample::subsequence(vec!["a", "b", "c", "d"], 0..3),
+    ) {
+        let mut before = pod("p").annotate(key, value).annotate(keys::AVOID_NODES, &avoid.join(","));
+        if !terms.is_empty() {
+            before = with_terms(before, &terms.into());
+        }
+        let (ledger, after) = (cluster(), admitted(&Policy::default(), &before));
+        for name in ["a", "b", "c", "d"] {
+            let allows = |pod: &Sample| {
+                let (object, labels) = (pod.object(), &ledger.node(name).unwrap().labels);
+                let terms = object.spec.required_terms();
+                terms.is_empty() || terms.iter().any(|term| term.matches(name, labels))
+            };
+            let offer = [Offer { name, node: None }];
+            let verdict = place::filter(&ledger, &Topology::default(), &before.facts(), &offer);
+            prop_assert_eq!(allows(&after), allows(&before) && verdict == Verdict::Allowed(vec![name]));
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! The commands that need no cluster.
+
+use std::os::unix::fs::PermissionsExt;
+
+use serde_json::{Value, json};
+
+use crate::harness::{berth, read, run};
+
+const EXAMPLES: [&str; 4] = ["berth.yaml", "spark-defaults.conf", "executor.yaml", "cluster.yaml"];
+
+/// Runs `berth mutate` on the examples, each saved through `save`.
+fn mutate_examples(save: impl Fn(&str) -> Vec<u8>) -> String {
+    let directory = tempfile::tempdir().unwrap();
+    for name in EXAMPLES {
+        std::fs::write(directory.path().join(name), save(&read(&format!("examples/{name}"))))
+            .unwrap();
+    }
+    let arguments =
+        ["mutate", "--config=berth.yaml", "--snapshot=cluster.yaml", "-f", "executor.yaml"];
+    run(berth().current_dir(&directory).args(arguments)).ok()
+}
+
+#[test]
+fn files_saved_with_a_bom_or_crlf_read_like_clean_ones() {
+    let clean = mutate_examples(|text| text.into());
+    assert!(clean.contains("example.com/logs: etl-1/1"), "{clean}");
+    let windows = |text: &str| format!("\u{feff}{}", text.replace('\n', "\r\n"));
+    assert_eq!(mutate_examples(|text| windows(text).into()), clean);
+    assert_eq!(
+        mutate_examples(|text| windows(text).encode_utf16().flat_map(u16::to_le_bytes).collect()),
+        clean
+    );
+}
+
+#[test]
+fn mutate_reads_its_own_output_from_standard_input_and_has_nothing_to_add() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, mutate_examples(|text| text.into())).unwrap();
+    let again =
+        run(berth().args(["mutate", "--demo", "-opatch", "-f", "-"]).stdin(file.reopen().unwrap()));
+    assert_eq!(again.ok(), "[]\n");
+}
+
+#[test]
+fn the_shipped_policies_have_no_findings() {
+    for file in ["examples/berth.yaml", "manifests/berth.yaml"] {
+        assert!(
+            run(berth().args(["check", "--strict"]).env("BERTH_CONFIG", file))
+                .ok()
+                .starts_with("ok: ")
+        );
+    }
+}
+
+#[test]
+fn check_warns_of_keys_that_spark_ignores() {
+    let conf = "--spark-conf=tests/fixtures/spark-oracle/oracle-spark-defaults.conf";
+    let report: Value =
+        serde_json::from_str(&run(berth().args(["check", "-ojson", conf])).ok()).unwrap();
+    let lines: Vec<_> =
+        report["findings"].as_array().unwrap().iter().map(|finding| &finding["line"]).collect();
+    assert_eq!(json!(lines), json!([10, 11]));
+    let message = report["findings"][0]["message"].as_str().unwrap();
+    assert!(
+        message.contains("did you mean spark.kubernetes.driver.label.no-such-generic"),
+        "{message}"
+    );
+    assert_eq!(run(berth().args(["check", "--strict", conf])).code, Some(1));
+}
+
+#[test]
+fn bad_input_stops_a_command_and_names_the_cause() {
+    let directory = tempfile::tempdir().unwrap();
+    for (name, text) in [
+        ("bad.yaml", "rules:\n  - name: a\n    enforced: true\n"),
+        ("job.yaml", "kind: Job\nmetadata: {name: j}\n"),
+        ("typo.yaml", "metadata: {annotations: {berth.dev/rack: a}}\nspec: {containers: [{}]}\n"),
+        ("number.yaml", "kind: Pod\nmetadata: {name: p, labels: {version: 2}}\n"),
+        ("cut.json", "{\"kind\": \"List\",\n\"items\": ["),
+    ] {
+        std::fs::write(directory.path().join(name), text).unwrap();
+    }
+    for (arguments, code, expected) in [
+        ("serve --demo --config bad.yaml", 1, "bad.yaml:3:5: error: unknown field `enforced`"),
+        ("serve --snapshot cut.json", 1, "cut.json:2:10"),
+        ("serve --snapshot job.yaml", 1, "holds no nodes"),
+        (
+            "serve --demo --tls-listen 127.0.0.1:0 --tls-cert job.yaml --tls-key job.yaml",
+            1,
+            "job.yaml: not a usable",
+        ),
+        ("serve --kubeconfig absent", 1, "cannot use absent"),
+        ("serve --demo --snapshot job.yaml", 2, "cannot be used with"),
+        ("check", 2, "--config"),
+        ("mutate -f job.yaml", 1, "holds a Job; give a Pod"),
+        ("mutate -f typo.yaml", 1, "did you mean berth.dev/racks?"),
+        ("mutate -f number.yaml", 1, "Pod \"p\": metadata.labels.version"),
+        ("certs --out . --host https://a", 2, "no scheme or port"),
+    ] {
+        let outcome = run(berth().current_dir(&directory).args(arguments.split(' ')));
+        assert_eq!(outcome.code, Some(code), "{arguments}: {}", outcome.stderr);
+        assert!(outcome.stderr.contains(expected), "{arguments}: {}", outcome.stderr);
+    }
+}
+
+#[test]
+fn certs_keeps_the_key_private_and_replaces_nothing_unasked() {
+    let directory = tempfile::tempdir().unwrap();
+    let certs =
+        |more: &[&str]| run(berth().args(["certs", "--out"]).arg(directory.path()).args(more));
+    let key = directory.path().join("tls.key");
+    certs(&[]).ok();
+    let first = std::fs::read(&key).unwrap();
+    assert_eq!(key.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!(certs(&[]).code, Some(1));
+    assert_eq!(std::fs::read(&key).unwrap(), first);
+    certs(&["--force"]).ok();
+    assert_ne!(std::fs::read(&key).unwrap(), first);
+}

@@ -1,0 +1,68 @@
+//! The binary under test.
+
+use std::process::Command;
+
+use super::{Http, Process, wait_for, wait_until};
+
+pub fn berth() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_berth"));
+    // No test may find the developer's own cluster or settings.
+    command.env_clear().current_dir(env!("CARGO_MANIFEST_DIR"));
+    command
+}
+
+pub struct Outcome {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Outcome {
+    #[track_caller]
+    pub fn ok(self) -> String {
+        assert_eq!(self.code, Some(0), "{}{}", self.stdout, self.stderr);
+        self.stdout
+    }
+}
+
+pub fn run(command: &mut Command) -> Outcome {
+    let output = command.output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    Outcome { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+}
+
+pub struct Berth {
+    pub process: Process,
+    pub address: String,
+    pub http: Http,
+}
+
+impl Berth {
+    /// Returns once it listens, which may be before it is ready.
+    pub fn listening(arguments: &[impl AsRef<std::ffi::OsStr>]) -> Self {
+        let mut process =
+            Process::spawn(berth().args(["serve", "--listen=127.0.0.1:0"]).args(arguments));
+        let address = wait_for("berth to listen", || {
+            process.assert_running();
+            Some(process.log().split_once("address=")?.1.split_once(' ')?.0.to_owned())
+        });
+        Self { process, http: Http::plain(&address), address }
+    }
+
+    pub fn serve(arguments: &[impl AsRef<std::ffi::OsStr>]) -> Self {
+        let berth = Self::listening(arguments);
+        wait_until("berth to be ready", || berth.http.get("/readyz").is_success());
+        berth
+    }
+
+    /// The value of a series, written as in the exposition; 0 if it is not there yet.
+    pub fn metric(&self, series: &str) -> u64 {
+        let text = self.http.get("/metrics").text;
+        let value = text.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
+        value.map_or(0, |value| value.parse().unwrap())
+    }
+
+    pub fn answered(&self, verb: &str, outcome: &str) -> u64 {
+        self.metric(&format!("berth_requests_total{{verb=\"{verb}\",outcome=\"{outcome}\"}}"))
+    }
+}

@@ -1,0 +1,51 @@
+//! Real etcd, kube-apiserver, kube-scheduler and berth as local processes, all on loopback.
+
+mod berth;
+pub mod http;
+mod objects;
+mod plane;
+mod process;
+mod scheduler;
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+pub use berth::{Berth, berth, run};
+pub use http::Http;
+pub use objects::*;
+pub use plane::{Plane, Version, kubeconfig};
+pub use process::{Process, tool};
+pub use scheduler::Extender;
+
+/// Generous, because tests share two slow cores. Nothing waits this long unless it fails.
+const PATIENCE: Duration = Duration::from_mins(2);
+
+pub fn repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+pub fn read(path: &str) -> String {
+    std::fs::read_to_string(repository(path)).unwrap()
+}
+
+/// Polls until `probe` gives a value.
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        let attempt = Instant::now();
+        if let Some(found) = probe() {
+            return found;
+        }
+        assert!(start.elapsed() < PATIENCE, "timed out waiting for {what}");
+        // An expensive probe must not starve what it waits for.
+        std::thread::sleep(
+            (attempt.elapsed() * 3).clamp(Duration::from_millis(30), Duration::from_secs(1)),
+        );
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    wait_for(what, || holds().then_some(()));
+}

@@ -1,0 +1,36 @@
+//! kube-scheduler, configured from the shipped file.
+
+use serde_json::{Value, json};
+
+use super::{Plane, Process, read};
+
+pub enum Extender {
+    None,
+    Shipped,
+    /// The shipped entry with this merge patch.
+    Changed(Value),
+}
+
+impl Plane {
+    pub fn scheduler(&self, extender: Extender) -> Process {
+        let mut config: Value =
+            serde_saphyr::from_str(&read("manifests/scheduler-config.yaml")).unwrap();
+        // The default rate limit of 50 a second would be all that a test or benchmark measured.
+        config["clientConnection"] =
+            json!({"kubeconfig": "scheduler.kubeconfig", "qps": 5000, "burst": 5000});
+        config["leaderElection"] = json!({"leaderElect": false});
+        let entry = &mut config["extenders"][0];
+        let local = json!({
+            "urlPrefix": format!("https://127.0.0.1:{}", self.berth_port),
+            "tlsConfig": {"caFile": "berth/ca.crt", "certFile": "scheduler/tls.crt", "keyFile": "scheduler/tls.key"},
+        });
+        json_patch::merge(entry, &local);
+        match extender {
+            Extender::None => config["extenders"] = json!([]),
+            Extender::Shipped => {}
+            Extender::Changed(patch) => json_patch::merge(entry, &patch),
+        }
+        let file = self.write("scheduler.json", &config.to_string());
+        Process::spawn(self.program("kube-scheduler").args(["--secure-port=0", "--config", &file]))
+    }
+}

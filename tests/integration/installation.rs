@@ -1,0 +1,88 @@
+//! The shipped manifests on a real API server, with berth up and down.
+
+use serde_json::json;
+
+use crate::harness::{Extender, PODS, Plane, Version, nodes, pod, repository, run};
+
+#[test]
+#[ignore = "needs the control plane: use tests/run"]
+fn with_berth_stopped_only_pods_that_ask_for_something_are_affected() {
+    let plane = Plane::start(Version::V1_34, nodes([4, 4]));
+    let mut berth = plane.install(&["--via=extender"]);
+    plane.create(&pod("admitted").ask("nodes", "n1"));
+    berth.process.kill();
+    let _scheduler = plane.scheduler(Extender::Shipped);
+
+    plane.create(&pod("plain"));
+    plane.bound("plain");
+    let asking = pod("asking").ask("nodes", "n1");
+    let refused = plane.api.post(PODS, &asking.0);
+    assert!(refused.status == 500 && refused.text.contains("strict.berth.dev"), "{refused:?}");
+    for namespace in ["kube-system", "berth-system"] {
+        plane
+            .api
+            .post(&format!("/api/v1/namespaces/{namespace}/pods?dryRun=All"), &asking.0)
+            .json();
+    }
+
+    plane.unschedulable("admitted");
+    let _berth = plane.berth(&["--via=extender"]);
+    assert_eq!(plane.bound("admitted"), "n1");
+}
+
+#[test]
+#[ignore = "needs the control plane: use tests/run"]
+fn rules_reach_any_pod_even_in_a_namespace_made_a_moment_ago() {
+    let plane = Plane::start(Version::V1_34, []);
+    let config = format!("--config={}", repository("examples/berth.yaml").display());
+    let _berth = plane.install(&[&config]);
+    for n in 0..10 {
+        let regulated = n % 2 == 0;
+        let labels = json!({"example.com/regulated": regulated.to_string()});
+        plane
+            .api
+            .post(
+                "/api/v1/namespaces",
+                &json!({"metadata": {"name": format!("ns{n}"), "labels": labels}}),
+            )
+            .json();
+        let created = plane.api.post(&format!("/api/v1/namespaces/ns{n}/pods"), &pod("p").0).json();
+        assert_eq!(
+            created["spec"]["affinity"].to_string().contains("zone-a"),
+            regulated,
+            "{created}"
+        );
+    }
+
+    let denied = plane.api.post(PODS, &pod("typo").ask("sprad", "Packed").0);
+    assert!(
+        denied.status == 400 && denied.text.contains("did you mean berth.dev/spread?"),
+        "{denied:?}"
+    );
+
+    let names = (0..5000).map(|n| format!("ip-10-0-0-{n}.eu-central-1.compute.internal"));
+    let widest = plane.create(&pod("widest").ask("nodes", &names.collect::<Vec<_>>().join(",")));
+    assert_eq!(widest["spec"]["affinity"].to_string().matches("metadata.name").count(), 5000);
+}
+
+#[test]
+#[ignore = "needs the control plane: use tests/run"]
+fn the_manifests_apply_and_grant_no_more_than_berth_uses() {
+    let plane = Plane::start(Version::V1_34, []);
+    let applied =
+        run(plane.kubectl().args(["apply", "--dry-run=server", "-k"]).arg(repository("manifests")));
+    assert!(!applied.stderr.contains("PodSecurity"), "{}", applied.stderr);
+    assert!(applied.ok().contains("deployment.apps/berth created"));
+
+    for (verb, resource, expected) in [
+        ("watch", "pods", "yes"),
+        ("delete", "pods", "no"),
+        ("create", "pods", "no"),
+        ("get", "secrets", "no"),
+        ("patch", "nodes", "no"),
+    ] {
+        let answer =
+            run(plane.kubectl().args(["auth", "can-i", "--token=berth", "-A", verb, resource]));
+        assert_eq!(answer.stdout.trim(), expected, "{verb} {resource}");
+    }
+}

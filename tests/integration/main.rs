@@ -1,0 +1,12 @@
+//! The binary from outside. Tests marked `ignore` need the real programs that `tests/run` fetches.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, reason = "a panic is how a test fails")]
+
+mod commands;
+mod harness;
+mod installation;
+mod layers;
+mod locality;
+mod routes;
+mod spark;
+mod spreading;
