@@ -18,12 +18,11 @@ fn with_berth_stopped_only_pods_that_ask_for_something_are_affected() {
     let asking = pod("asking").ask("nodes", "n1");
     let refused = plane.api.post(PODS, &asking.0);
     assert!(refused.status == 500 && refused.text.contains("strict.berth.dev"), "{refused:?}");
-    for namespace in ["kube-system", "berth-system"] {
-        plane
-            .api
-            .post(&format!("/api/v1/namespaces/{namespace}/pods?dryRun=All"), &asking.0)
-            .json();
-    }
+    let create_in = |namespace| {
+        plane.api.post(&format!("/api/v1/namespaces/{namespace}/pods?dryRun=All"), &asking.0)
+    };
+    create_in("kube-system").json();
+    assert!(create_in("berth-system").text.contains("PodSecurity"), "it got past the webhooks");
 
     plane.unschedulable("admitted");
     let _berth = plane.berth(&["--via=extender"]);
