@@ -15,7 +15,7 @@ use harness::http::RUNTIME;
 use harness::{
     Extender, Object, PODS, Plane, Process, Version, counts, nodes, pod, skew, wait_until,
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
 const POD_COUNT: u32 = 1000;
 
@@ -53,30 +53,45 @@ fn cpu_time(process: &Process) -> Duration {
     Duration::from_millis(10 * ticks.map(|ticks| ticks.parse::<u64>().unwrap()).sum::<u64>())
 }
 
+/// The API server drops a watcher that falls behind, so the watch is resumed.
+async fn each_binding(plane: &Plane, mut version: Value, mut bound: impl FnMut(u32)) {
+    let (mut count, start) = (0, Instant::now());
+    while start.elapsed() < Duration::from_mins(5) {
+        let since = version.as_str().unwrap();
+        let watch = format!(
+            "{PODS}?watch=true&timeoutSeconds=60&fieldSelector=spec.nodeName!%3D&resourceVersion={since}"
+        );
+        let request = http::Request::get(watch).body(Vec::new()).unwrap();
+        let mut events = pin!(plane.api.0.request_stream(request).await.unwrap().lines());
+        while let Some(line) = events.try_next().await.unwrap() {
+            let mut event: Value = serde_json::from_str(&line).unwrap();
+            assert_eq!(event["type"], "ADDED", "{event}");
+            version = event["object"]["metadata"]["resourceVersion"].take();
+            count += 1;
+            bound(count);
+            if count == POD_COUNT {
+                return;
+            }
+        }
+    }
+    panic!("only {count} pods were bound");
+}
+
 /// The pods exist before the scheduler starts, and the clock runs from its first binding to its
 /// last, so neither creation nor start-up is measured.
 fn measure(plane: &Plane, setup: Setup, node_count: usize) -> Sample {
     plane.api.post_all(PODS, (0..POD_COUNT).map(|n| setup.pod(n)));
     let version =
         plane.api.get(&format!("{PODS}?limit=1")).json()["metadata"]["resourceVersion"].take();
-    let watch = format!(
-        "{PODS}?watch=true&timeoutSeconds=300&fieldSelector=spec.nodeName!%3D&resourceVersion={}",
-        version.as_str().unwrap()
-    );
-    let (time, cpu) = RUNTIME.block_on(async {
-        let request = http::Request::get(watch).body(Vec::new()).unwrap();
-        let mut bindings = pin!(plane.api.0.request_stream(request).await.unwrap().lines());
-        let scheduler = plane.scheduler(Extender::Shipped);
-        let mut marks = Vec::new();
-        for n in 1..=POD_COUNT {
-            let event = bindings.try_next().await.unwrap().expect("not every pod was bound");
-            assert!(event.starts_with(r#"{"type":"ADDED""#), "{event}");
-            if n == 1 || n == POD_COUNT {
-                marks.push((Instant::now(), cpu_time(&scheduler)));
-            }
+    let scheduler = plane.scheduler(Extender::Shipped);
+    let mut marks = Vec::new();
+    RUNTIME.block_on(each_binding(plane, version, |n| {
+        if n == 1 || n == POD_COUNT {
+            marks.push((Instant::now(), cpu_time(&scheduler)));
         }
-        (marks[1].0 - marks[0].0, marks[1].1.saturating_sub(marks[0].1))
-    });
+    }));
+    let (time, cpu) = (marks[1].0 - marks[0].0, marks[1].1.saturating_sub(marks[0].1));
+    drop(scheduler);
     let skew = skew(&counts(&plane.pods("bench"), node_count));
     plane.api.delete(PODS);
     wait_until("the pods to go", || plane.pods("bench").is_empty());
