@@ -10,8 +10,22 @@ metadata:
   name: berth
 rules:
   - apiGroups: [""]
-    resources: [nodes, pods]
+    resources: [nodes]
     verbs: [list, watch]
+  # `patch` removes the gate and writes berth's annotations.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch, patch]
+  # To nominate a node.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  - apiGroups: [agones.dev]
+    resources: [gameservers]
+    verbs: [get, list, watch]
   # `get` is for a pod that arrives before the watch has seen its namespace.
   - apiGroups: [""]
     resources: [namespaces]

@@ -4,6 +4,7 @@
 mod admit;
 mod cli;
 mod cluster;
+mod gate;
 mod ledger;
 mod metrics;
 mod model;

@@ -16,6 +16,10 @@ pub struct Metrics {
     latency: Family<Words<1>, Histogram, fn() -> Histogram>,
     pub holds: Gauge,
     pub expired_holds: Counter,
+    pub gated: Gauge,
+    pub releases: Family<Words<1>, Counter>,
+    pub bound_elsewhere: Counter,
+    pub write_errors: Counter,
     pub watch_errors: Family<Words<1>, Counter>,
 }
 
@@ -44,6 +48,20 @@ impl Default for Metrics {
                 "watch_errors",
                 "Failed lists and watches, by resource",
                 Family::default(),
+            ),
+            gated: add(r, "gated_pods", "Pods behind berth's gate", Gauge::default()),
+            releases: add(r, "releases", "Pods let through the gate, by how", Family::default()),
+            bound_elsewhere: add(
+                r,
+                "bound_elsewhere",
+                "Pods that the scheduler bound to another node than berth's",
+                Counter::default(),
+            ),
+            write_errors: add(
+                r,
+                "write_errors",
+                "Failed writes, conflicts aside",
+                Counter::default(),
             ),
             registry,
         }

@@ -1,6 +1,7 @@
 //! Builders for unit tests.
 
 use std::path::Path;
+use std::sync::LazyLock;
 
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
@@ -8,7 +9,8 @@ use serde_json::{Value, json};
 
 use crate::ledger::Ledger;
 use crate::model::object::{NodeObject, PodObject};
-use crate::model::{Node, Pod, keys};
+use crate::model::{Node, Pod, Topology, keys};
+use crate::place::Scene;
 use crate::policy::{Compiled, Policy, Sources};
 
 /// Seconds into a test.
@@ -77,6 +79,10 @@ impl Sample {
         }]}}))
     }
 
+    pub fn gated(self) -> Self {
+        self.with(json!({"spec": {"schedulingGates": [{"name": keys::GATE}]}}))
+    }
+
     pub fn in_rack(self, zone: &str, rack: &str) -> Self {
         self.label("topology.kubernetes.io/zone", zone).label("berth.dev/rack", rack)
     }
@@ -100,6 +106,11 @@ pub fn ledger(nodes: impl IntoIterator<Item = Sample>) -> Ledger {
         ledger.apply_node(node.node());
     }
     ledger
+}
+
+pub fn scene(ledger: &Ledger, seconds: i64) -> Scene<'_> {
+    static TOPOLOGY: LazyLock<Topology> = LazyLock::new(Topology::default);
+    Scene { ledger, topology: &TOPOLOGY, now: at(seconds) }
 }
 
 /// Takes `berth.yaml` as `--config` and `spark-defaults.conf` as `--spark-conf`, where given.

@@ -107,7 +107,9 @@ fn winners<'a>(
             Target::SchedulerName => own.unwrap_or(&SchedulerName::DEFAULT) != value,
             _ => own != Some(&value),
         };
-        if changes && own.is_some() && !enforced {
+        let is_ours =
+            matches!(target, Target::Annotation(key) if keys::WRITTEN.contains(&key.as_str()));
+        if changes && own.is_some() && !enforced && !is_ours {
             continue;
         }
         match accepted::check(pod, target, &value) {

@@ -11,7 +11,8 @@ use smol_str::SmolStr;
 use crate::ledger::Ledger;
 use crate::model::ask::{Ask, BadAsk};
 use crate::model::object::PodObject;
-use crate::model::{Labels, Namespace, Term, keys};
+use crate::model::{GameServer, Labels, Namespace, SchedulerName, Term, keys};
+use crate::place::Ladder;
 use crate::place::affinity::{self, TooLarge};
 use crate::policy::Policy;
 use crate::spark::Target;
@@ -23,6 +24,8 @@ const MAX_ANNOTATION_BYTES: usize = 256 << 10;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Via {
     Extender,
+    Gate,
+    Both,
 }
 
 pub struct Context<'a> {
@@ -31,6 +34,8 @@ pub struct Context<'a> {
     pub ledger: &'a Ledger,
     pub namespace: &'a Namespace,
     pub namespace_labels: &'a Labels,
+    /// The pod's owner, if that is a GameServer.
+    pub game_server: Option<&'a GameServer>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -40,6 +45,7 @@ pub enum Edit {
     RequiredTerms(Vec<Term>),
     /// Adds the resource that makes the scheduler call the extender.
     MarkManaged,
+    AddGate,
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -73,7 +79,10 @@ pub fn admit(pod: &PodObject, context: &Context<'_>) -> Result<Admitted, Denial>
     }
 
     let mut admitted = Admitted::default();
-    let annotations = inject::apply_rules(pod, context, &mut admitted);
+    let mut annotations = inject::apply_rules(pod, context, &mut admitted);
+    if let Some(server) = context.game_server.filter(|_| pod.spec.node_name.is_empty()) {
+        follow_fleet(server, &mut annotations);
+    }
     let ask = Ask::read(&annotations)?;
     if ask.is_placed_by_us() {
         if pod.spec.node_name.is_empty() {
@@ -100,10 +109,42 @@ fn route(
     }
     let marked = (pod.spec.containers.iter().filter_map(|container| container.resources.as_ref()))
         .any(|demands| demands.limits.contains_key(keys::MANAGED));
-    if context.via == Via::Extender && !marked {
+    if context.via != Via::Gate && !marked {
         admitted.edits.push(Edit::MarkManaged);
     }
+
+    let scheduler = scheduler_after(pod, &admitted.edits);
+    let spreads = ask.spread.is_some() && context.policy.is_kube_scheduler(&scheduler);
+    let waits = ask.locality.has_ladder() || spreads && context.via != Via::Extender;
+    if waits && !pod.spec.scheduling_gates.iter().any(|gate| gate.name == keys::GATE) {
+        admitted.edits.push(Edit::AddGate);
+    }
+    // With no nodes at all, as offline, there is nothing to compare the names with.
+    if context.ledger.nodes().next().is_some() {
+        let missing =
+            Ladder::names_nothing(&ask.locality, &context.policy.topology, context.ledger);
+        admitted.warnings.extend(missing.map(|missing| missing.to_string()));
+    }
     Ok(())
+}
+
+fn scheduler_after(pod: &PodObject, edits: &[Edit]) -> SchedulerName {
+    let injected = edits.iter().find_map(|edit| match edit {
+        Edit::Set(Target::SchedulerName, name) => Some(name.as_str().into()),
+        _ => None,
+    });
+    injected.unwrap_or_else(|| pod.spec.scheduler_name.clone())
+}
+
+/// Written on the pod, so that nothing later has to look the GameServer up.
+fn follow_fleet(server: &GameServer, annotations: &mut Labels) {
+    // `max-skew` already says Distributed, and would be denied beside Packed.
+    if !annotations.contains_key(keys::MAX_SKEW) {
+        annotations.entry(keys::SPREAD.into()).or_insert(server.strategy.as_str().into());
+    }
+    if let Some(fleet) = &server.fleet {
+        annotations.entry(keys::SPREAD_GROUP.into()).or_insert(fleet.clone());
+    }
 }
 
 fn edit_annotations(before: &Labels, after: Labels, edits: &mut Vec<Edit>) -> Result<(), Denial> {

@@ -112,14 +112,20 @@ pub async fn connect(kubeconfig: Option<&Path>) -> Result<kube::Client> {
 #[derive(Clone, Copy, Default, ValueEnum)]
 pub enum ViaFlag {
     /// The scheduler calls /filter
-    #[default]
     Extender,
+    /// berth nominates a node and removes its gate; the scheduler needs no configuration
+    Gate,
+    /// The gate chooses, and /filter enforces where it is configured
+    #[default]
+    Both,
 }
 
 impl From<ViaFlag> for Via {
     fn from(flag: ViaFlag) -> Self {
         match flag {
             ViaFlag::Extender => Self::Extender,
+            ViaFlag::Gate => Self::Gate,
+            ViaFlag::Both => Self::Both,
         }
     }
 }

@@ -3,20 +3,22 @@
 mod resource;
 mod snapshot;
 mod watch;
+mod writer;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use jiff::Timestamp;
 use kube::{Api, Client};
 use parking_lot::Mutex;
+use tokio::sync::{Notify, SetOnce};
 
 use crate::admit::{self, Admitted, Context, Denial, Via};
+use crate::gate::Gate;
 use crate::ledger::Ledger;
 use crate::metrics::Metrics;
-use crate::model::object::{NamespaceObject, PodObject};
-use crate::model::{Labels, Namespace};
+use crate::model::object::{GameServerObject, NamespaceObject, PodObject};
+use crate::model::{GameServer, Labels, Namespace};
 use crate::policy::Policy;
 use resource::Slim;
 pub use snapshot::load_snapshot;
@@ -28,11 +30,18 @@ pub struct Cluster {
     pub policy: Policy,
     pub via: Via,
     /// Check and claim under this one lock; never await, log or serialise while holding it.
-    pub ledger: Mutex<Ledger>,
+    pub state: Mutex<State>,
+    /// Tells the gate that the state has changed.
+    pub changed: Notify,
     pub metrics: Metrics,
     /// `None` for a snapshot.
     client: Option<Client>,
-    listed: AtomicBool,
+    listed: SetOnce<()>,
+}
+
+pub struct State {
+    pub ledger: Ledger,
+    pub gate: Gate,
 }
 
 /// A passing fault, as opposed to a denial.
@@ -44,38 +53,59 @@ pub struct LookupFailed {
 }
 
 impl Cluster {
+    fn new(policy: Policy, via: Via, ledger: Ledger, client: Option<Client>) -> Self {
+        Self {
+            policy,
+            via,
+            state: Mutex::new(State { ledger, gate: Gate::default() }),
+            changed: Notify::new(),
+            metrics: Metrics::default(),
+            listed: SetOnce::new_with(client.is_none().then_some(())),
+            client,
+        }
+    }
+
     pub fn fixed(policy: Policy, via: Via, ledger: Ledger) -> Self {
-        let ledger = Mutex::new(ledger);
-        Self { policy, via, ledger, metrics: Metrics::default(), client: None, listed: true.into() }
+        Self::new(policy, via, ledger, None)
     }
 
     pub fn live(policy: Policy, via: Via, client: Client) -> Self {
-        Self {
-            client: Some(client),
-            listed: false.into(),
-            ..Self::fixed(policy, via, Ledger::default())
-        }
+        Self::new(policy, via, Ledger::default(), Some(client))
     }
 
     /// Whether the first lists are in.
     pub fn is_ready(&self) -> bool {
-        self.listed.load(Ordering::Acquire)
+        self.listed.initialized()
     }
 
-    /// Keeps the ledger true. Returns only if a task has panicked.
+    /// Keeps the ledger true and runs the gate. Returns only if a task has panicked.
     pub async fn run(self: Arc<Self>) {
         let mut tasks = tokio::task::JoinSet::new();
         if let Some(client) = self.client.clone() {
-            tasks.spawn(watch::follow_all(self.clone(), client));
+            tasks.spawn(watch::follow_all(self.clone(), client.clone()));
+            tasks.spawn(writer::run_gate(self.clone(), client));
         }
-        tasks.spawn(self.expire_holds());
+        tasks.spawn(self.expire());
         tasks.join_next().await;
     }
 
-    async fn expire_holds(self: Arc<Self>) {
+    fn change(&self, change: impl FnOnce(&mut Ledger, Timestamp)) {
+        change(&mut self.state.lock().ledger, Timestamp::now());
+        self.changed.notify_one();
+    }
+
+    async fn expire(self: Arc<Self>) {
         loop {
             tokio::time::sleep(Duration::from_secs(5)).await;
-            let expired = self.ledger.lock().expire(Timestamp::now());
+            let mut expired = 0;
+            self.change(|ledger, now| {
+                expired = ledger.expire(now);
+                // A snapshot has no gate to take these.
+                if self.client.is_none() {
+                    ledger.take_changed();
+                }
+            });
+            self.state.lock().gate.expire(Timestamp::now());
             if expired > 0 {
                 tracing::warn!(expired, "holds expired without a binding or a failure");
                 self.metrics.expired_holds.inc_by(expired as u64);
@@ -89,11 +119,43 @@ impl Cluster {
         namespace: &Namespace,
     ) -> Result<Result<Admitted, Denial>, LookupFailed> {
         let namespace_labels = &self.namespace_labels(namespace).await?;
-        let (policy, ledger) = (&self.policy, &self.ledger.lock());
-        Ok(admit::admit(
-            pod,
-            &Context { policy, via: self.via, ledger, namespace, namespace_labels },
-        ))
+        // A denial would put the GameServer in Error, which is worse than one pod unspread.
+        let (game_server, fault) = match self.game_server(pod, namespace).await {
+            Ok(found) => (found, None),
+            Err(fault) => {
+                (None, Some(format!("the pod does not get its Fleet's strategy: {fault}")))
+            }
+        };
+        let state = self.state.lock();
+        let context = Context {
+            policy: &self.policy,
+            via: self.via,
+            ledger: &state.ledger,
+            namespace,
+            namespace_labels,
+            game_server: game_server.as_ref(),
+        };
+        Ok(admit::admit(pod, &context).map(|mut admitted| {
+            admitted.warnings.extend(fault);
+            admitted
+        }))
+    }
+
+    /// A GameServer exists before its pod, but our watch may not have seen it yet.
+    async fn game_server(
+        &self,
+        pod: &PodObject,
+        namespace: &Namespace,
+    ) -> Result<Option<GameServer>, LookupFailed> {
+        let Some(owner) = pod.metadata.game_server() else { return Ok(None) };
+        let known = self.state.lock().ledger.game_server(&owner.uid).cloned();
+        let Some(client) = self.client.clone().filter(|_| known.is_none()) else {
+            return Ok(known);
+        };
+        let found =
+            look_up::<GameServerObject>(Api::namespaced_with(client, namespace, &()), &owner.name)
+                .await?;
+        Ok(found.map(GameServer::from))
     }
 
     /// A pod can follow its namespace more quickly than our watch does.
@@ -101,7 +163,7 @@ impl Cluster {
         if !self.policy.reads_namespace_labels() {
             return Ok(Labels::new());
         }
-        if let Some(labels) = self.ledger.lock().namespace_labels(name) {
+        if let Some(labels) = self.state.lock().ledger.namespace_labels(name) {
             return Ok(labels.clone());
         }
         let Some(client) = self.client.clone() else {

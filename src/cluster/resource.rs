@@ -9,14 +9,16 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 
 use crate::ledger::{Kind, Ledger};
-use crate::model::object::{Metadata, NamespaceObject, NodeObject, PodObject};
-use crate::model::{Node, Pod};
+use crate::model::object::{GameServerObject, Metadata, NamespaceObject, NodeObject, PodObject};
+use crate::model::{GameServer, Node, Pod};
 
 pub trait Listed: DeserializeOwned + Clone + Debug + Send + Sync + 'static {
     const KIND: Kind;
     const PLURAL: &'static str;
     const GROUP: &'static str = "";
     const FIELD_SELECTOR: Option<&'static str> = None;
+    /// A custom resource that a cluster may lack, or get later.
+    const IS_OPTIONAL: bool = false;
     /// What the ledger keeps. It is worked out before the lock is taken.
     type Facts: From<Self>;
 
@@ -79,6 +81,26 @@ impl Listed for NamespaceObject {
 
     fn remove(&self, ledger: &mut Ledger, _: Timestamp) {
         ledger.remove_namespace(&self.metadata.name);
+    }
+}
+
+impl Listed for GameServerObject {
+    const KIND: Kind = Kind::GameServers;
+    const PLURAL: &'static str = "gameservers";
+    const GROUP: &'static str = "agones.dev";
+    const IS_OPTIONAL: bool = true;
+    type Facts = GameServer;
+
+    fn metadata(&self) -> &Metadata {
+        &self.metadata
+    }
+
+    fn apply(server: GameServer, ledger: &mut Ledger, _: Timestamp) {
+        ledger.apply_game_server(server);
+    }
+
+    fn remove(&self, ledger: &mut Ledger, _: Timestamp) {
+        ledger.remove_game_server(&self.metadata.uid);
     }
 }
 

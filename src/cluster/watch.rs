@@ -2,10 +2,8 @@
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use futures::StreamExt;
-use jiff::Timestamp;
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, Client};
@@ -13,21 +11,27 @@ use tokio::sync::SetOnce;
 
 use super::resource::{Listed, Slim};
 use super::{Cluster, describe};
-use crate::model::object::{NamespaceObject, NodeObject, PodObject};
+use crate::model::object::{GameServerObject, NamespaceObject, NodeObject, PodObject};
 
 pub async fn follow_all(cluster: Arc<Cluster>, client: Client) {
-    let listed @ [nodes, pods, namespaces] = &[const { SetOnce::const_new() }; 3];
+    let listed @ [nodes, pods, namespaces, game_servers] = &[const { SetOnce::const_new() }; 4];
     let ready = async {
         for list in listed {
             list.wait().await;
         }
-        cluster.listed.store(true, Ordering::Release);
+        cluster.listed.set(()).ok();
         tracing::info!("ready");
+    };
+    let follow_pods = async {
+        // A pod is grouped by its GameServer's Fleet as it arrives.
+        game_servers.wait().await;
+        follow::<PodObject>(&cluster, &client, pods).await;
     };
     tokio::join!(
         follow::<NodeObject>(&cluster, &client, nodes),
-        follow::<PodObject>(&cluster, &client, pods),
         follow::<NamespaceObject>(&cluster, &client, namespaces),
+        follow::<GameServerObject>(&cluster, &client, game_servers),
+        follow_pods,
         ready,
     );
 }
@@ -37,26 +41,38 @@ async fn follow<T: Listed>(cluster: &Cluster, client: &Client, listed: &SetOnce<
         watcher::Config { field_selector: T::FIELD_SELECTOR.map(Into::into), ..Default::default() };
     let mut events = pin!(watcher(Api::<Slim<T>>::all(client.clone()), config).default_backoff());
     while let Some(event) = events.next().await {
-        let now = Timestamp::now();
         match event {
-            Ok(Event::Init) => cluster.ledger.lock().begin_list(T::KIND),
+            Ok(Event::Init) => cluster.change(|ledger, _| ledger.begin_list(T::KIND)),
             Ok(Event::Apply(slim) | Event::InitApply(slim)) => {
                 let facts = slim.object.into();
-                T::apply(facts, &mut cluster.ledger.lock(), now);
+                cluster.change(|ledger, now| T::apply(facts, ledger, now));
             }
-            Ok(Event::Delete(slim)) => slim.object.remove(&mut cluster.ledger.lock(), now),
+            Ok(Event::Delete(slim)) => {
+                cluster.change(|ledger, now| slim.object.remove(ledger, now))
+            }
             Ok(Event::InitDone) => {
-                cluster.ledger.lock().end_list(T::KIND, now);
+                cluster.change(|ledger, now| ledger.end_list(T::KIND, now));
+                tracing::info!(resource = T::PLURAL, "listed");
                 listed.set(()).ok();
             }
             Err(error) => {
-                tracing::warn!(
-                    resource = T::PLURAL,
-                    cause = describe(&error),
-                    "watch failed; retrying"
-                );
-                cluster.metrics.watch_errors.get_or_create(&[("resource", T::PLURAL)]).inc();
+                if T::IS_OPTIONAL {
+                    listed.set(()).ok();
+                }
+                if !(T::IS_OPTIONAL && is_absent(&error)) {
+                    tracing::warn!(
+                        resource = T::PLURAL,
+                        cause = describe(&error),
+                        "watch failed; retrying"
+                    );
+                    cluster.metrics.watch_errors.get_or_create(&[("resource", T::PLURAL)]).inc();
+                }
             }
         }
     }
+}
+
+fn is_absent(error: &watcher::Error) -> bool {
+    use watcher::Error::{InitialListFailed, WatchStartFailed};
+    matches!(error, InitialListFailed(kube::Error::Api(status)) | WatchStartFailed(kube::Error::Api(status)) if status.code == 404)
 }

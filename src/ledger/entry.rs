@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::Epoch;
-use crate::model::{Attempts, Group, HostPort, NodeName, Pod, Resources, Revision};
+use crate::model::{Attempts, Group, HostPort, NodeName, Pod, Release, Resources, Revision};
 
 /// Only a backstop, so far longer than bindings queue behind the scheduler's rate limit.
 const HOLD_EXPIRY: SignedDuration = SignedDuration::from_mins(10);
@@ -16,6 +16,8 @@ pub struct Entry {
     /// False while only the scheduler has told us of the pod.
     pub watched: bool,
     pub epoch: Epoch,
+    /// Since when nothing but berth has kept the pod waiting.
+    pub since: Timestamp,
     pub hold: Option<Box<Hold>>,
 }
 
@@ -36,14 +38,34 @@ pub struct Claim {
     pub group: Option<Group>,
 }
 
+/// The latest that the pod can have been created, so that no wait ends early.
+pub fn first_seen(pod: &Pod, now: Timestamp) -> Timestamp {
+    let created = pod.pending.as_ref().and_then(|pending| pending.created);
+    created.and_then(|created| created.checked_add(CLOCK_GRAIN).ok()).map_or(now, |at| at.min(now))
+}
+
 impl Entry {
     /// The scheduler and the watch race, so either may bring the older copy of a pod.
-    pub fn with_newer(entry: Option<Box<Self>>, pod: Pod, epoch: Epoch) -> Box<Self> {
+    pub fn with_newer(
+        entry: Option<Box<Self>>,
+        pod: Pod,
+        epoch: Epoch,
+        now: Timestamp,
+    ) -> Box<Self> {
         let Some(mut entry) = entry else {
-            return Box::new(Self { pod, watched: false, epoch, hold: None });
+            return Box::new(Self {
+                since: first_seen(&pod, now),
+                pod,
+                watched: false,
+                epoch,
+                hold: None,
+            });
         };
         let unbinds = entry.pod.node.is_some() && pod.node.is_none();
         if pod.revision >= entry.pod.revision && !unbinds {
+            if entry.pod.pending.as_ref().is_some_and(|pending| pending.gated_by_others) {
+                entry.since = now;
+            }
             entry.pod = pod;
         }
         entry
@@ -51,14 +73,28 @@ impl Entry {
 
     pub fn claim(&self) -> Option<Claim> {
         let pod = &self.pod;
-        let node = pod.node.as_ref().or(self.hold.as_ref().map(|hold| &hold.node))?;
+        let (node, takes_room) = self.position()?;
         Some(Claim {
             node: node.clone(),
-            requests: pod.requests.clone(),
-            host_ports: pod.host_ports.clone(),
+            requests: if takes_room { pod.requests.clone() } else { Resources::default() },
+            host_ports: if takes_room { pod.host_ports.clone() } else { Box::default() },
             // A terminating pod still takes room, but its replacement should be free to follow it.
             group: pod.group.clone().filter(|_| !pod.terminating),
         })
+    }
+
+    /// The gate's choice is read from the pod, so it survives a restart. A pinned pod that failed
+    /// frees its room, but stays counted: it may bind there at any moment.
+    fn position(&self) -> Option<(&NodeName, bool)> {
+        let Some(pending) = &self.pod.pending else { return Some((self.pod.node.as_ref()?, true)) };
+        let failed = pending.attempts.failure.is_some();
+        match (&pending.released, &self.hold) {
+            _ if self.pod.terminating => None,
+            (Some(Release::Pinned(node)), hold) => Some((node, hold.is_some() || !failed)),
+            (_, Some(hold)) => Some((&hold.node, true)),
+            (Some(Release::Nominated(node)), None) if !failed => Some((node, true)),
+            _ => None,
+        }
     }
 }
 

@@ -7,13 +7,15 @@
 mod entry;
 mod nodes;
 #[cfg(test)]
+mod recount;
+#[cfg(test)]
 mod tests;
 mod view;
 
 use foldhash::{HashMap, HashSet};
 use jiff::{SignedDuration, Timestamp};
 
-use crate::model::{Group, Labels, Namespace, Node, NodeName, Pod, Uid};
+use crate::model::{GameServer, Group, Labels, Namespace, Node, NodeName, Pod, Uid};
 use entry::{Claim, Entry, Hold};
 use nodes::Nodes;
 pub use nodes::{NodeId, Slot};
@@ -30,7 +32,12 @@ pub enum Kind {
     Nodes,
     Pods,
     Namespaces,
+    GameServers,
 }
+
+/// Moves whenever a node or a claim changes, and with them perhaps the answer for a waiting pod.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Version(u64);
 
 #[derive(Default)]
 pub struct Ledger {
@@ -40,7 +47,10 @@ pub struct Ledger {
     held: HashSet<Uid>,
     deleted: HashMap<Uid, Timestamp>,
     namespaces: HashMap<Namespace, (Labels, Epoch)>,
+    game_servers: HashMap<Uid, (GameServer, Epoch)>,
     epochs: HashMap<Kind, Epoch>,
+    changed: HashSet<Uid>,
+    version: Version,
 }
 
 impl Ledger {
@@ -68,6 +78,7 @@ impl Ledger {
                 }
             }
             Kind::Namespaces => self.namespaces.retain(|_, (_, listed)| *listed == epoch),
+            Kind::GameServers => self.game_servers.retain(|_, (_, listed)| *listed == epoch),
         }
     }
 
@@ -83,11 +94,26 @@ impl Ledger {
         self.namespaces.get(name).map(|(labels, _)| labels)
     }
 
+    pub fn apply_game_server(&mut self, server: GameServer) {
+        self.game_servers.insert(server.uid.clone(), (server, self.epoch(Kind::GameServers)));
+    }
+
+    pub fn remove_game_server(&mut self, uid: &Uid) {
+        self.game_servers.remove(uid);
+    }
+
+    pub fn game_server(&self, uid: &Uid) -> Option<&GameServer> {
+        self.game_servers.get(uid).map(|(server, _)| server)
+    }
+
     pub fn apply_node(&mut self, node: Node) {
+        // Most updates are heartbeats.
+        self.version.0 += u64::from(self.node(&node.name) != Some(&node));
         self.nodes.apply(node, self.epoch(Kind::Nodes));
     }
 
     pub fn remove_node(&mut self, name: &str) {
+        self.version.0 += 1;
         self.nodes.remove(name);
     }
 
@@ -95,13 +121,41 @@ impl Ledger {
         self.nodes.get(name)?.node()
     }
 
-    pub fn apply_pod(&mut self, pod: Pod, now: Timestamp) {
+    pub fn nodes(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.slots().filter_map(Slot::node)
+    }
+
+    pub fn version(&self) -> Version {
+        self.version
+    }
+
+    pub fn pod(&self, uid: &Uid) -> Option<&Pod> {
+        self.pods.get(uid).map(|entry| &entry.pod)
+    }
+
+    /// The pods that came, went or changed since the last call.
+    pub fn take_changed(&mut self) -> HashSet<Uid> {
+        std::mem::take(&mut self.changed)
+    }
+
+    /// When the pod's locality ladder started.
+    pub fn waiting_since(&self, pod: &Pod, now: Timestamp) -> Timestamp {
+        self.pods.get(&pod.id.uid).map_or_else(|| entry::first_seen(pod, now), |entry| entry.since)
+    }
+
+    pub fn apply_pod(&mut self, mut pod: Pod, now: Timestamp) {
         if pod.finished {
-            return self.remove_pod(&pod.uid, now);
+            return self.remove_pod(&pod.id.uid, now);
+        }
+        // A Fleet's pods from before berth carry no sign of it, and have to count all the same.
+        if let Some(Group::Owner(owner)) = &pod.group
+            && let Some(fleet) = self.game_server(owner).and_then(|server| server.fleet.clone())
+        {
+            pod.group = Some(Group::Named(pod.id.namespace.clone(), fleet));
         }
         let epoch = self.epoch(Kind::Pods);
-        self.update(&pod.uid.clone(), |entry| {
-            let mut entry = Entry::with_newer(entry, pod, epoch);
+        self.update(&pod.id.uid.clone(), |entry| {
+            let mut entry = Entry::with_newer(entry, pod, epoch, now);
             entry.watched = true;
             entry.epoch = epoch;
             entry.hold.take_if(|hold| hold.is_over(&entry.pod));
@@ -116,12 +170,12 @@ impl Ledger {
 
     /// Counts `pod` on `node` until the watch says what became of it, replacing its earlier hold.
     pub fn hold(&mut self, pod: Pod, node: NodeName, now: Timestamp) {
-        if self.deleted.contains_key(&pod.uid) {
+        if self.deleted.contains_key(&pod.id.uid) {
             return;
         }
         let epoch = self.epoch(Kind::Pods);
-        self.update(&pod.uid.clone(), |entry| {
-            let mut entry = Entry::with_newer(entry, pod, epoch);
+        self.update(&pod.id.uid.clone(), |entry| {
+            let mut entry = Entry::with_newer(entry, pod, epoch, now);
             entry.hold = Hold::take(&entry.pod, node, now);
             Some(entry)
         });
@@ -168,7 +222,9 @@ impl Ledger {
             self.held.remove(uid);
         }
         self.pods.extend(new.map(|entry| (uid.clone(), entry)));
+        self.changed.insert(uid.clone());
         if before != after {
+            self.version.0 += 1;
             before.inspect(|claim| self.take_back(claim));
             after.inspect(|claim| self.book(claim));
         }

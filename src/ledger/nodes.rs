@@ -69,6 +69,14 @@ impl Nodes {
         self.ids.get(name).map(|id| &self.slots[id.0])
     }
 
+    pub fn by_id(&self, id: NodeId) -> &Slot {
+        &self.slots[id.0]
+    }
+
+    pub fn slots(&self) -> impl Iterator<Item = &Slot> {
+        self.slots.iter()
+    }
+
     pub fn not_listed_in(&self, epoch: Epoch) -> Vec<NodeName> {
         let unlisted = self.slots.iter().filter(|slot| slot.epoch != epoch);
         unlisted.filter_map(|slot| Some(slot.node()?.name.clone())).collect()

@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use super::{Ledger, NodeId, Slot};
-use crate::model::Pod;
+use crate::model::{Node, Pod};
 
 /// Leaves out the pod's own claim, so that asking twice gives the same answer.
 pub struct View<'a> {
@@ -16,7 +16,7 @@ pub struct View<'a> {
 
 impl<'a> View<'a> {
     pub fn new(ledger: &'a Ledger, pod: &Pod) -> Self {
-        let claim = ledger.pods.get(&pod.uid).and_then(|entry| entry.claim());
+        let claim = ledger.pods.get(&pod.id.uid).and_then(|entry| entry.claim());
         let own_slot = claim.as_ref().and_then(|claim| {
             let mut slot = ledger.nodes.get(&claim.node)?.clone();
             slot.take_back(claim);
@@ -37,6 +37,21 @@ impl<'a> View<'a> {
 
     pub fn slot(&self, name: &str) -> Option<&Slot> {
         self.ledger.nodes.get(name).map(|slot| self.without_own(slot))
+    }
+
+    pub fn slots(&self) -> impl Iterator<Item = &Slot> {
+        self.ledger.nodes.slots().map(|slot| self.without_own(slot))
+    }
+
+    /// Every node, and how many other pods of the group it has.
+    pub fn nodes(&self) -> impl Iterator<Item = (&'a Node, u32)> {
+        self.ledger.nodes.slots().filter_map(|slot| Some((slot.node()?, self.peers_on(slot.id))))
+    }
+
+    /// The nodes that have other pods of the group, and how many.
+    pub fn peers(&self) -> impl Iterator<Item = (&'a Node, u32)> {
+        let ids = self.counts.into_iter().flat_map(HashMap::keys);
+        ids.filter_map(|id| Some((self.ledger.nodes.by_id(*id).node()?, self.peers_on(*id))))
     }
 
     /// How many other pods of the group are bound or held there.

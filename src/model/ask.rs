@@ -1,7 +1,9 @@
 //! What a pod asks of berth, read from its annotations.
 
 use std::collections::BTreeSet;
+use std::num::NonZeroU32;
 
+use jiff::SignedDuration;
 use smol_str::SmolStr;
 
 use super::syntax::{self, Malformed, Quoted};
@@ -9,6 +11,11 @@ use super::{Labels, keys};
 
 /// The most names in one list: every node of the largest cluster that Kubernetes supports.
 pub const MAX_NAMES: usize = 5000;
+/// The most levels above the node in `spread-by`.
+pub const MAX_DOMAINS: usize = 4;
+/// Spark's `spark.locality.wait`.
+const DEFAULT_WAIT: SignedDuration = SignedDuration::from_secs(3);
+const MAX_WAIT: SignedDuration = SignedDuration::from_hours(24 * 365);
 
 pub type Names = BTreeSet<SmolStr>;
 
@@ -17,6 +24,7 @@ pub struct Ask {
     pub locality: Locality,
     pub spread: Option<Spread>,
     pub group: Option<SmolStr>,
+    pub keep_spread: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -25,16 +33,39 @@ pub struct Locality {
     pub racks: Names,
     pub zones: Names,
     pub avoid: Names,
+    relax_to: Level,
+    wait: Option<SignedDuration>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+/// A rung of the locality ladder, narrowest first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Level {
+    #[default]
+    Node,
+    Rack,
+    Zone,
+    Any,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Spread {
     pub strategy: Strategy,
+    /// The levels above the node, widest first.
+    pub domains: Vec<Domain>,
+    pub by_node: bool,
+    pub max_per_node: Option<NonZeroU32>,
+    pub max_skew: Option<NonZeroU32>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Domain {
+    Zone,
+    Rack,
+    Label(SmolStr),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Strategy {
-    #[default]
     Distributed,
     Packed,
 }
@@ -88,10 +119,20 @@ impl Ask {
             keys::RACKS => self.locality.racks = required(names(value, syntax::label_value)?)?,
             keys::ZONES => self.locality.zones = required(names(value, syntax::label_value)?)?,
             keys::AVOID_NODES => self.locality.avoid = names(value, syntax::name)?,
+            keys::RELAX_TO => {
+                let [_, rack, zone, any] = Level::ALL.map(|level| (level.as_str(), level));
+                self.locality.relax_to = keyword(value, &[("none", Level::Node), rack, zone, any])?;
+            }
+            keys::LOCALITY_WAIT => self.locality.wait = Some(wait(value)?),
             keys::SPREAD => {
-                let choices =
-                    [("Distributed", Strategy::Distributed), ("Packed", Strategy::Packed)];
-                self.spread.get_or_insert_default().strategy = keyword(value, &choices)?;
+                let choices = [Strategy::Distributed, Strategy::Packed].map(|s| (s.as_str(), s));
+                self.spread().strategy = keyword(value, &choices)?;
+            }
+            keys::SPREAD_BY => self.spread().set_levels(value)?,
+            keys::MAX_PER_NODE => self.spread().max_per_node = Some(count(value)?),
+            keys::MAX_SKEW => self.spread().max_skew = Some(count(value)?),
+            keys::KEEP_SPREAD => {
+                self.keep_spread = keyword(value, &[("true", true), ("false", false)])?
             }
             keys::SPREAD_GROUP if value.is_empty() => {
                 return Err("it is empty; name the group, or remove the annotation".into());
@@ -102,17 +143,32 @@ impl Ask {
         Ok(())
     }
 
+    /// Levels or a limit with no strategy mean `Distributed`.
+    fn spread(&mut self) -> &mut Spread {
+        self.spread.get_or_insert_default()
+    }
+
     fn check_combination(&self) -> Result<(), BadAsk> {
-        let Locality { nodes, racks, zones, avoid } = &self.locality;
-        if [nodes, racks, zones].iter().filter(|names| !names.is_empty()).count() > 1 {
-            let key = if zones.is_empty() { keys::RACKS } else { keys::ZONES };
-            return Err(BadAsk::new(key, "name nodes, racks or zones, but only one of them"));
-        }
-        if !nodes.is_empty() && nodes.is_subset(avoid) {
+        let Locality { nodes, avoid, .. } = &self.locality;
+        if !nodes.is_empty() && nodes.is_subset(avoid) && !self.locality.has_ladder() {
             let problem = format!("it rules out every node in {}; leave one", keys::NODES);
             return Err(BadAsk::new(keys::AVOID_NODES, problem));
         }
+        if self
+            .spread
+            .as_ref()
+            .is_some_and(|s| s.strategy == Strategy::Packed && s.max_skew.is_some())
+        {
+            return Err(BadAsk::new(
+                keys::MAX_SKEW,
+                "it contradicts Packed; remove one of the two",
+            ));
+        }
         Ok(())
+    }
+
+    pub fn has_limits(&self) -> bool {
+        self.spread.as_ref().is_some_and(|spread| spread.max_per_node.or(spread.max_skew).is_some())
     }
 }
 
@@ -120,6 +176,109 @@ impl Locality {
     pub fn is_named(&self) -> bool {
         !(self.nodes.is_empty() && self.racks.is_empty() && self.zones.is_empty())
     }
+
+    fn named_levels(&self) -> impl DoubleEndedIterator<Item = Level> {
+        let named = [&self.nodes, &self.racks, &self.zones].map(|names| !names.is_empty());
+        Level::ALL.into_iter().zip(named).filter_map(|(level, named)| named.then_some(level))
+    }
+
+    pub fn first_rung(&self) -> Level {
+        self.named_levels().next().unwrap_or(Level::Any)
+    }
+
+    pub fn last_rung(&self) -> Level {
+        self.named_levels().next_back().unwrap_or(Level::Any).max(self.relax_to)
+    }
+
+    pub fn has_ladder(&self) -> bool {
+        self.first_rung() < self.last_rung()
+    }
+
+    pub fn wait(&self) -> SignedDuration {
+        self.wait.unwrap_or(DEFAULT_WAIT)
+    }
+}
+
+impl Level {
+    pub const ALL: [Self; 4] = [Self::Node, Self::Rack, Self::Zone, Self::Any];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Node => "node",
+            Self::Rack => "rack",
+            Self::Zone => "zone",
+            Self::Any => "any",
+        }
+    }
+}
+
+impl Strategy {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Distributed => "Distributed",
+            Self::Packed => "Packed",
+        }
+    }
+}
+
+impl Default for Spread {
+    fn default() -> Self {
+        let strategy = Strategy::Distributed;
+        Self { strategy, domains: Vec::new(), by_node: true, max_per_node: None, max_skew: None }
+    }
+}
+
+impl Spread {
+    fn set_levels(&mut self, list: &str) -> Result<(), String> {
+        self.by_node = false;
+        for item in items(list) {
+            let domain = match item.to_ascii_lowercase().as_str() {
+                "node" | keys::HOSTNAME => None,
+                "zone" => Some(Domain::Zone),
+                "rack" => Some(Domain::Rack),
+                plural @ ("nodes" | "racks" | "zones") => {
+                    return Err(format!("write {} without the s", Quoted(plural)));
+                }
+                _ => {
+                    syntax::label_key(item).map_err(|_| {
+                        format!("{} is not zone, rack, node or a node label key", Quoted(item))
+                    })?;
+                    Some(Domain::Label(item.into()))
+                }
+            };
+            let misplaced = domain.as_ref().is_some_and(|domain| {
+                self.domains.contains(domain)
+                    || *domain == Domain::Zone && self.domains.contains(&Domain::Rack)
+            });
+            if self.by_node || misplaced {
+                return Err("list each level once, widest first, as in zone,rack,node".into());
+            }
+            self.by_node = domain.is_none();
+            self.domains.extend(domain);
+            if self.domains.len() > MAX_DOMAINS {
+                return Err(format!("the limit is {MAX_DOMAINS} levels above the node"));
+            }
+        }
+        if self.domains.is_empty() && !self.by_node {
+            return Err("it names no level; give one such as zone or node".into());
+        }
+        Ok(())
+    }
+}
+
+fn wait(value: &str) -> Result<SignedDuration, String> {
+    let parsed = if value == "0" {
+        Some(SignedDuration::ZERO)
+    } else {
+        value.to_ascii_lowercase().parse().ok()
+    };
+    (parsed.filter(|wait| (SignedDuration::ZERO..=MAX_WAIT).contains(wait))).ok_or_else(|| {
+        format!("{} is not a time from 0s to 8760h, such as 500ms, 3s or 2m", Quoted(value))
+    })
+}
+
+fn count(value: &str) -> Result<NonZeroU32, String> {
+    value.parse().map_err(|_| format!("{} is not a whole number of 1 or more", Quoted(value)))
 }
 
 fn unknown_key(key: &str) -> String {
@@ -193,6 +352,15 @@ mod tests {
             (&[(keys::SPREAD, "wide")], "\"wide\" is not valid; use Distributed or Packed"),
             (&[(keys::NODES, "a b")], "separate names with commas"),
             (&[(keys::NODES, &many)], "the limit is 5000"),
+            (&[(keys::RELAX_TO, "row")], "use none or rack or zone or any"),
+            (&[(keys::LOCALITY_WAIT, "3")], "such as 500ms, 3s"),
+            (&[(keys::LOCALITY_WAIT, "-3s")], "from 0s"),
+            (&[(keys::MAX_PER_NODE, "0")], "1 or more"),
+            (&[(keys::SPREAD_BY, "node,zone")], "widest first"),
+            (&[(keys::SPREAD_BY, "rack,zone")], "widest first"),
+            (&[(keys::SPREAD_BY, "zones")], "without the s"),
+            (&[(keys::SPREAD_BY, "a,b,c,d,e")], "the limit is 4"),
+            (&[(keys::SPREAD, "Packed"), (keys::MAX_SKEW, "1")], "contradicts Packed"),
             (&[(keys::ZONES, " , ")], "berth.dev/zones: it names nothing"),
             (&[(keys::NODES, "a"), (keys::AVOID_NODES, "a,b")], "rules out every node"),
         ];

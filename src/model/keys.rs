@@ -8,13 +8,33 @@ pub const ZONES: &str = "berth.dev/zones";
 pub const AVOID_NODES: &str = "berth.dev/avoid-nodes";
 pub const SPREAD: &str = "berth.dev/spread";
 pub const SPREAD_GROUP: &str = "berth.dev/spread-group";
+pub const RELAX_TO: &str = "berth.dev/relax-to";
+pub const LOCALITY_WAIT: &str = "berth.dev/locality-wait";
+pub const SPREAD_BY: &str = "berth.dev/spread-by";
+pub const MAX_PER_NODE: &str = "berth.dev/max-per-node";
+pub const MAX_SKEW: &str = "berth.dev/max-skew";
+pub const KEEP_SPREAD: &str = "berth.dev/keep-spread";
 
 /// What a pod may ask for.
-pub const ASKED: &[&str] = &[NODES, RACKS, ZONES, AVOID_NODES, SPREAD, SPREAD_GROUP];
+pub const ASKED: &[&str] = &[
+    NODES,
+    RACKS,
+    ZONES,
+    AVOID_NODES,
+    RELAX_TO,
+    LOCALITY_WAIT,
+    SPREAD,
+    SPREAD_GROUP,
+    SPREAD_BY,
+    MAX_PER_NODE,
+    MAX_SKEW,
+    KEEP_SPREAD,
+];
 
 pub const APPLIED: &str = "berth.dev/applied";
 pub const LEVEL: &str = "berth.dev/level";
 pub const RELEASED: &str = "berth.dev/released";
+pub const SHARED_GROUP: &str = "berth.dev/shared-group";
 pub const WAKE: &str = "berth.dev/wake";
 
 /// Keys that only berth may write. People copy pods, so admission resets these and does not deny.
@@ -22,6 +42,7 @@ pub const WRITTEN: &[&str] = &[
     APPLIED,
     LEVEL,
     RELEASED,
+    SHARED_GROUP,
     WAKE,
     "berth.dev/assigned-app",
     "berth.dev/assigned-queue",
@@ -32,6 +53,8 @@ pub const WRITTEN: &[&str] = &[
 
 /// The extended resource, always of quantity 0, that makes the scheduler call the extender.
 pub const MANAGED: &str = "berth.dev/managed";
+
+pub const GATE: &str = "berth.dev/wait";
 
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
 pub const MIRROR: &str = "kubernetes.io/config.mirror";

@@ -44,6 +44,7 @@ macro_rules! names {
 names! {
     Namespace,
     NodeName,
+    PodName,
     /// A rule in `berth.yaml`.
     RuleName,
     SchedulerName,

@@ -2,6 +2,7 @@
 
 use smol_str::SmolStr;
 
+use super::ask::Domain;
 use super::object::NodeObject;
 use super::selector::Taint;
 use super::{Labels, NodeName, Resources};
@@ -44,6 +45,16 @@ impl From<NodeObject> for Node {
 pub struct Topology {
     pub rack_label: SmolStr,
     pub zone_label: SmolStr,
+}
+
+impl Topology {
+    pub fn label<'a>(&'a self, domain: &'a Domain) -> &'a str {
+        match domain {
+            Domain::Zone => &self.zone_label,
+            Domain::Rack => &self.rack_label,
+            Domain::Label(key) => key,
+        }
+    }
 }
 
 impl Default for Topology {

@@ -148,6 +148,15 @@ lenient! {
         allocatable: Resources,
     }
 
+    struct GameServerObject {
+        metadata: Metadata,
+        spec: GameServerSpec,
+    }
+
+    struct GameServerSpec {
+        scheduling: SmolStr,
+    }
+
     struct NamespaceObject {
         metadata: Metadata,
     }
@@ -156,6 +165,13 @@ lenient! {
 impl Metadata {
     pub fn controller(&self) -> Option<&Owner> {
         self.owner_references.iter().find(|owner| owner.controller)
+    }
+
+    /// The Agones GameServer whose pod this is.
+    pub fn game_server(&self) -> Option<&Owner> {
+        self.controller().filter(|owner| {
+            owner.kind == "GameServer" && owner.api_version.starts_with("agones.dev/")
+        })
     }
 }
 

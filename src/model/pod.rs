@@ -1,17 +1,17 @@
 //! What we keep of a pod. Most pods are bound, and keep only what they use and where.
 
-use jiff::Timestamp;
 use serde::Deserialize;
 use smol_str::SmolStr;
 
-use super::ask::{Ask, BadAsk};
+use super::ask::{Ask, Spread};
 use super::object::{Container, Metadata, PodObject, PodSpec, PodStatus};
-use super::selector::{Preference, Taint, Toleration};
-use super::{Labels, Namespace, NodeName, Quantity, Resources, Revision, Uid, keys};
+use super::{
+    Labels, Namespace, NodeName, Pending, PodName, Quantity, Resources, Revision, Uid, keys,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pod {
-    pub uid: Uid,
+    pub id: PodRef,
     pub revision: Revision,
     pub requests: Resources,
     pub host_ports: Box<[HostPort]>,
@@ -21,29 +21,30 @@ pub struct Pod {
     pub group: Option<Group>,
     /// Present until the pod is bound.
     pub pending: Option<Box<Pending>>,
+    pub kept_spread: Option<Box<KeptSpread>>,
 }
 
-/// What decides where an unbound pod may go.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Pending {
-    pub ask: Result<Ask, BadAsk>,
-    pub preferred: Vec<Preference>,
-    pub tolerations: Vec<Toleration>,
-    pub attempts: Attempts,
+/// Enough to write to a pod, and not to a later one of the same name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PodRef {
+    pub namespace: Namespace,
+    pub name: PodName,
+    pub uid: Uid,
 }
 
-/// What the `PodScheduled` condition says of the scheduler's attempts.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Attempts {
-    /// When the condition turned false. A gate does that too, and later failures do not move it.
-    pub unscheduled_since: Option<Timestamp>,
-    /// Why the last attempt failed.
-    pub failure: Option<SmolStr>,
+/// A ReplicaSet's pod that wants its spread to survive a scale-down.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KeptSpread {
+    pub replica_set: Uid,
+    pub spread: Spread,
+    pub deletion_cost: Option<i32>,
 }
 
 /// The pods that are counted together when one of them is placed.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Group {
+    /// Across namespaces, which only a rule can ask for.
+    Shared(SmolStr),
     Named(Namespace, SmolStr),
     SparkApplication(Namespace, SmolStr),
     Owner(Uid),
@@ -82,9 +83,10 @@ pub struct HostPort {
     address: Option<SmolStr>,
 }
 
-impl Pending {
-    pub fn tolerates(&self, taint: &Taint) -> bool {
-        self.tolerations.iter().any(|toleration| toleration.tolerates(taint))
+impl HostPort {
+    pub fn clashes_with(&self, other: &Self) -> bool {
+        (self.number, &self.protocol) == (other.number, &other.protocol)
+            && (self.address.is_none() || other.address.is_none() || self.address == other.address)
     }
 }
 
@@ -93,38 +95,46 @@ impl From<PodObject> for Pod {
         let namespace = metadata.namespace.or_default();
         let ask = Ask::read(&metadata.annotations);
         let node = Some(spec.node_name.clone()).filter(|name| !name.is_empty());
+        // A hand-written pod has no UID, and its name serves as well.
+        let uid = match &*metadata.uid {
+            "" => format!("{namespace}/{}", metadata.name).as_str().into(),
+            _ => metadata.uid.clone(),
+        };
         Self {
-            // A hand-written pod has no UID, and its name serves as well.
-            uid: match &*metadata.uid {
-                "" => format!("{namespace}/{}", metadata.name).as_str().into(),
-                _ => metadata.uid.clone(),
-            },
             revision: metadata.resource_version,
             requests: requests(&spec, &status),
             host_ports: host_ports(&spec),
             terminating: metadata.deletion_timestamp.is_some(),
             finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
             group: group(&metadata, &namespace, ask.as_ref().ok()),
-            pending: node.is_none().then(|| {
-                Box::new(Pending {
-                    ask,
-                    preferred: spec
-                        .node_affinity()
-                        .map(|a| a.preferred.clone())
-                        .unwrap_or_default(),
-                    tolerations: spec.tolerations,
-                    attempts: attempts(&status),
-                })
-            }),
+            kept_spread: ask.as_ref().ok().and_then(|ask| kept_spread(&metadata, ask)),
+            id: PodRef { namespace, name: metadata.name.as_str().into(), uid },
+            pending: node.is_none().then(|| Box::new(Pending::new(ask, &metadata, spec, status))),
             node,
         }
     }
+}
+
+fn kept_spread(metadata: &Metadata, ask: &Ask) -> Option<Box<KeptSpread>> {
+    let owner =
+        metadata.controller().filter(|owner| ask.keep_spread && owner.kind == "ReplicaSet")?;
+    Some(Box::new(KeptSpread {
+        replica_set: owner.uid.clone(),
+        spread: ask.spread.clone()?,
+        deletion_cost: metadata
+            .annotations
+            .get(keys::DELETION_COST)
+            .and_then(|cost| cost.parse().ok()),
+    }))
 }
 
 /// Pods count in their application or owner whether or not they ask for anything, so those made
 /// before a rule existed are seen. A Spark driver would only unbalance its executors.
 fn group(metadata: &Metadata, namespace: &Namespace, ask: Option<&Ask>) -> Option<Group> {
     let spreads = ask.is_some_and(|ask| ask.spread.is_some());
+    if let Some(name) = metadata.annotations.get(keys::SHARED_GROUP) {
+        return Some(Group::Shared(name.clone()));
+    }
     if let Some(name) = ask.and_then(|ask| ask.group.clone()) {
         return Some(Group::Named(namespace.clone(), name));
     }
@@ -133,19 +143,13 @@ fn group(metadata: &Metadata, namespace: &Namespace, ask: Option<&Ask>) -> Optio
         return counts.then(|| Group::SparkApplication(namespace.clone(), application.clone()));
     }
     match metadata.controller() {
+        // A GameServer has one pod, so it is no group.
+        Some(_) if spreads && metadata.game_server().is_some() => {
+            Some(Group::Loose(namespace.clone()))
+        }
         Some(owner) => Some(Group::Owner(owner.uid.clone())),
         None => spreads.then(|| Group::Loose(namespace.clone())),
     }
-}
-
-fn attempts(status: &PodStatus) -> Attempts {
-    (status.conditions.iter())
-        .find(|condition| condition.kind == "PodScheduled" && condition.status == "False")
-        .map(|condition| Attempts {
-            unscheduled_since: condition.last_transition_time,
-            failure: (condition.reason != "SchedulingGated").then(|| condition.message.clone()),
-        })
-        .unwrap_or_default()
 }
 
 fn is_sidecar(container: &Container) -> bool {

@@ -5,8 +5,9 @@
 
 use smol_str::SmolStr;
 
+use super::Ladder;
 use crate::ledger::Ledger;
-use crate::model::ask::{Locality, Names};
+use crate::model::ask::{Level, Locality, Names};
 use crate::model::{Operator, Requirement, Term, Topology, keys, syntax};
 
 /// Leaves room for the rest of the pod in the 1.5 MiB that etcd takes.
@@ -20,26 +21,57 @@ const MAX_BYTES: usize = 1 << 20;
 )]
 pub struct TooLarge(usize);
 
-/// The pod's terms, narrowed to its locality.
+/// The pod's terms, narrowed to its locality. A ladder's rungs depend on node labels, and affinity
+/// can never be loosened, so those are left to [`for_rung`].
 pub fn for_locality(
     own: &[Term],
     locality: &Locality,
     topology: &Topology,
     ledger: &Ledger,
 ) -> Result<Vec<Term>, TooLarge> {
-    if !locality.nodes.is_empty() {
+    let is_fixed = !locality.has_ladder();
+    if is_fixed && !locality.nodes.is_empty() {
         return one_of_nodes(own, &(&locality.nodes - &locality.avoid));
     }
     let mut wanted = avoiding(&locality.avoid, ledger);
     for (names, label) in
         [(&locality.racks, &topology.rack_label), (&locality.zones, &topology.zone_label)]
     {
-        if !names.is_empty() {
+        if is_fixed && !names.is_empty() {
             wanted.match_expressions.push(Requirement::new(label, Operator::In, names.clone()));
         }
     }
     within_limit(size(&wanted) * own.len().max(1))?;
     Ok(and(own, &wanted))
+}
+
+/// The terms of a gated pod, narrowed to one rung; `None` if no node can be on it. A gated pod
+/// takes no new terms, so a rung that one label does not describe becomes a list of hostnames.
+pub fn for_rung(
+    own: &[Term],
+    ladder: &Ladder<'_>,
+    rung: Level,
+    ledger: &Ledger,
+) -> Option<Vec<Term>> {
+    if rung == Level::Any {
+        return Some(own.to_vec());
+    }
+    let members = || ledger.nodes().filter(|node| ladder.level_of(&node.name, Some(node)) <= rung);
+    let by_label = ladder.label_values(rung).filter(|(label, values)| {
+        members().all(|node| node.label(label).is_some_and(|value| values.contains(value)))
+    });
+    let (label, values) = match by_label {
+        Some((label, values)) => (label, values.clone()),
+        None => (
+            keys::HOSTNAME,
+            members().filter_map(|node| node.label(keys::HOSTNAME).cloned()).collect(),
+        ),
+    };
+    (!values.is_empty()).then(|| {
+        let mut wanted = Term::default();
+        wanted.match_expressions.push(Requirement::new(label, Operator::In, values));
+        and(own, &wanted)
+    })
 }
 
 /// Uses the hostname label, because Karpenter ignores any pod with `matchFields`. That label can

@@ -1,15 +1,24 @@
 //! Which node: locality, then spread, then the pod's own preferences.
 
 pub mod affinity;
-mod locality;
+mod anywhere;
+mod crowd;
+mod fit;
+mod ladder;
 mod offer;
 mod placer;
 #[cfg(test)]
 mod tests;
 
-pub use offer::{Offer, Verdict, filter, preemptible, scores};
+use std::num::NonZeroU32;
 
-use crate::model::ask::BadAsk;
+pub use anywhere::{Blocked, Choice};
+pub use ladder::{Ladder, NamesNothing};
+pub use offer::{Offer, Verdict, filter, preemptible, scores};
+pub use placer::{Placer, Scene};
+use smol_str::SmolStr;
+
+use crate::model::ask::{BadAsk, Level};
 use crate::model::keys;
 
 /// Why a pod may not have a node. The scheduler counts equal texts, so none names the node.
@@ -17,6 +26,24 @@ use crate::model::keys;
 pub enum Refusal {
     #[error("node(s) not in {0}")]
     Outside(&'static str),
+    #[error("node(s) beyond the pod's last locality rung, {}", .0.as_str())]
+    PastLastRung(Level),
+    #[error("node(s) on the locality rung {}, which is not open yet", .0.as_str())]
+    NotYet(Level),
+    #[error("node(s) at {key}={0}", key = keys::MAX_PER_NODE)]
+    NodeLimit(NonZeroU32),
+    #[error("node(s) that would exceed {}={max} by {level}", keys::MAX_SKEW)]
+    Skew { level: SmolStr, max: NonZeroU32 },
+    #[error("node(s) without the label {0}")]
+    Unlabelled(SmolStr),
+    #[error("node(s) outside the pod's node selector or affinity")]
+    Selector,
+    #[error("node(s) cordoned, or with a taint that the pod does not tolerate")]
+    Tainted,
+    #[error("node(s) short of {0}")]
+    Short(SmolStr),
+    #[error("node(s) where a host port is taken")]
+    PortTaken,
     #[error("node(s) in {}", keys::AVOID_NODES)]
     Avoided,
     #[error("node(s) whose labels berth has not seen yet")]

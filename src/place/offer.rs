@@ -1,10 +1,10 @@
 //! Answers about the nodes that the scheduler offers. It has already checked that the pod fits
 //! them, with a fresher picture than ours, so room is not checked again.
 
-use super::Refusal;
-use super::placer::{Candidate, Placer};
-use crate::ledger::{Ledger, View};
-use crate::model::{Node, Pod, Topology};
+use super::placer::Candidate;
+use super::{Placer, Refusal, Scene};
+use crate::ledger::View;
+use crate::model::{Node, Pod};
 
 /// The scheduler's highest extender score.
 const TOP_SCORE: u8 = 10;
@@ -34,26 +34,31 @@ impl<'a> Offer<'a> {
 
 /// Runs `decide`, unless the pod asks nothing of us (`Ok(None)`) or asks wrongly.
 fn with_placer<T>(
-    ledger: &Ledger,
-    topology: &Topology,
+    scene: Scene<'_>,
     pod: &Pod,
+    offers: &[Offer<'_>],
     decide: impl FnOnce(&Placer<'_>) -> T,
 ) -> Result<Option<T>, Refusal> {
-    let Some(pending) = &pod.pending else { return Ok(None) };
-    let ask = pending.ask.as_ref().map_err(|bad| Refusal::BadAsk(Box::new(bad.clone())))?;
-    let view = &View::new(ledger, pod);
-    Ok(ask.is_placed_by_us().then(|| decide(&Placer { view, topology, pending, ask })))
+    if let Some(Err(bad)) = pod.pending.as_ref().map(|pending| &pending.ask) {
+        return Err(Refusal::BadAsk(Box::new(bad.clone())));
+    }
+    let placer =
+        Placer::with_offers(scene, pod, offers).filter(|placer| placer.ask.is_placed_by_us());
+    Ok(placer.map(|placer| decide(&placer)))
 }
 
 fn chosen<'a>(placer: &Placer<'_>, offers: &[Offer<'a>]) -> Option<&'a str> {
-    placer.ask.spread.as_ref()?;
-    let best = placer.choose(offers.iter().map(|offer| offer.seen_in(placer.view)))?;
+    if placer.ask.spread.is_none() && !placer.ask.locality.has_ladder() {
+        return None;
+    }
+    let (best, _) =
+        placer.choose(offers.iter().map(|offer| offer.seen_in(&placer.view)), |_| true)?;
     offers.iter().map(|offer| offer.name).find(|name| *name == best.name)
 }
 
 fn sift<'a>(placer: &Placer<'_>, offers: &[Offer<'a>]) -> Verdict<'a> {
     let ranked =
-        || offers.iter().map(|offer| (offer.name, placer.rank(offer.seen_in(placer.view))));
+        || offers.iter().map(|offer| (offer.name, placer.rank(offer.seen_in(&placer.view))));
     let allowed: Vec<_> = ranked().filter_map(|(name, rank)| rank.ok().map(|_| name)).collect();
     if allowed.is_empty() {
         return Verdict::Refused(
@@ -74,26 +79,16 @@ fn or_uniform<'a>(
     }
 }
 
-pub fn filter<'a>(
-    ledger: &Ledger,
-    topology: &Topology,
-    pod: &Pod,
-    offers: &[Offer<'a>],
-) -> Verdict<'a> {
-    let decided = with_placer(ledger, topology, pod, |placer| {
+pub fn filter<'a>(scene: Scene<'_>, pod: &Pod, offers: &[Offer<'a>]) -> Verdict<'a> {
+    let decided = with_placer(scene, pod, offers, |placer| {
         chosen(placer, offers).map_or_else(|| sift(placer, offers), Verdict::Chosen)
     });
     or_uniform(decided, offers)
 }
 
 /// The nodes that the filter could accept, and so the only ones worth evicting pods from.
-pub fn preemptible<'a>(
-    ledger: &Ledger,
-    topology: &Topology,
-    pod: &Pod,
-    offers: &[Offer<'a>],
-) -> Vec<&'a str> {
-    match or_uniform(with_placer(ledger, topology, pod, |placer| sift(placer, offers)), offers) {
+pub fn preemptible<'a>(scene: Scene<'_>, pod: &Pod, offers: &[Offer<'a>]) -> Vec<&'a str> {
+    match or_uniform(with_placer(scene, pod, offers, |placer| sift(placer, offers)), offers) {
         Verdict::Allowed(names) => names,
         Verdict::Chosen(name) => vec![name],
         Verdict::Refused(_) => Vec::new(),
@@ -102,16 +97,11 @@ pub fn preemptible<'a>(
 
 /// A score for each offer, and the node to hold. The filter's choice alone gets the top score, each
 /// worse rank one less down to 1, and a refused node 0.
-pub fn scores<'a>(
-    ledger: &Ledger,
-    topology: &Topology,
-    pod: &Pod,
-    offers: &[Offer<'a>],
-) -> (Vec<u8>, Option<&'a str>) {
-    let scored = with_placer(ledger, topology, pod, |placer| {
+pub fn scores<'a>(scene: Scene<'_>, pod: &Pod, offers: &[Offer<'a>]) -> (Vec<u8>, Option<&'a str>) {
+    let scored = with_placer(scene, pod, offers, |placer| {
         let choice = chosen(placer, offers);
         let ranks: Vec<_> =
-            offers.iter().map(|offer| placer.rank(offer.seen_in(placer.view)).ok()).collect();
+            offers.iter().map(|offer| placer.rank(offer.seen_in(&placer.view)).ok()).collect();
         let mut order: Vec<_> = ranks.iter().flatten().collect();
         order.sort_unstable();
         order.dedup();

@@ -2,10 +2,21 @@
 
 use std::cmp::Reverse;
 
-use super::{Refusal, locality};
-use crate::ledger::{Slot, View};
-use crate::model::ask::{Ask, Strategy};
-use crate::model::{Node, Pending, Quantity, Resources, Topology};
+use jiff::Timestamp;
+
+use super::crowd::{Crowd, Crowding};
+use super::{Ladder, Offer, Refusal, fit};
+use crate::ledger::{Ledger, Slot, View};
+use crate::model::ask::{Ask, Level, Strategy};
+use crate::model::{Node, Pending, Pod, Quantity, Release, Resources, Topology};
+
+/// Everything but the pod that a decision depends on.
+#[derive(Clone, Copy)]
+pub struct Scene<'a> {
+    pub ledger: &'a Ledger,
+    pub topology: &'a Topology,
+    pub now: Timestamp,
+}
 
 /// A node under consideration. The scheduler may know of one before we do.
 #[derive(Clone, Copy)]
@@ -18,37 +29,66 @@ pub struct Candidate<'a> {
 /// How well a node serves what the pod asked of us. Lower is better.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
-    crowding: i64,
+    pub level: Level,
+    crowding: Crowding,
 }
 
 pub struct Placer<'a> {
-    pub view: &'a View<'a>,
-    pub topology: &'a Topology,
+    pub pod: &'a Pod,
     pub pending: &'a Pending,
     pub ask: &'a Ask,
+    pub ladder: Ladder<'a>,
+    pub(super) view: View<'a>,
+    crowd: Option<Crowd<'a>>,
 }
 
-impl Placer<'_> {
+impl<'a> Placer<'a> {
+    /// `None` for a pod that is bound or has a bad annotation.
+    pub fn new(scene: Scene<'a>, pod: &'a Pod) -> Option<Self> {
+        Self::with_offers(scene, pod, &[])
+    }
+
+    pub(super) fn with_offers(
+        scene: Scene<'a>,
+        pod: &'a Pod,
+        offers: &[Offer<'_>],
+    ) -> Option<Self> {
+        let Scene { ledger, topology, now } = scene;
+        let pending = pod.pending.as_deref()?;
+        let ask = pending.ask.as_ref().ok()?;
+        let known = || ledger.nodes().chain(offers.iter().filter_map(|offer| offer.node));
+        let ladder =
+            Ladder::new(&ask.locality, topology, known).at(ledger.waiting_since(pod, now), now);
+        let view = View::new(ledger, pod);
+        let usable = view.nodes().filter(|(node, _)| {
+            ladder.check(&node.name, Some(node)).is_ok()
+                && fit::usable(pod, &pending.constraints, node).is_ok()
+        });
+        let crowd = ask.spread.as_ref().map(|spread| Crowd::new(spread, topology, &view, usable));
+        Some(Self { pod, pending, ask, ladder, view, crowd })
+    }
+
     fn strategy(&self) -> Option<Strategy> {
         self.ask.spread.as_ref().map(|spread| spread.strategy)
     }
 
-    pub fn rank(&self, candidate: Candidate<'_>) -> Result<Rank, Refusal> {
-        locality::check(&self.ask.locality, self.topology, candidate.name, candidate.node)?;
-        let peers = i64::from(candidate.slot.map_or(0, |slot| self.view.peers_on(slot.id)));
-        let crowding = match self.strategy() {
-            Some(Strategy::Distributed) => peers,
-            Some(Strategy::Packed) => -peers,
-            None => 0,
+    pub(super) fn rank(&self, candidate: Candidate<'_>) -> Result<Rank, Refusal> {
+        let level = self.ladder.check(candidate.name, candidate.node)?;
+        let Some(crowd) = &self.crowd else {
+            return Ok(Rank { level, crowding: Crowding::default() });
         };
-        Ok(Rank { crowding })
+        let peers = candidate.slot.map_or(0, |slot| self.view.peers_on(slot.id));
+        let pinned = matches!(&self.pending.released, Some(Release::Pinned(node)) if **node == *candidate.name);
+        Ok(Rank { level, crowding: crowd.crowding(candidate, peers, !pinned)? })
     }
 
-    /// The best of the nodes that are not refused.
-    pub fn choose<'c>(
+    /// The best node that is neither refused nor turned down by `fits`, which is asked only about
+    /// nodes that could win.
+    pub(super) fn choose<'c>(
         &self,
         candidates: impl Iterator<Item = Candidate<'c>>,
-    ) -> Option<Candidate<'c>> {
+        fits: impl Fn(Candidate<'c>) -> bool,
+    ) -> Option<(Candidate<'c>, Rank)> {
         let mut best: Option<(Rank, _, Candidate<'c>)> = None;
         for candidate in candidates {
             let Ok(rank) = self.rank(candidate) else { continue };
@@ -56,11 +96,13 @@ impl Placer<'_> {
                 continue;
             }
             let tie = (self.tie_break(candidate), candidate.name);
-            if best.as_ref().is_none_or(|(least, its_tie, _)| (rank, &tie) < (*least, its_tie)) {
+            if best.as_ref().is_none_or(|(least, its_tie, _)| (rank, &tie) < (*least, its_tie))
+                && fits(candidate)
+            {
                 best = Some((rank, tie, candidate));
             }
         }
-        best.map(|(.., candidate)| candidate)
+        best.map(|(rank, _, candidate)| (candidate, rank))
     }
 
     /// The pod's own preferences, then the freest node, or for `Packed` the fullest.
@@ -68,14 +110,14 @@ impl Placer<'_> {
         let Some(node) = candidate.node else {
             return (Reverse(0), 0, i64::MAX, Reverse(Quantity::ZERO));
         };
-        let preferred = (self.pending.preferred.iter())
+        let preferred = (self.pending.constraints.preferred.iter())
             .filter(|term| term.preference.matches(&node.name, &node.labels))
             .map(|term| i64::from(term.weight))
             .sum();
         let discouraged = node
             .taints
             .iter()
-            .filter(|taint| taint.is_soft() && !self.pending.tolerates(taint))
+            .filter(|taint| taint.is_soft() && !self.pending.constraints.tolerates(taint))
             .count();
         let free = i64::from(match candidate.slot {
             Some(slot) if slot.node().is_some() => slot.free_share,

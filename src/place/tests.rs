@@ -2,15 +2,14 @@ use serde_json::json;
 
 use super::*;
 use crate::ledger::Ledger;
-use crate::model::Topology;
-use crate::samples::{Sample, at, ledger, node, pod};
+use crate::samples::{Sample, at, ledger, node, pod, scene};
 
 fn offers<'a>(names: &[&'a str]) -> Vec<Offer<'a>> {
     names.iter().map(|name| Offer { name, node: None }).collect()
 }
 
 fn ask<'a>(ledger: &Ledger, pod: &Sample, names: &[&'a str]) -> Verdict<'a> {
-    filter(ledger, &Topology::default(), &pod.facts(), &offers(names))
+    filter(scene(ledger, 0), &pod.facts(), &offers(names))
 }
 
 /// Filters and holds, as the server does.
@@ -94,7 +93,7 @@ fn a_mistyped_key_places_nothing_and_evicts_nothing() {
     let (ledger, pod) = (ledger([node("a", 4)]), pod("p").annotate("berth.dev/node", "b"));
     let Verdict::Refused(reasons) = ask(&ledger, &pod, &["a"]) else { panic!("not refused") };
     assert!(reasons[0].1.to_string().ends_with("did you mean berth.dev/nodes?"));
-    assert!(preemptible(&ledger, &Topology::default(), &pod.facts(), &offers(&["a"])).is_empty());
+    assert!(preemptible(scene(&ledger, 0), &pod.facts(), &offers(&["a"])).is_empty());
 }
 
 #[test]
@@ -102,6 +101,6 @@ fn scores_rank_nodes_as_the_filter_does() {
     let mut ledger = ledger(["a", "b", "c", "d"].map(|name| node(name, 4)));
     ledger.apply_pod(pod("peer").distributed().on("a").facts(), at(0));
     let pod = pod("p").distributed().annotate(keys::AVOID_NODES, "d").facts();
-    let scored = scores(&ledger, &Topology::default(), &pod, &offers(&["a", "b", "c", "d"]));
+    let scored = scores(scene(&ledger, 0), &pod, &offers(&["a", "b", "c", "d"]));
     assert_eq!(scored, (vec![8, 10, 9, 0], Some("b")));
 }

@@ -86,7 +86,12 @@ impl Compiler<'_> {
 
     fn text_of(&mut self, file: &Path, named_at: Option<Place<'_>>) -> Option<String> {
         let reason = match (self.read)(file) {
-            Ok(text) => return Some(text),
+            Ok(text) => {
+                if text.trim().is_empty() {
+                    self.warn(Place { file, position: None }, "this file is empty");
+                }
+                return Some(text);
+            }
             Err(reason) => reason,
         };
         match named_at {
@@ -130,13 +135,17 @@ impl Compiler<'_> {
         if let Some(label) = &document.topology.zone_label {
             self.policy.topology.zone_label = self.checked(file, label, syntax::label_key).into();
         }
+        for name in &document.schedulers {
+            let name = self.checked(file, name, syntax::name).into();
+            self.policy.schedulers.push(name);
+        }
         for section in &document.rules {
             self.rule(file, section);
         }
     }
 
     fn rule(&mut self, file: &Path, section: &Spanned<RuleSection>) {
-        let RuleSection { name, scope, enforce, spark, set } = &section.value;
+        let RuleSection { name, scope, enforce, shared_group, spark, set } = &section.value;
         let Some(name) = name.as_ref().filter(|name| !name.value.is_empty()) else {
             return self.error(Place::yaml(file, section.referenced), "this rule needs a `name`");
         };
@@ -149,7 +158,14 @@ impl Compiler<'_> {
             self.error(Place::yaml(file, name.referenced), message);
         }
 
-        let any_pod = self.set_settings(file, set);
+        let mut any_pod = self.set_settings(file, set);
+        if let Some(group) = shared_group {
+            let value = self.checked(file, group, syntax::name).into();
+            any_pod.insert(
+                Target::Annotation(keys::SHARED_GROUP.into()),
+                Setting { value, expands: false },
+            );
+        }
         let directory = file.parent().unwrap_or(Path::new(""));
         let conf_path =
             spark.file.as_ref().map(|path| (directory.join(&path.value), path.referenced));

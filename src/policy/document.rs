@@ -29,6 +29,7 @@ sections! {
         api_version: Option<Text>,
         kind: Option<Text>,
         topology: TopologySection,
+        schedulers: Vec<Text>,
         rules: Vec<Spanned<RuleSection>>,
     }
 
@@ -42,6 +43,7 @@ sections! {
         #[serde(rename = "match")]
         scope: MatchSection,
         enforce: bool,
+        shared_group: Option<Text>,
         spark: SparkSection,
         set: SetSection,
     }

@@ -15,12 +15,14 @@ use std::path::{Path, PathBuf};
 pub use diagnostic::{Diagnostic, Severity, yaml_options};
 use smol_str::SmolStr;
 
-use crate::model::{Labels, Namespace, Role, RuleName, Topology};
+use crate::model::{Labels, Namespace, Role, RuleName, SchedulerName, Topology};
 use crate::spark::Target;
 
 #[derive(Debug, Default)]
 pub struct Policy {
     pub topology: Topology,
+    /// Besides the default one, the names under which a stock kube-scheduler runs.
+    schedulers: Vec<SchedulerName>,
     pub rules: Vec<Rule>,
 }
 
@@ -71,6 +73,11 @@ pub struct Compiled {
 impl Policy {
     pub fn compile(sources: &Sources, read: Reader<'_>) -> Compiled {
         compile::compile(sources, read)
+    }
+
+    /// Other schedulers follow no nomination and call no extender.
+    pub fn is_kube_scheduler(&self, name: &SchedulerName) -> bool {
+        name.is_unset() || self.schedulers.contains(name)
     }
 
     pub fn reads_namespace_labels(&self) -> bool {

@@ -33,9 +33,8 @@ fn a_mistake_gives_file_line_column_and_the_likely_fix() {
 
 #[test]
 fn an_empty_policy_and_empty_sections_are_valid() {
-    for text in
-        ["", "# nothing yet\n", "---\n", "topology:\nrules:\n", "rules:\n- name: a\n  set:\n"]
-    {
+    assert_eq!(findings(&[("berth.yaml", "")]), ["berth.yaml: warning: this file is empty"]);
+    for text in ["# nothing yet\n", "---\n", "topology:\nrules:\n", "rules:\n- name: a\n  set:\n"] {
         assert_eq!(findings(&[("berth.yaml", text)]), [""; 0], "{text}");
     }
 }

@@ -75,7 +75,11 @@ async fn readiness(State(cluster): State<Arc<Cluster>>) -> impl IntoResponse {
 }
 
 async fn scrape(State(cluster): State<Arc<Cluster>>) -> impl IntoResponse {
-    let holds = cluster.ledger.lock().holds();
+    let (holds, gated) = {
+        let state = cluster.state.lock();
+        (state.ledger.holds(), state.gate.gated())
+    };
+    cluster.metrics.gated.set(metrics::level(gated));
     cluster.metrics.holds.set(metrics::level(holds));
     let format =
         [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")];

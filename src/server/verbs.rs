@@ -16,7 +16,7 @@ use crate::admit::Admitted;
 use crate::cluster::Cluster;
 use crate::ledger::Ledger;
 use crate::model::Pod;
-use crate::place::{self, Offer, Verdict};
+use crate::place::{self, Offer, Scene, Verdict};
 use crate::wire::admission;
 use crate::wire::extender::{self, PreemptReply, Score};
 
@@ -57,13 +57,17 @@ impl Options {
         Ok(Query::try_from_uri(uri)?.0)
     }
 
-    fn record(&self, ledger: &mut Ledger, pod: Pod, choice: Option<&str>) {
+    fn record(&self, ledger: &mut Ledger, pod: Pod, choice: Option<&str>, now: Timestamp) {
         match choice {
             _ if self.dry_run => {}
-            Some(node) => ledger.hold(pod, node.into(), Timestamp::now()),
-            None => ledger.end_hold(&pod.uid),
+            Some(node) => ledger.hold(pod, node.into(), now),
+            None => ledger.end_hold(&pod.id.uid),
         }
     }
+}
+
+fn scene<'a>(cluster: &'a Cluster, ledger: &'a Ledger) -> Scene<'a> {
+    Scene { ledger, topology: &cluster.policy.topology, now: Timestamp::now() }
 }
 
 pub async fn filter(State(cluster): State<Arc<Cluster>>, uri: Uri, body: Body) -> Response {
@@ -73,16 +77,24 @@ pub async fn filter(State(cluster): State<Arc<Cluster>>, uri: Uri, body: Body) -
         cluster.is_ready().then_some(()).ok_or(Failure::NotReadyToFilter)?;
         let offers = offered.offers();
 
-        let mut ledger = cluster.ledger.lock();
-        let verdict = place::filter(&ledger, &cluster.policy.topology, &pod, &offers);
+        let mut locked = cluster.state.lock();
+        let state = &mut *locked;
+        let scene @ Scene { now, .. } = scene(&cluster, &state.ledger);
+        let verdict = place::filter(scene, &pod, &offers);
+        if !options.dry_run {
+            state.gate.filtered(scene, &pod, &verdict);
+        }
         let (outcome, choice) = match verdict {
             Verdict::Allowed(_) => ("allowed", None),
             Verdict::Chosen(node) => ("chosen", Some(node)),
             Verdict::Refused(_) => ("refused", None),
         };
-        let uid = pod.uid.clone();
-        options.record(&mut ledger, pod, choice);
-        drop(ledger);
+        let uid = pod.id.uid.clone();
+        options.record(&mut state.ledger, pod, choice, now);
+        drop(locked);
+        if outcome == "refused" {
+            cluster.changed.notify_one();
+        }
 
         tracing::debug!(pod = &*uid, outcome, choice, offered = offers.len(), "filtered");
         Ok(reply(outcome, offered.reply(verdict)))
@@ -97,10 +109,11 @@ pub async fn prioritize(State(cluster): State<Arc<Cluster>>, uri: Uri, body: Bod
         cluster.is_ready().then_some(()).ok_or(Failure::NotReady)?;
         let offers = offered.offers();
 
-        let mut ledger = cluster.ledger.lock();
-        let (scores, choice) = place::scores(&ledger, &cluster.policy.topology, &pod, &offers);
-        options.record(&mut ledger, pod, choice);
-        drop(ledger);
+        let mut state = cluster.state.lock();
+        let scene @ Scene { now, .. } = scene(&cluster, &state.ledger);
+        let (scores, choice) = place::scores(scene, &pod, &offers);
+        options.record(&mut state.ledger, pod, choice, now);
+        drop(state);
 
         let scores =
             offers.iter().zip(scores).map(|(offer, score)| Score { host: offer.name, score });
@@ -114,8 +127,7 @@ pub async fn preempt(State(cluster): State<Arc<Cluster>>, body: Body) -> Respons
         let (pod, victims) = extender::read_preemption(&read_body(body, EXTENDER_LIMIT).await?)?;
         cluster.is_ready().then_some(()).ok_or(Failure::NotReady)?;
         let offers: Vec<_> = victims.keys().map(|name| Offer { name, node: None }).collect();
-        let kept =
-            place::preemptible(&cluster.ledger.lock(), &cluster.policy.topology, &pod, &offers);
+        let kept = place::preemptible(scene(&cluster, &cluster.state.lock().ledger), &pod, &offers);
         let outcome = if kept.is_empty() { "refused" } else { "allowed" };
         let victims =
             kept.into_iter().filter_map(|name| Some((name, victims.get(name)?))).collect();

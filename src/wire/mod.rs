@@ -6,6 +6,7 @@ pub mod objects;
 pub mod patch;
 #[cfg(test)]
 mod tests;
+pub mod write;
 
 /// A request that cannot be read.
 #[derive(Debug, thiserror::Error)]

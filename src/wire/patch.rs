@@ -72,6 +72,10 @@ pub fn for_edits(pod: &PodObject, edits: &[Edit]) -> Vec<Value> {
                 operations.push(remove(&[ANNOTATIONS[0], ANNOTATIONS[1], key]));
             }
             Edit::RequiredTerms(terms) => operations.extend(required_terms(pod, terms)),
+            Edit::AddGate => operations.push(match pod.spec.scheduling_gates.len() {
+                0 => add(&["spec", "schedulingGates"], 1, json!([{"name": keys::GATE}])),
+                _ => add(&["spec", "schedulingGates", "-"], 2, json!({"name": keys::GATE})),
+            }),
             Edit::MarkManaged => operations.push(mark_managed(pod)),
         }
     }

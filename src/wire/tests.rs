@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 use super::patch;
 use crate::admit::{Admitted, Context, Denial, Via, admit};
 use crate::ledger::Ledger;
-use crate::model::{Labels, Topology, keys};
+use crate::model::{Labels, keys};
 use crate::place::{self, Offer, Verdict};
 use crate::policy::Policy;
-use crate::samples::{Sample, ledger, node, pod, policy};
+use crate::samples::{Sample, ledger, node, pod, policy, scene};
 
 fn cluster() -> Ledger {
     ledger([
@@ -25,7 +25,7 @@ fn decide(policy: &Policy, pod: &Sample) -> Result<Admitted, Denial> {
     let (ledger, namespace) = (&cluster(), &"etl".into());
     admit(
         &pod.object(),
-        &Context { policy, via: Via::Extender, ledger, namespace, namespace_labels },
+        &Context { policy, via: Via::Both, ledger, namespace, namespace_labels, game_server: None },
     )
 }
 
@@ -163,6 +163,36 @@ fn a_pod_with_a_node_gets_no_placement_edits() {
 }
 
 #[test]
+fn only_a_pod_that_berth_has_to_choose_for_is_gated() {
+    let policy = policy("schedulers: [second]");
+    let gates = |pod: Sample| admitted(&policy, &pod).0["spec"]["schedulingGates"].take();
+    let under = |name: &str| pod("p").distributed().with(json!({"spec": {"schedulerName": name}}));
+    let ours = json!([{"name": keys::GATE}]);
+    assert_eq!(gates(pod("p").annotate(keys::NODES, "a")), Value::Null);
+    assert_eq!(gates(under("volcano")), Value::Null);
+    assert_eq!(
+        gates(under("volcano").annotate(keys::NODES, "a").annotate(keys::RELAX_TO, "any")),
+        ours
+    );
+    assert_eq!(gates(under("second")), ours);
+    let theirs =
+        pod("p").distributed().with(json!({"spec": {"schedulingGates": [{"name": "theirs"}]}}));
+    assert_eq!(gates(theirs), json!([{"name": "theirs"}, {"name": keys::GATE}]));
+}
+
+#[test]
+fn only_a_rule_can_put_a_pod_in_a_group_across_namespaces() {
+    let policy = policy("rules: [{name: r, match: {labels: {app: db}}, sharedGroup: databases}]");
+    let group =
+        |pod: Sample| admitted(&policy, &pod.annotate(keys::SHARED_GROUP, "forged")).facts().group;
+    assert_eq!(group(pod("p")), None);
+    assert_eq!(
+        group(pod("p").label("app", "db")),
+        Some(crate::model::Group::Shared("databases".into()))
+    );
+}
+
+#[test]
 fn a_copied_pod_loses_what_berth_wrote() {
     let copied = keys::WRITTEN.iter().fold(pod("p"), |pod, key| pod.annotate(key, "forged"));
     let result = admitted(&Policy::default(), &copied.annotate("kept", "yes"));
@@ -251,7 +281,7 @@ proptest! {
                 terms.is_empty() || terms.iter().any(|term| term.matches(name, labels))
             };
             let offer = [Offer { name, node: None }];
-            let verdict = place::filter(&ledger, &Topology::default(), &before.facts(), &offer);
+            let verdict = place::filter(scene(&ledger, 0), &before.facts(), &offer);
             prop_assert_eq!(allows(&after), allows(&before) && verdict == Verdict::Allowed(vec![name]));
         }
     }

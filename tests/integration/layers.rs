@@ -11,7 +11,7 @@ const ROWS: &[&[&str]] = &[
     &["policy"],
     &["ledger"],
     &["place"],
-    &["admit"],
+    &["admit", "gate"],
     &["wire", "metrics"],
     &["cluster"],
     &["server"],
@@ -37,7 +37,12 @@ fn imports_point_upward_and_decisions_have_no_effects() {
     for file in sources(&root) {
         let module = file.strip_prefix(&root).unwrap().iter().next().unwrap().to_str().unwrap();
         let module = module.trim_end_matches(".rs");
-        if ["lib", "main", "samples"].contains(&module) || file.ends_with("tests.rs") {
+        let is_test = file
+            .strip_prefix(&root)
+            .unwrap()
+            .iter()
+            .any(|part| part == "tests" || part == "tests.rs");
+        if ["lib", "main", "samples"].contains(&module) || is_test {
             continue;
         }
         let row = row_of(module).unwrap_or_else(|| panic!("{module} has no row"));

@@ -2,9 +2,13 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, reason = "a panic is how a test fails")]
 
+mod agones;
 mod commands;
+mod deployments;
+mod gate;
 mod harness;
 mod installation;
+mod ladder;
 mod layers;
 mod locality;
 mod routes;

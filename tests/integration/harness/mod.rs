@@ -15,7 +15,7 @@ pub use http::Http;
 pub use objects::*;
 pub use plane::{Plane, Version, kubeconfig};
 pub use process::{Process, tool};
-pub use scheduler::Extender;
+pub use scheduler::{Extender, Route};
 
 /// Generous, because tests share two slow cores. Nothing waits this long unless it fails.
 const PATIENCE: Duration = Duration::from_mins(2);
@@ -26,6 +26,26 @@ pub fn repository(path: &str) -> PathBuf {
 
 pub fn read(path: &str) -> String {
     std::fs::read_to_string(repository(path)).unwrap()
+}
+
+/// Runs each of these functions as a test on the oldest and the newest Kubernetes.
+#[macro_export]
+macro_rules! on_each_version {
+    ($($test:ident),* $(,)?) => {$(
+        mod $test {
+            #[test]
+            #[ignore = "needs the control plane: use tests/run"]
+            fn on_1_30() {
+                super::$test($crate::harness::Version::V1_30);
+            }
+
+            #[test]
+            #[ignore = "needs the control plane: use tests/run"]
+            fn on_1_34() {
+                super::$test($crate::harness::Version::V1_34);
+            }
+        }
+    )*};
 }
 
 /// Polls until `probe` gives a value.

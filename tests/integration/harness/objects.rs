@@ -99,6 +99,14 @@ pub fn node_of(pod: &Value) -> Option<&str> {
     pod["spec"]["nodeName"].as_str()
 }
 
+pub fn annotation<'a>(pod: &'a Value, key: &str) -> Option<&'a str> {
+    pod["metadata"]["annotations"][format!("berth.dev/{key}")].as_str()
+}
+
+pub fn is_gated(pod: &Value) -> bool {
+    pod["spec"]["schedulingGates"].to_string().contains("berth.dev/wait")
+}
+
 /// What `kubectl describe` shows for a pod that the scheduler could not place.
 pub fn failure_of(pod: &Value) -> Option<&str> {
     let conditions = pod["status"]["conditions"].as_array()?;

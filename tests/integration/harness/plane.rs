@@ -15,6 +15,7 @@ use super::{
 
 #[derive(Clone, Copy, Debug)]
 pub enum Version {
+    V1_30,
     V1_34,
 }
 
@@ -38,6 +39,7 @@ pub struct Plane {
 impl Version {
     fn program(self, name: &str) -> Command {
         let version = match self {
+            Self::V1_30 => "1.30",
             Self::V1_34 => "1.34",
         };
         let mut command = Command::new(tool(&format!("kubernetes-{version}/bin/{name}")));
@@ -185,9 +187,10 @@ impl Plane {
             let url = format!("https://127.0.0.1:{}{route}", self.berth_port);
             webhook["clientConfig"] = json!({"url": url, "caBundle": authority});
         }
-        self.api
-            .post("/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations", &webhooks)
-            .json();
+        let created = self
+            .api
+            .post("/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations", &webhooks);
+        assert!(created.is_success() || created.status == 409, "{created:?}");
         wait_until("the webhook to be called", || {
             let probe = pod("probe").ask("no-such-key", "");
             self.api.post(&format!("{PODS}?dryRun=All"), &probe.0).text.contains("unknown key")
@@ -235,6 +238,51 @@ impl Plane {
     #[track_caller]
     pub fn bound(&self, name: &str) -> String {
         wait_for(&format!("{name} to be bound"), || node_of(&self.pod(name)).map(str::to_owned))
+    }
+
+    /// The message of berth's Event with this reason.
+    #[track_caller]
+    pub fn event(&self, name: &str, reason: &str) -> String {
+        let uid = self.pod(name)["metadata"]["uid"].take();
+        let fields = format!("involvedObject.uid%3D{},reason%3D{reason}", uid.as_str().unwrap());
+        let event = wait_for(&format!("a {reason} Event on {name}"), || {
+            self.items(&format!("/api/v1/events?fieldSelector={fields}")).pop()
+        });
+        event["message"].as_str().unwrap().to_owned()
+    }
+
+    /// A namespaced custom resource that takes any fields.
+    pub fn define(&self, group: &str, version: &str, kind: &str) {
+        let plural = format!("{}s", kind.to_lowercase());
+        let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+        let definition = json!({
+            "metadata": {"name": format!("{plural}.{group}")},
+            "spec": {
+                "group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural},
+                "versions": [{"name": version, "served": true, "storage": true, "schema": schema}],
+            },
+        });
+        self.api
+            .post("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &definition)
+            .json();
+        wait_until("the CRD", || {
+            self.api.get(&format!("/apis/{group}/{version}/{plural}")).is_success()
+        });
+    }
+
+    /// Runs only the controllers named.
+    pub fn controller_manager(&self, controllers: &str) -> Process {
+        let flags = [
+            "--kubeconfig=admin.kubeconfig",
+            "--secure-port=0",
+            "--leader-elect=false",
+            "--kube-api-qps=500",
+        ];
+        Process::spawn(
+            self.program("kube-controller-manager")
+                .args(flags)
+                .arg(format!("--controllers={controllers}")),
+        )
     }
 
     /// The scheduler's message, once it has failed to place the pod.

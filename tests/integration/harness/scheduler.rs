@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Plane, Process, read};
+use super::{Berth, PODS, Plane, Process, read};
 
 pub enum Extender {
     None,
@@ -11,7 +11,45 @@ pub enum Extender {
     Changed(Value),
 }
 
+/// berth's `--via`, with a scheduler that has the extender unless it is `Gate`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    Extender,
+    Gate,
+    Both,
+}
+
+impl Route {
+    pub const ALL: [Self; 3] = [Self::Extender, Self::Gate, Self::Both];
+    pub const GATED: [Self; 2] = [Self::Gate, Self::Both];
+}
+
 impl Plane {
+    /// Runs `story` on each route in turn, with a new berth and scheduler and no pods.
+    pub fn on_routes(
+        &self,
+        routes: &[Route],
+        arguments: &[&str],
+        mut story: impl FnMut(Route, &Berth),
+    ) {
+        for &route in routes {
+            println!("on the route {route:?}");
+            self.api.delete(PODS);
+            let berth = self.install(&[arguments, &[&format!("--via={route:?}")]].concat());
+            let _scheduler = self.scheduler(if route == Route::Gate {
+                Extender::None
+            } else {
+                Extender::Shipped
+            });
+            story(route, &berth);
+            assert_eq!(
+                berth.metric("berth_write_errors_total")
+                    + berth.metric("berth_expired_holds_total"),
+                0
+            );
+        }
+    }
+
     pub fn scheduler(&self, extender: Extender) -> Process {
         let mut config: Value =
             serde_saphyr::from_str(&read("manifests/scheduler-config.yaml")).unwrap();

@@ -1,0 +1,178 @@
+//! Runs the gate, and carries out what it decides.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use kube::Client;
+use kube::api::{Patch, PatchParams, PostParams};
+use kube::core::Request;
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::task::JoinSet;
+
+use super::{Cluster, describe};
+use crate::gate::{Action, Change, Deed, Notice};
+use crate::model::{PodRef, Revision};
+use crate::wire::write::{self, PodPatch};
+
+/// Writes in flight. A pod is decided only when one is free, so no decision goes stale in a queue.
+const WRITERS: usize = 32;
+const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
+/// An annotation or Event is tried this often, a second longer apart each time.
+const TRIES: u32 = 5;
+
+pub async fn run_gate(cluster: Arc<Cluster>, client: Client) {
+    cluster.listed.wait().await;
+    let mut writes = JoinSet::new();
+    loop {
+        let now = Timestamp::now();
+        let (actions, next) = {
+            let state = &mut *cluster.state.lock();
+            let actions =
+                state.gate.step(&mut state.ledger, &cluster.policy, now, WRITERS - writes.len());
+            (actions, state.gate.next_step(&state.ledger, now))
+        };
+        for action in actions {
+            writes.spawn(
+                Writer { cluster: cluster.clone(), client: client.clone() }.carry_out(action),
+            );
+        }
+        let next = next.filter(|_| writes.len() < WRITERS);
+        let pause = next.map(|next| next.duration_since(now).try_into().unwrap_or(Duration::ZERO));
+        tokio::select! {
+            () = cluster.changed.notified() => {}
+            () = tokio::time::sleep(pause.unwrap_or_default()), if pause.is_some() => {}
+            Some(done) = writes.join_next() => if done.is_err() { return },
+        }
+    }
+}
+
+struct Writer {
+    cluster: Arc<Cluster>,
+    client: Client,
+}
+
+enum Failed {
+    /// The pod has changed or gone, and the watch will say how.
+    Overtaken,
+    Other(String),
+}
+
+#[derive(Deserialize)]
+struct Written {
+    metadata: WrittenVersion,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct WrittenVersion {
+    resource_version: Revision,
+}
+
+fn collection(pod: &PodRef, plural: &str) -> Request {
+    Request::new(format!("/api/v1/namespaces/{}/{plural}", pod.namespace))
+}
+
+impl Writer {
+    async fn carry_out(self, Action { pod, deed }: Action) {
+        match deed {
+            Deed::Change(revision, change) => {
+                let written = self.change(&pod, revision, &change).await;
+                let written = written.map_err(|failed| self.report(&pod, &failed)).ok();
+                self.cluster.state.lock().gate.changed(&pod.uid, written, Timestamp::now());
+            }
+            Deed::Annotate(key, value) => {
+                let patch = write::annotation(&pod, key, &value);
+                self.persist(&pod, || self.patch(&pod, &patch)).await;
+            }
+            Deed::Tell(notice) => {
+                let (namespace, reason) = (&*pod.namespace, notice.reason());
+                tracing::info!(
+                    namespace,
+                    pod = &*pod.name,
+                    reason,
+                    detail = notice.to_string(),
+                    "event"
+                );
+                if matches!(notice, Notice::BoundElsewhere { .. }) {
+                    self.cluster.metrics.bound_elsewhere.inc();
+                }
+                let event = write::event(&pod, &notice, Timestamp::now());
+                self.persist(&pod, || self.create(&pod, "events", &event)).await;
+            }
+        }
+    }
+
+    async fn change(
+        &self,
+        pod: &PodRef,
+        mut revision: Revision,
+        change: &Change,
+    ) -> Result<Revision, Failed> {
+        for mut patch in write::patches(change) {
+            patch.body["metadata"]["resourceVersion"] = revision.to_string().into();
+            revision = self.patch(pod, &patch).await?;
+        }
+        if let Change::Ungate(ungate) = change {
+            tracing::debug!(namespace = &*pod.namespace, pod = &*pod.name, how = %ungate.release, "released");
+            self.cluster.metrics.releases.get_or_create(&[("how", ungate.release.kind())]).inc();
+        }
+        Ok(revision)
+    }
+
+    async fn persist<F: Future<Output = Result<Revision, Failed>>>(
+        &self,
+        pod: &PodRef,
+        write: impl Fn() -> F,
+    ) {
+        for tries in 1..=TRIES {
+            let Err(failed @ Failed::Other(_)) = write().await else { return };
+            self.report(pod, &failed);
+            tokio::time::sleep(Duration::from_secs(tries.into())).await;
+        }
+    }
+
+    fn report(&self, pod: &PodRef, failed: &Failed) {
+        if let Failed::Other(cause) = failed {
+            tracing::warn!(namespace = &*pod.namespace, pod = &*pod.name, cause, "a write failed");
+            self.cluster.metrics.write_errors.inc();
+        }
+    }
+
+    async fn patch(&self, pod: &PodRef, patch: &PodPatch) -> Result<Revision, Failed> {
+        let options = PatchParams { field_manager: Some("berth".into()), ..PatchParams::default() };
+        let (pods, body) = (collection(pod, "pods"), Patch::Merge(&patch.body));
+        self.send(if patch.to_status {
+            pods.patch_subresource("status", &pod.name, &options, &body)
+        } else {
+            pods.patch(&pod.name, &options, &body)
+        })
+        .await
+    }
+
+    async fn create(&self, pod: &PodRef, plural: &str, object: &Value) -> Result<Revision, Failed> {
+        self.send(collection(pod, plural).create(&PostParams::default(), object.to_string().into()))
+            .await
+    }
+
+    async fn send(
+        &self,
+        request: Result<axum::http::Request<Vec<u8>>, kube::core::request::Error>,
+    ) -> Result<Revision, Failed> {
+        let request = request.map_err(|error| Failed::Other(error.to_string()))?;
+        match tokio::time::timeout(WRITE_TIMEOUT, self.client.request::<Written>(request)).await {
+            Ok(Ok(written)) => Ok(written.metadata.resource_version),
+            Ok(Err(kube::Error::Api(status))) if is_overtaken(&status) => Err(Failed::Overtaken),
+            Ok(Err(error)) => Err(Failed::Other(describe(&error))),
+            Err(elapsed) => Err(Failed::Other(elapsed.to_string())),
+        }
+    }
+}
+
+fn is_overtaken(status: &kube::core::Status) -> bool {
+    let mut causes = status.details.iter().flat_map(|details| &details.causes);
+    matches!(status.code, 404 | 409)
+        || causes
+            .any(|cause| cause.field == "metadata.uid" || cause.reason == "NamespaceTerminating")
+}

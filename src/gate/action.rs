@@ -1,0 +1,89 @@
+//! What the gate wants done, as values.
+
+use smol_str::SmolStr;
+
+use crate::model::ask::{BadAsk, Level};
+use crate::model::{NodeName, PodRef, Release, Revision, SchedulerName, Term, keys};
+use crate::place::{Blocked, NamesNothing};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Action {
+    pub pod: PodRef,
+    pub deed: Deed,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Deed {
+    /// Written only if the pod is still at this revision. The gate is told how it went.
+    Change(Revision, Change),
+    Annotate(&'static str, String),
+    Tell(Notice),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Change {
+    Ungate(Ungate),
+    /// Takes back our choice of node, and with `clear` the nomination that it left.
+    Withdraw {
+        clear: bool,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Ungate {
+    pub release: Release,
+    /// The nomination is not the one that the pod has, so it has to be written first.
+    pub renominate: bool,
+    pub terms: Option<Vec<Term>>,
+    pub level: Option<Level>,
+}
+
+impl Ungate {
+    pub fn nominee(&self) -> Option<&NodeName> {
+        match &self.release {
+            Release::Nominated(node) => Some(node),
+            Release::Unplaced | Release::Pinned(_) => None,
+        }
+    }
+}
+
+/// An Event on the pod. The variant is its reason, and each is told once.
+#[derive(Clone, Debug, PartialEq, thiserror::Error, strum::IntoStaticStr)]
+pub enum Notice {
+    #[error("waiting at the gate: {0}")]
+    WaitingForNode(Blocked),
+    #[error("no node has room, so the scheduler is left to place the pod: {0}")]
+    NoRoom(Blocked),
+    #[error("{0}")]
+    UnknownLocality(NamesNothing),
+    #[error("waiting at the gate until this is mended: {0}")]
+    BadAnnotation(BadAsk),
+    #[error(
+        "berth cannot promise spreading under the scheduler {0}; locality still holds. \
+         If it is a kube-scheduler, list it under `schedulers` in berth.yaml"
+    )]
+    SpreadNotEnforced(SchedulerName),
+    #[error(
+        "berth chose {chosen}, and the scheduler bound the pod to {bound} for a reason that berth does not model"
+    )]
+    BoundElsewhere { chosen: NodeName, bound: NodeName },
+    #[error("berth withdrew its choice of {chosen}, since the scheduler said: {failure}")]
+    NomineeRefused { chosen: NodeName, failure: SmolStr },
+    #[error(
+        "the pod is pinned to {chosen} to keep {} or {}, and will wait for that node; \
+         delete it to have it placed afresh. The scheduler said: {failure}",
+        keys::MAX_PER_NODE,
+        keys::MAX_SKEW
+    )]
+    PinnedNodeRefused { chosen: NodeName, failure: SmolStr },
+}
+
+impl Notice {
+    pub fn reason(&self) -> &'static str {
+        self.into()
+    }
+
+    pub fn is_warning(&self) -> bool {
+        !matches!(self, Self::WaitingForNode(_) | Self::NoRoom(_))
+    }
+}

@@ -1,0 +1,102 @@
+//! Which pod to look at next.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use foldhash::HashMap;
+use jiff::{SignedDuration, Timestamp};
+
+use super::later;
+use crate::ledger::Version;
+use crate::model::{Pending, Pod, Revision, Uid};
+
+/// Blocked pods are looked at again no more often than this, and a little less for each one, so
+/// that a busy cluster cannot keep the lock taken.
+const RETRY_FLOOR: SignedDuration = SignedDuration::from_millis(20);
+const RETRY_PER_POD: SignedDuration = SignedDuration::from_micros(200);
+
+/// Higher priority first, then older. Creation times are whole seconds, so revisions break ties.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Turn(Reverse<i32>, Option<Timestamp>, Revision, Uid);
+
+impl Turn {
+    pub fn of(pod: &Pod, pending: &Pending) -> Self {
+        Self(Reverse(pending.priority), pending.created, pod.revision, pod.id.uid.clone())
+    }
+}
+
+#[derive(Default)]
+pub struct Agenda {
+    ready: BTreeSet<Turn>,
+    timed: BTreeSet<(Timestamp, Turn)>,
+    /// Each pod's one entry in `timed`.
+    times: HashMap<Uid, Timestamp>,
+    blocked: BTreeSet<Turn>,
+    /// The oldest version of the ledger that a pod in `blocked` was judged by.
+    blocked_since: Version,
+    last_retry: Timestamp,
+}
+
+impl Agenda {
+    pub fn now(&mut self, turn: Turn) {
+        self.blocked.remove(&turn);
+        self.ready.insert(turn);
+    }
+
+    /// Replaces the pod's earlier time.
+    pub fn at(&mut self, time: Timestamp, turn: Turn) {
+        self.cancel_time(&turn);
+        self.times.insert(turn.3.clone(), time);
+        self.timed.insert((time, turn));
+    }
+
+    /// Once the ledger has moved on from `version`.
+    pub fn after_change(&mut self, version: Version, turn: Turn) {
+        if self.blocked.is_empty() {
+            self.blocked_since = version;
+        }
+        self.blocked.insert(turn);
+    }
+
+    pub fn forget(&mut self, turn: &Turn) {
+        self.ready.remove(turn);
+        self.blocked.remove(turn);
+        self.cancel_time(turn);
+    }
+
+    fn cancel_time(&mut self, turn: &Turn) {
+        if let Some(time) = self.times.remove(&turn.3) {
+            self.timed.remove(&(time, turn.clone()));
+        }
+    }
+
+    fn next_retry(&self, version: Version) -> Option<Timestamp> {
+        let pause =
+            RETRY_FLOOR + RETRY_PER_POD * i32::try_from(self.blocked.len()).unwrap_or(i32::MAX);
+        (!self.blocked.is_empty() && version != self.blocked_since)
+            .then(|| later(self.last_retry, pause))
+    }
+
+    pub fn advance(&mut self, version: Version, now: Timestamp) {
+        while let Some((_, turn)) = self.timed.first().filter(|(time, _)| *time <= now).cloned() {
+            self.cancel_time(&turn);
+            self.now(turn);
+        }
+        if self.next_retry(version).is_some_and(|due| due <= now) {
+            self.last_retry = now;
+            self.ready.append(&mut self.blocked);
+        }
+    }
+
+    pub fn pop(&mut self) -> Option<Uid> {
+        self.ready.pop_first().map(|turn| turn.3)
+    }
+
+    pub fn next(&self, version: Version, now: Timestamp) -> Option<Timestamp> {
+        let ready = (!self.ready.is_empty()).then_some(now);
+        [ready, self.timed.first().map(|(time, _)| *time), self.next_retry(version)]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+}

@@ -1,0 +1,103 @@
+//! Following a pod from its arrival to its binding, and saying where that went other than planned.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{Action, Change, Deed, Gate, Notice, Step, Unbound, Ungate, later};
+use crate::model::{NodeName, Pending, Pod, Release, Uid, keys};
+use crate::place::Ladder;
+
+/// The emptiest node stays the emptiest while the scheduler refuses it, and would be chosen for
+/// every pod of the group. For this long it is a last resort.
+const SHUN: SignedDuration = SignedDuration::from_mins(1);
+
+impl Unbound {
+    pub(super) fn note(&mut self, pod: &Pod, pending: &Pending, now: Timestamp) {
+        if pending.attempts.failure.is_some() {
+            self.failed_at = Some(now);
+        }
+        // While our write is on its way, we know better than the copy in hand.
+        if self.ladder.is_some() && (self.writing || pod.revision < self.written) {
+            return;
+        }
+        let locality = pending
+            .ask
+            .as_ref()
+            .ok()
+            .map(|ask| &ask.locality)
+            .filter(|locality| locality.has_ladder());
+        self.ladder = locality.map(|locality| Box::new((locality.clone(), pending.level.clone())));
+        if self.chosen.is_none() && pending.attempts.failure.is_none() {
+            self.chosen =
+                pending.released.as_ref().and_then(Release::node).map(|node| (node.clone(), now));
+        }
+    }
+
+    pub(super) fn chose(&mut self, ungate: &Ungate, now: Timestamp) {
+        self.chosen = ungate.release.node().map(|node| (node.clone(), now));
+        if let Some(ladder) = &mut self.ladder {
+            ladder.1 = ungate.level.map(|level| level.as_str().into());
+        }
+    }
+}
+
+impl Gate {
+    pub(super) fn warn_of_asks(&mut self, step: &Step<'_>, uid: &Uid, pending: &Pending) {
+        let Ok(ask) = &pending.ask else { return };
+        if let Some(missing) =
+            Ladder::names_nothing(&ask.locality, &step.policy.topology, step.ledger)
+        {
+            self.tell(uid, Notice::UnknownLocality(missing));
+        }
+        if ask.spread.is_some() && !step.policy.is_kube_scheduler(&pending.scheduler) {
+            self.tell(uid, Notice::SpreadNotEnforced(pending.scheduler.clone()));
+        }
+    }
+
+    fn shun(&mut self, pod: &Pod, node: &NodeName, now: Timestamp) {
+        if let Some(group) = &pod.group {
+            self.shunned.entry(group.clone()).or_default().insert(node.clone(), later(now, SHUN));
+        }
+    }
+
+    pub(super) fn follow_binding(&mut self, step: &Step<'_>, pod: &Pod, unbound: Unbound) {
+        let Some(bound) = &pod.node else { return };
+        let mut deeds = Vec::new();
+        if let Some((chosen, _)) = unbound.chosen.filter(|(chosen, _)| chosen != bound) {
+            self.shun(pod, &chosen, step.now);
+            deeds.push(Deed::Tell(Notice::BoundElsewhere { chosen, bound: bound.clone() }));
+        }
+        if let Some((locality, recorded)) = unbound.ladder.as_deref() {
+            let ladder = Ladder::new(locality, &step.policy.topology, || step.ledger.nodes());
+            let level = ladder.level_of(bound, step.ledger.node(bound)).as_str();
+            if recorded.as_deref() != Some(level) {
+                deeds.push(Deed::Annotate(keys::LEVEL, level.into()));
+            }
+        }
+        self.outbox.extend(deeds.into_iter().map(|deed| Action { pod: pod.id.clone(), deed }));
+    }
+
+    /// The scheduler can leave a failed pod's nomination in place, where it keeps other pods off
+    /// the node and stops autoscalers from helping.
+    pub(super) fn follow_failure(&mut self, step: &Step<'_>, uid: &Uid) -> Option<Change> {
+        let pod = step.ledger.pod(uid)?;
+        let pending = pod.pending.as_deref()?;
+        let failure = pending.attempts.failure.clone()?;
+        match pending.released.clone()? {
+            Release::Unplaced => None,
+            Release::Pinned(chosen) => {
+                if self.tell(uid, Notice::PinnedNodeRefused { chosen: chosen.clone(), failure }) {
+                    self.shun(pod, &chosen, step.now);
+                }
+                None
+            }
+            Release::Nominated(chosen) => {
+                let since =
+                    self.unbound.get_mut(uid)?.chosen.take().map_or(Timestamp::MIN, |(_, at)| at);
+                let clear = pending.nominated.as_ref() == Some(&chosen);
+                self.freed(chosen.clone(), since, step.now);
+                self.tell(uid, Notice::NomineeRefused { chosen, failure });
+                Some(Change::Withdraw { clear })
+            }
+        }
+    }
+}

@@ -1,0 +1,231 @@
+//! Which waiting pods may go, and what follows once they have.
+//!
+//! [`Gate::step`] reads what changed in the ledger and returns what to write. It keeps nothing that
+//! a restart could not do without.
+
+mod action;
+mod agenda;
+mod follow;
+mod release;
+mod scale_down;
+#[cfg(test)]
+mod tests;
+mod wake;
+
+use std::collections::VecDeque;
+
+pub use action::{Action, Change, Deed, Notice, Ungate};
+use agenda::{Agenda, Turn};
+use foldhash::{HashMap, HashSet};
+use jiff::{SignedDuration, Timestamp};
+use scale_down::ScaleDown;
+
+use crate::ledger::{Ledger, Version};
+use crate::model::ask::Locality;
+use crate::model::{Group, NodeName, Pending, Pod, PodRef, Revision, Uid};
+use crate::place::Scene;
+use crate::policy::Policy;
+
+/// Bounds how long one step keeps the lock.
+const PODS_PER_STEP: usize = 32;
+const FIRST_RETRY: SignedDuration = SignedDuration::from_millis(100);
+const LAST_RETRY: SignedDuration = SignedDuration::from_secs(30);
+
+#[derive(Default)]
+pub struct Gate {
+    unbound: HashMap<Uid, Unbound>,
+    gated: HashSet<Uid>,
+    agenda: Agenda,
+    /// The last pod found to have no node. One like it has none either, until the ledger moves.
+    last_blocked: Option<(Version, Uid)>,
+    /// Nodes that the scheduler turned down for a group, and until when they are a last resort.
+    shunned: HashMap<Group, HashMap<NodeName, Timestamp>>,
+    refused: HashMap<Uid, wake::Refused>,
+    freed: Option<wake::Freed>,
+    scale_down: ScaleDown,
+    /// Events and annotations, which give way to releases.
+    outbox: VecDeque<Action>,
+}
+
+/// What we remember of a pod until it is bound.
+struct Unbound {
+    id: PodRef,
+    turn: Turn,
+    writing: bool,
+    /// Copies older than our own last write say nothing new.
+    written: Revision,
+    retry: Option<(Timestamp, SignedDuration)>,
+    told: Vec<&'static str>,
+    /// Our node, and when we chose it or first saw that we had.
+    chosen: Option<(NodeName, Timestamp)>,
+    /// A pod's ladder and recorded rung, to correct the record once it is bound.
+    ladder: Option<Box<(Locality, Option<smol_str::SmolStr>)>>,
+    failed_at: Option<Timestamp>,
+}
+
+/// What one step works with.
+struct Step<'a> {
+    ledger: &'a mut Ledger,
+    policy: &'a Policy,
+    now: Timestamp,
+}
+
+impl Step<'_> {
+    fn scene(&self) -> Scene<'_> {
+        Scene { ledger: self.ledger, topology: &self.policy.topology, now: self.now }
+    }
+}
+
+fn later(now: Timestamp, by: SignedDuration) -> Timestamp {
+    now.saturating_add(by).unwrap_or(Timestamp::MAX)
+}
+
+impl Gate {
+    /// Up to `most` things to do. Each [`Deed::Change`] must be answered with [`Gate::changed`].
+    pub fn step(
+        &mut self,
+        ledger: &mut Ledger,
+        policy: &Policy,
+        now: Timestamp,
+        most: usize,
+    ) -> Vec<Action> {
+        let step = &mut Step { ledger, policy, now };
+        for uid in step.ledger.take_changed() {
+            self.observe(step, &uid);
+        }
+        self.agenda.advance(step.ledger.version(), now);
+        self.wake_those_in_the_way(step);
+        self.outbox.extend(self.scale_down.due(step.scene()));
+
+        let mut actions = Vec::new();
+        for _ in 0..PODS_PER_STEP {
+            let Some(uid) = (actions.len() < most).then(|| self.agenda.pop()).flatten() else {
+                break;
+            };
+            actions.extend(self.attend(step, &uid));
+        }
+        let spare = (most - actions.len()).min(self.outbox.len());
+        actions.extend(self.outbox.drain(..spare));
+        actions
+    }
+
+    /// When to step again if nothing happens before.
+    pub fn next_step(&self, ledger: &Ledger, now: Timestamp) -> Option<Timestamp> {
+        let outbox = (!self.outbox.is_empty()).then_some(now);
+        let freed = self.freed.as_ref().map(|freed| freed.due);
+        [outbox, freed, self.agenda.next(ledger.version(), now), self.scale_down.next()]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    /// The pod's revision after a [`Deed::Change`], or `None` if that failed.
+    pub fn changed(&mut self, uid: &Uid, written: Option<Revision>, now: Timestamp) {
+        let Some(unbound) = self.unbound.get_mut(uid) else { return };
+        unbound.writing = false;
+        if let Some(revision) = written {
+            (unbound.written, unbound.retry) = (revision, None);
+            self.agenda.now(unbound.turn.clone());
+        } else {
+            // The hold stays, since the write may have gone through unanswered. Deciding again replaces it.
+            let delay = unbound.retry.map_or(FIRST_RETRY, |(_, delay)| (delay * 2).min(LAST_RETRY));
+            unbound.retry = Some((later(now, delay), delay));
+            self.agenda.at(later(now, delay), unbound.turn.clone());
+        }
+    }
+
+    pub fn gated(&self) -> usize {
+        self.gated.len()
+    }
+
+    pub fn expire(&mut self, now: Timestamp) {
+        self.refused
+            .retain(|uid, refused| self.unbound.contains_key(uid) || !refused.is_stale(now));
+        self.shunned.retain(|_, nodes| {
+            nodes.retain(|_, until| *until > now);
+            !nodes.is_empty()
+        });
+    }
+
+    fn observe(&mut self, step: &Step<'_>, uid: &Uid) {
+        let pod = step.ledger.pod(uid).filter(|pod| !pod.terminating);
+        self.scale_down.observe(uid, pod, step.now);
+        let pending = pod.and_then(|pod| pod.pending.as_deref());
+        if pending.is_some_and(|pending| pending.gated_by_us) {
+            self.gated.insert(uid.clone());
+        } else {
+            self.gated.remove(uid);
+        }
+        if let (Some(pod), Some(pending)) = (pod, pending) {
+            return self.track(step, pod, pending);
+        }
+        self.refused.remove(uid);
+        if let Some(unbound) = self.unbound.remove(uid) {
+            self.agenda.forget(&unbound.turn);
+            pod.inspect(|pod| self.follow_binding(step, pod, unbound));
+        }
+    }
+
+    fn track(&mut self, step: &Step<'_>, pod: &Pod, pending: &Pending) {
+        let is_new = !self.unbound.contains_key(&pod.id.uid);
+        let unbound = self.unbound.entry(pod.id.uid.clone()).or_insert_with(|| Unbound {
+            id: pod.id.clone(),
+            turn: Turn::of(pod, pending),
+            writing: false,
+            written: Revision::default(),
+            retry: None,
+            told: Vec::new(),
+            chosen: None,
+            ladder: None,
+            failed_at: None,
+        });
+        self.agenda.now(unbound.turn.clone());
+        unbound.note(pod, pending, step.now);
+        if is_new {
+            self.warn_of_asks(step, &pod.id.uid, pending);
+        }
+    }
+
+    fn attend(&mut self, step: &mut Step<'_>, uid: &Uid) -> Option<Action> {
+        let (unbound, pod) = (self.unbound.get(uid)?, step.ledger.pod(uid)?);
+        let backing_off = unbound.retry.is_some_and(|(until, _)| step.now < until);
+        let pending = pod.pending.as_deref()?;
+        if unbound.writing
+            || pod.revision < unbound.written
+            || backing_off
+            || pending.gated_by_others
+        {
+            return None;
+        }
+        let (id, revision) = (pod.id.clone(), pod.revision);
+        let change = if pending.gated_by_us {
+            self.release(step, uid)
+        } else {
+            self.wake_if_answer_changed(step, uid);
+            self.follow_failure(step, uid)
+        }?;
+        self.unbound.get_mut(uid)?.writing = true;
+        Some(Action { pod: id, deed: Deed::Change(revision, change) })
+    }
+
+    /// `notice` is not worked out unless it is going to be told.
+    fn tell_once(
+        &mut self,
+        uid: &Uid,
+        reason: &'static str,
+        notice: impl FnOnce() -> Notice,
+    ) -> bool {
+        let Some(unbound) =
+            self.unbound.get_mut(uid).filter(|unbound| !unbound.told.contains(&reason))
+        else {
+            return false;
+        };
+        unbound.told.push(reason);
+        self.outbox.push_back(Action { pod: unbound.id.clone(), deed: Deed::Tell(notice()) });
+        true
+    }
+
+    fn tell(&mut self, uid: &Uid, notice: Notice) -> bool {
+        self.tell_once(uid, notice.reason(), || notice)
+    }
+}

@@ -1,0 +1,119 @@
+//! The decision for a pod at the gate.
+
+use super::{Change, Gate, Notice, Step, Ungate};
+use crate::model::{Pending, Pod, Release, Uid};
+use crate::place::{Choice, Placer, affinity};
+
+impl Gate {
+    /// Holds the pod's node, if it gets one. `None` means that it goes on waiting.
+    pub(super) fn release(&mut self, step: &mut Step<'_>, uid: &Uid) -> Option<Change> {
+        step.ledger.end_hold(uid);
+        let pod = step.ledger.pod(uid)?;
+        let pending = pod.pending.as_deref()?;
+        if let Err(bad) = &pending.ask {
+            self.tell(uid, Notice::BadAnnotation(bad.clone()));
+            return None;
+        }
+        let placer = Placer::new(step.scene(), pod)?;
+        let choice = self.choose(step, &placer);
+        let Some(ungate) = ungate(step, &placer, choice.as_ref()) else {
+            self.tell_once(uid, "WaitingForNode", || Notice::WaitingForNode(placer.blocked()));
+            self.retry_when_answer_may_change(step, &placer);
+            // A nomination from before a crash would keep other pods off that node.
+            return pending.nominated.is_some().then_some(Change::Withdraw { clear: true });
+        };
+        match choice {
+            Some(Choice { node, .. }) => {
+                let pod = pod.clone();
+                self.unbound.get_mut(uid)?.chose(&ungate, step.now);
+                step.ledger.hold(pod, node, step.now);
+            }
+            None if placer.ask.is_placed_by_us() => {
+                self.tell_once(uid, "NoRoom", || Notice::NoRoom(placer.blocked()));
+            }
+            None => {}
+        }
+        Some(Change::Ungate(ungate))
+    }
+
+    fn choose(&mut self, step: &Step<'_>, placer: &Placer<'_>) -> Option<Choice> {
+        let (pod, version) = (placer.pod, step.ledger.version());
+        let blocked = self.last_blocked.as_ref().filter(|(then, _)| *then == version);
+        let twin = blocked.and_then(|(_, uid)| step.ledger.pod(uid));
+        if !placer.ask.is_placed_by_us() || twin.is_some_and(|twin| are_alike(twin, pod)) {
+            return None;
+        }
+        let Some(best) = placer.best(|_| true) else {
+            // A ladder's answer depends on the time too.
+            self.last_blocked =
+                (!placer.ask.locality.has_ladder()).then(|| (version, pod.id.uid.clone()));
+            return None;
+        };
+        let shunned = pod.group.as_ref().and_then(|group| self.shunned.get(group));
+        let other = (shunned.filter(|nodes| nodes.contains_key(&best.node)))
+            .and_then(|nodes| placer.best(|name| !nodes.contains_key(name)));
+        Some(other.filter(|other| other.level <= best.level).unwrap_or(best))
+    }
+
+    pub(super) fn retry_when_answer_may_change(&mut self, step: &Step<'_>, placer: &Placer<'_>) {
+        let Some(unbound) = self.unbound.get(&placer.pod.id.uid) else { return };
+        self.agenda.after_change(step.ledger.version(), unbound.turn.clone());
+        if let Some(opens) = placer.ladder.next_opens {
+            self.agenda.at(opens, unbound.turn.clone());
+        }
+    }
+}
+
+fn are_alike(one: &Pod, other: &Pod) -> bool {
+    let same_wishes = |(one, other): (&Pending, &Pending)| {
+        one.ask == other.ask && one.constraints == other.constraints
+    };
+    (&one.group, &one.requests, &one.host_ports)
+        == (&other.group, &other.requests, &other.host_ports)
+        && one.pending.as_deref().zip(other.pending.as_deref()).is_some_and(same_wishes)
+}
+
+/// A pod with no node is let go unless it waits for something of ours, so that autoscalers and
+/// preemption can help it. No hard rule may rest on a nomination.
+fn ungate(step: &Step<'_>, placer: &Placer<'_>, choice: Option<&Choice>) -> Option<Ungate> {
+    let Placer { pending, ask, ladder, .. } = placer;
+    let (own, has_ladder) = (&pending.constraints.required, ask.locality.has_ladder());
+    let follows_us = step.policy.is_kube_scheduler(&pending.scheduler);
+    let limited = ask.has_limits() && follows_us;
+    let confined = |rung| {
+        if has_ladder {
+            affinity::for_rung(own, ladder, rung, step.ledger)
+        } else {
+            Some(own.clone())
+        }
+    };
+    let pinned = |node| affinity::and(own, &affinity::only_node(node));
+
+    let (release, terms) = match choice {
+        None if limited || ladder.next_opens.is_some() => return None,
+        None => (Release::Unplaced, confined(ladder.open)?),
+        Some(Choice { node, .. }) if limited => (Release::Pinned(node.clone()), pinned(node)),
+        Some(Choice { node, level }) => {
+            // Another scheduler takes no hint, so the rung reached is all that it is given.
+            let (release, rung) = if follows_us {
+                (Release::Nominated(node.clone()), ask.locality.last_rung())
+            } else {
+                (Release::Unplaced, *level)
+            };
+            let labels = &step.ledger.node(node)?.labels;
+            let allows_choice = |terms: &Vec<_>| {
+                terms.is_empty()
+                    || terms.iter().any(|term: &crate::model::Term| term.matches(node, labels))
+            };
+            (release, confined(rung).filter(allows_choice).unwrap_or_else(|| pinned(node)))
+        }
+    };
+    let mut ungate = Ungate {
+        release,
+        renominate: false,
+        terms: (terms != *own).then_some(terms),
+        level: choice.filter(|_| has_ladder).map(|choice| choice.level),
+    };
+    ungate.renominate = ungate.nominee() != pending.nominated.as_ref();
+    Some(ungate)
+}

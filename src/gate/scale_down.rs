@@ -1,0 +1,128 @@
+//! Deletion costs that make a shrinking ReplicaSet keep its spread. It deletes the cheapest first.
+
+use std::collections::BTreeMap;
+
+use foldhash::{HashMap, HashSet};
+use jiff::{SignedDuration, Timestamp};
+
+use super::{Action, Deed, later};
+use crate::model::ask::{Spread, Strategy};
+use crate::model::{NodeName, Pod, Uid, keys};
+use crate::place::Scene;
+
+/// A burst's changes are gathered, so that each pod is written about once.
+const GATHER: SignedDuration = SignedDuration::from_millis(500);
+
+#[derive(Default)]
+pub struct ScaleDown {
+    members: HashMap<Uid, HashSet<Uid>>,
+    /// Each member's ReplicaSet and cost.
+    known: HashMap<Uid, (Uid, Option<i32>)>,
+    changed: HashSet<Uid>,
+    due: Option<Timestamp>,
+}
+
+/// A pod, with its domains from the widest down to its node.
+struct Member<'a> {
+    pod: &'a Pod,
+    path: Vec<Option<&'a str>>,
+    cost: Option<i32>,
+}
+
+impl ScaleDown {
+    pub fn observe(&mut self, uid: &Uid, pod: Option<&Pod>, now: Timestamp) {
+        let kept = pod.filter(|pod| pod.node.is_some()).and_then(|pod| pod.kept_spread.as_deref());
+        let new = kept.map(|kept| (kept.replica_set.clone(), kept.deletion_cost));
+        if self.known.get(uid) == new.as_ref() {
+            return;
+        }
+        if let Some((replica_set, _)) = self.known.remove(uid) {
+            self.members.entry(replica_set.clone()).or_default().remove(uid);
+            self.changed.insert(replica_set);
+        }
+        if let Some((replica_set, cost)) = new {
+            self.members.entry(replica_set.clone()).or_default().insert(uid.clone());
+            self.changed.insert(replica_set.clone());
+            self.known.insert(uid.clone(), (replica_set, cost));
+        }
+        self.due.get_or_insert(later(now, GATHER));
+    }
+
+    pub fn next(&self) -> Option<Timestamp> {
+        self.due
+    }
+
+    pub fn due(&mut self, scene: Scene<'_>) -> Vec<Action> {
+        if self.due.take_if(|due| *due <= scene.now).is_none() {
+            return Vec::new();
+        }
+        self.members.retain(|_, members| !members.is_empty());
+        let sets = self.changed.drain().filter_map(|replica_set| self.members.get(&replica_set));
+        sets.flat_map(|members| corrections(scene, members)).collect()
+    }
+}
+
+fn corrections(scene: Scene<'_>, uids: &HashSet<Uid>) -> Vec<Action> {
+    let mut pods: Vec<&Pod> = uids.iter().filter_map(|uid| scene.ledger.pod(uid)).collect();
+    pods.sort_by_key(|pod| &pod.id.uid);
+    let Some(spread) = pods.iter().find_map(|pod| Some(&pod.kept_spread.as_ref()?.spread)) else {
+        return Vec::new();
+    };
+    let members = pods.into_iter().filter_map(|pod| {
+        let path = path(scene, spread, pod.node.as_ref()?);
+        Some(Member { pod, path, cost: pod.kept_spread.as_ref()?.deletion_cost })
+    });
+    ranked(members.collect(), 0, spread.strategy)
+        .into_iter()
+        .filter(|(rank, member)| member.cost != Some(-rank))
+        .map(|(rank, member)| Action {
+            pod: member.pod.id.clone(),
+            deed: Deed::Annotate(keys::DELETION_COST, (-rank).to_string()),
+        })
+        .collect()
+}
+
+fn path<'a>(scene: Scene<'a>, spread: &Spread, name: &'a NodeName) -> Vec<Option<&'a str>> {
+    let node = scene.ledger.node(name);
+    let domains = spread
+        .domains
+        .iter()
+        .map(|domain| Some(node?.label(scene.topology.label(domain))?.as_str()));
+    domains.chain(spread.by_node.then_some(Some(&**name))).collect()
+}
+
+/// The members in the order in which to keep them, each with a rank; equal ranks may go in any
+/// order. `Distributed` takes one from each domain in turn, and `Packed` the fullest domain whole.
+fn ranked(
+    mut members: Vec<Member<'_>>,
+    depth: usize,
+    strategy: Strategy,
+) -> Vec<(i32, Member<'_>)> {
+    if members.first().is_none_or(|member| depth == member.path.len()) {
+        // Pods keep the order that they have, so few costs are rewritten.
+        members.sort_by_key(|member| std::cmp::Reverse(member.cost));
+        return members.into_iter().map(|member| (0, member)).collect();
+    }
+    let mut domains = BTreeMap::<_, Vec<_>>::new();
+    for member in members {
+        domains.entry(member.path[depth]).or_default().push(member);
+    }
+    let mut domains: Vec<_> =
+        domains.into_values().map(|inside| ranked(inside, depth + 1, strategy)).collect();
+    let mut all: Vec<(i32, Member<'_>)> = Vec::new();
+    if strategy == Strategy::Packed {
+        domains.sort_by_key(|inside| std::cmp::Reverse(inside.len()));
+        for inside in domains {
+            let first = all.last().map_or(0, |(rank, _)| rank + 1);
+            all.extend(inside.into_iter().map(|(rank, member)| (first + rank, member)));
+        }
+    } else {
+        all.extend(
+            domains
+                .into_iter()
+                .flat_map(|inside| (0..).zip(inside.into_iter().map(|(_, member)| member))),
+        );
+        all.sort_by_key(|(rank, _)| *rank);
+    }
+    all
+}

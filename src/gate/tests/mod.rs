@@ -1,0 +1,3 @@
+mod placing;
+mod properties;
+mod world;

@@ -1,0 +1,86 @@
+//! Choosing from the whole cluster, where berth has to judge for itself what fits.
+
+use std::fmt;
+
+use super::placer::Candidate;
+use super::{Placer, Refusal, fit};
+use crate::model::NodeName;
+use crate::model::ask::Level;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Choice {
+    pub node: NodeName,
+    pub level: Level,
+}
+
+/// How many nodes each reason rules out, the commonest first.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Blocked(Vec<(usize, Refusal)>);
+
+impl Placer<'_> {
+    fn everywhere(&self) -> impl Iterator<Item = Candidate<'_>> {
+        self.view.slots().filter_map(|slot| {
+            let node = slot.node()?;
+            Some(Candidate { name: &node.name, node: Some(node), slot: Some(slot) })
+        })
+    }
+
+    fn fits(&self, candidate: Candidate<'_>) -> Result<(), Refusal> {
+        let (Some(node), Some(slot)) = (candidate.node, candidate.slot) else {
+            return Err(Refusal::Unseen);
+        };
+        fit::usable(self.pod, &self.pending.constraints, node)?;
+        fit::has_room(self.pod, node, slot)
+    }
+
+    fn check(&self, candidate: Candidate<'_>) -> Result<(), Refusal> {
+        self.ladder.check(candidate.name, candidate.node)?;
+        self.fits(candidate)?;
+        self.rank(candidate).map(drop)
+    }
+
+    /// The best node with room, among those that `considered` accepts.
+    pub fn best(&self, considered: impl Fn(&str) -> bool) -> Option<Choice> {
+        let fits =
+            |candidate: Candidate<'_>| considered(candidate.name) && self.fits(candidate).is_ok();
+        let (best, rank) = self.choose(self.everywhere(), fits)?;
+        Some(Choice { node: best.name.into(), level: rank.level })
+    }
+
+    /// Every node that the pod could have now.
+    pub fn open_nodes(&self) -> impl Iterator<Item = &str> {
+        self.everywhere()
+            .filter(|candidate| self.check(*candidate).is_ok())
+            .map(|candidate| candidate.name)
+    }
+
+    pub fn could_have(&self, name: &str) -> bool {
+        let slot = self.view.slot(name);
+        self.check(Candidate { name, node: slot.and_then(|slot| slot.node()), slot }).is_ok()
+    }
+
+    pub fn blocked(&self) -> Blocked {
+        let mut reasons: Vec<(usize, Refusal)> = Vec::new();
+        for refusal in self.everywhere().filter_map(|candidate| self.check(candidate).err()) {
+            match reasons.iter_mut().find(|(_, known)| *known == refusal) {
+                Some((count, _)) => *count += 1,
+                None => reasons.push((1, refusal)),
+            }
+        }
+        reasons.sort_by_cached_key(|(count, refusal)| {
+            (std::cmp::Reverse(*count), refusal.to_string())
+        });
+        Blocked(reasons)
+    }
+}
+
+impl fmt::Display for Blocked {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.0.is_empty() {
+            return f.write_str("the cluster has no nodes");
+        }
+        let parts: Vec<_> =
+            self.0.iter().map(|(count, refusal)| format!("{count} {refusal}")).collect();
+        f.write_str(&parts.join(", "))
+    }
+}

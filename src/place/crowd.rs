@@ -1,0 +1,123 @@
+//! How crowded a node is for a group, level by level.
+//!
+//! Levels nest: a node is compared with the others of its zone, not with those of a larger zone.
+
+use foldhash::HashMap;
+
+use super::Refusal;
+use super::placer::Candidate;
+use crate::ledger::View;
+use crate::model::ask::{MAX_DOMAINS, Spread, Strategy};
+use crate::model::{Node, Topology};
+
+/// A node's domains, widest first. A prefix of it names one domain.
+type Path<'a> = [Option<&'a str>; MAX_DOMAINS];
+
+/// One figure a level. Lower is better.
+pub type Crowding = [i64; MAX_DOMAINS + 1];
+
+pub struct Crowd<'a> {
+    spread: &'a Spread,
+    labels: Vec<&'a str>,
+    /// The group's pods in each domain, by depth and path.
+    counts: HashMap<(usize, Path<'a>), u32>,
+    /// For `max-skew`: the fewest pods in any part of a domain that the pod could use.
+    floors: HashMap<(usize, Path<'a>), u32>,
+}
+
+fn prefix(mut path: Path<'_>, depth: usize) -> (usize, Path<'_>) {
+    path[depth..].fill(None);
+    (depth, path)
+}
+
+impl<'a> Crowd<'a> {
+    /// `usable` is read only under `max-skew`, and the group's nodes only with levels above the node.
+    pub fn new(
+        spread: &'a Spread,
+        topology: &'a Topology,
+        view: &View<'a>,
+        usable: impl Iterator<Item = (&'a Node, u32)>,
+    ) -> Self {
+        let labels = spread.domains.iter().map(|domain| topology.label(domain)).collect();
+        let mut crowd =
+            Self { spread, labels, counts: HashMap::default(), floors: HashMap::default() };
+        if !spread.domains.is_empty() {
+            for (node, peers) in view.peers() {
+                let path = crowd.path(Some(node));
+                for depth in 1..=crowd.labels.len() {
+                    *crowd.counts.entry(prefix(path, depth)).or_default() += peers;
+                }
+            }
+        }
+        if spread.max_skew.is_some() {
+            for (node, peers) in usable {
+                crowd.lower_floors(crowd.path(Some(node)), peers);
+            }
+        }
+        crowd
+    }
+
+    fn lower_floors(&mut self, path: Path<'a>, peers: u32) {
+        if path[..self.labels.len()].contains(&None) {
+            return;
+        }
+        for level in 0..self.levels() {
+            let count = self.count(path, level, peers);
+            let floor = self.floors.entry(prefix(path, level)).or_insert(count);
+            *floor = count.min(*floor);
+        }
+    }
+
+    fn levels(&self) -> usize {
+        self.labels.len() + usize::from(self.spread.by_node)
+    }
+
+    fn path<'n>(&self, node: Option<&'n Node>) -> Path<'n> {
+        std::array::from_fn(|level| Some(node?.label(self.labels.get(level)?)?.as_str()))
+    }
+
+    fn count(&self, path: Path<'_>, level: usize, on_node: u32) -> u32 {
+        if level == self.labels.len() {
+            return on_node;
+        }
+        self.counts.get(&prefix(path, level + 1)).copied().unwrap_or(0)
+    }
+
+    /// With `limited` false, the limits were checked when the pod was pinned there.
+    pub fn crowding(
+        &self,
+        candidate: Candidate<'_>,
+        peers: u32,
+        limited: bool,
+    ) -> Result<Crowding, Refusal> {
+        if let Some(max) = self.spread.max_per_node.filter(|max| limited && peers >= max.get()) {
+            return Err(Refusal::NodeLimit(max));
+        }
+        let path = self.path(candidate.node);
+        let max_skew = self.spread.max_skew.filter(|_| limited);
+        let mut crowding = Crowding::default();
+        for (level, figure) in crowding.iter_mut().enumerate().take(self.levels()) {
+            let label = self.labels.get(level).copied();
+            if let Some(label) = label.filter(|_| path[level].is_none()) {
+                // A node outside every domain is a last resort, and cannot keep a skew.
+                *figure = i64::MAX;
+                match max_skew {
+                    Some(_) => return Err(Refusal::Unlabelled(label.into())),
+                    None => continue,
+                }
+            }
+            let count = self.count(path, level, peers);
+            if let Some(max) = max_skew {
+                let floor = self.floors.get(&prefix(path, level)).copied().unwrap_or(count);
+                if count.saturating_sub(floor) >= max.get() {
+                    return Err(Refusal::Skew { level: label.unwrap_or("node").into(), max });
+                }
+            }
+            *figure = match self.spread.strategy {
+                Strategy::Distributed => i64::from(count),
+                Strategy::Packed => -i64::from(count),
+            };
+        }
+        Ok(crowding)
+    }
+}

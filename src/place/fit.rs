@@ -1,0 +1,44 @@
+//! The part of the scheduler's filters that berth models. Volumes, pod affinity and native spread
+//! constraints are not in it; the scheduler has the last word.
+
+use super::Refusal;
+use crate::ledger::Slot;
+use crate::model::{Constraints, Node, Pod, Resources};
+
+/// Whether the pod could run on the node if it were empty.
+pub fn usable(pod: &Pod, constraints: &Constraints, node: &Node) -> Result<(), Refusal> {
+    let Constraints { node_selector, required, .. } = constraints;
+    let selected = node_selector.iter().all(|(key, value)| node.label(key) == Some(value))
+        && (required.is_empty()
+            || required.iter().any(|term| term.matches(&node.name, &node.labels)));
+    if !selected {
+        return Err(Refusal::Selector);
+    }
+    if node.taints.iter().any(|taint| !taint.is_soft() && !constraints.tolerates(taint)) {
+        return Err(Refusal::Tainted);
+    }
+    enough(pod, node, &Resources::default())
+}
+
+pub fn has_room(pod: &Pod, node: &Node, slot: &Slot) -> Result<(), Refusal> {
+    enough(pod, node, &slot.used)?;
+    if pod
+        .host_ports
+        .iter()
+        .any(|port| slot.host_ports.iter().any(|taken| taken.clashes_with(port)))
+    {
+        return Err(Refusal::PortTaken);
+    }
+    Ok(())
+}
+
+fn enough(pod: &Pod, node: &Node, used: &Resources) -> Result<(), Refusal> {
+    match pod
+        .requests
+        .iter()
+        .find(|(name, amount)| used.get(name) + *amount > node.allocatable.get(name))
+    {
+        Some((name, _)) => Err(Refusal::Short(name.into())),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,83 @@
+//! The gate's actions as request bodies.
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use crate::gate::{Change, Notice, Ungate};
+use crate::model::{PodRef, Release, keys};
+
+/// The most that the API server takes in an Event's message.
+const MAX_MESSAGE_BYTES: usize = 1024;
+
+/// A merge patch for a pod or its status.
+pub struct PodPatch {
+    pub to_status: bool,
+    pub body: Value,
+}
+
+/// The patches for one change, in order. The caller adds the `resourceVersion`, under which our
+/// gate is known to be the only one and the terms to be the pod's own.
+pub fn patches(change: &Change) -> Vec<PodPatch> {
+    match change {
+        Change::Ungate(ungate) => {
+            let nominate = json!({"status": {"nominatedNodeName": ungate.nominee()}});
+            let first = ungate.renominate.then_some(PodPatch { to_status: true, body: nominate });
+            first
+                .into_iter()
+                .chain([PodPatch { to_status: false, body: ungating(ungate) }])
+                .collect()
+        }
+        Change::Withdraw { clear } => {
+            let clearing = json!({"status": {"nominatedNodeName": null}});
+            let record = json!({"metadata": {"annotations": {keys::RELEASED: Release::Unplaced.to_string()}}});
+            let first = clear.then_some(PodPatch { to_status: true, body: clearing });
+            first.into_iter().chain([PodPatch { to_status: false, body: record }]).collect()
+        }
+    }
+}
+
+fn ungating(ungate: &Ungate) -> Value {
+    let mut body = json!({
+        "metadata": {"annotations": {
+            keys::RELEASED: ungate.release.to_string(),
+            keys::LEVEL: ungate.level.map(crate::model::ask::Level::as_str),
+        }},
+        "spec": {"schedulingGates": null},
+    });
+    if let Some(terms) = &ungate.terms {
+        body["spec"]["affinity"] = json!({"nodeAffinity": {
+            "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms},
+        }});
+    }
+    body
+}
+
+/// The UID cannot change, so this fails on a later pod of the same name.
+pub fn annotation(pod: &PodRef, key: &str, value: &str) -> PodPatch {
+    PodPatch {
+        to_status: false,
+        body: json!({"metadata": {"uid": pod.uid, "annotations": {key: value}}}),
+    }
+}
+
+pub fn event(pod: &PodRef, notice: &Notice, now: Timestamp) -> Value {
+    let mut message = notice.to_string();
+    message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
+    let time = now.strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
+    json!({
+        "apiVersion": "v1",
+        "kind": "Event",
+        "metadata": {"generateName": "berth-"},
+        "involvedObject": {
+            "apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid,
+        },
+        "type": if notice.is_warning() { "Warning" } else { "Normal" },
+        "reason": notice.reason(),
+        "message": message,
+        "source": {"component": "berth"},
+        "reportingComponent": "berth",
+        "firstTimestamp": time,
+        "lastTimestamp": time,
+        "count": 1,
+    })
+}
