@@ -6,10 +6,10 @@ rules:
     spark:
       file: spark-defaults.conf
 
-  # Pods of regulated namespaces stay in one zone, whatever zones they ask for.
+  # Pods of regulated namespaces stay in one zone, whatever else they ask for.
   - name: residency
     match:
       namespaceLabels: {example.com/regulated: "true"}
     enforce: true
     set:
-      annotations: {berth.dev/zones: zone-a}
+      nodeSelector: {topology.kubernetes.io/zone: zone-a}

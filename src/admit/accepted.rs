@@ -31,15 +31,28 @@ fn objection(pod: &PodObject, key: &str, value: &str) -> Option<&'static str> {
         || value
             .strip_prefix("localhost/")
             .is_some_and(|path| !path.starts_with('/') && !path.contains(".."));
-    if let Some(name) = key.strip_prefix(APPARMOR) {
+    let security_of = |name: &str| {
         let mut containers = pod.spec.containers.iter().chain(&pod.spec.init_containers);
-        if !containers.any(|container| container.name == name) {
+        containers
+            .find(|container| container.name == name)
+            .map(|container| &container.security_context)
+    };
+    let of_pod = &pod.spec.security_context;
+    if let Some(name) = key.strip_prefix(APPARMOR) {
+        let Some(security) = security_of(name) else {
             return Some("the pod has no such container");
+        };
+        if security.app_armor_profile.or(of_pod.app_armor_profile).is_some() {
+            return Some("the pod sets appArmorProfile");
         }
         return (!is_profile && !value.is_empty())
             .then_some("its value is not an AppArmor profile");
     }
     if key == POD_SECCOMP || key.starts_with(SECCOMP) {
+        let security = key.strip_prefix(SECCOMP).map_or(Some(of_pod), security_of);
+        if security.is_some_and(|security| security.seccomp_profile.is_some()) {
+            return Some("the pod sets seccompProfile");
+        }
         return (!is_profile && value != "docker/default")
             .then_some("its value is not a seccomp profile");
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use smol_str::SmolStr;
 
-use super::{Admitted, Context, Edit, accepted};
+use super::{Admitted, Context, Denial, Edit, accepted};
 use crate::model::object::PodObject;
 use crate::model::{Labels, Role, SchedulerName, keys};
 use crate::policy::{Rule, Setting};
@@ -18,15 +18,26 @@ struct Winner<'a> {
     changes: bool,
 }
 
-/// Adds the edits for everything but annotations, and returns those as they are to be.
-pub fn apply_rules(pod: &PodObject, context: &Context<'_>, admitted: &mut Admitted) -> Labels {
+/// The pod's labels and annotations as they are to be.
+pub struct Marks {
+    pub labels: Labels,
+    pub annotations: Labels,
+}
+
+/// Adds the edits for everything but annotations, which later steps may change further.
+pub fn apply_rules(
+    pod: &PodObject,
+    context: &Context<'_>,
+    admitted: &mut Admitted,
+) -> Result<Marks, Denial> {
     let rules = &context.policy.rules;
     let mut annotations = pod.metadata.annotations.clone();
     let recorded = annotations.remove(keys::APPLIED).unwrap_or_default();
     annotations.retain(|key, _| !keys::WRITTEN.contains(&key.as_str()));
 
     let mut applied = BTreeSet::new();
-    for Winner { target, value, rule, changes } in settle(pod, context, &mut admitted.warnings) {
+    let (winners, labels) = settle(pod, context, &mut admitted.warnings)?;
+    for Winner { target, value, rule, changes } in winners {
         // On a second call nothing changes, and the record of the first has to stand.
         if changes || recorded.split(',').any(|name| name == &*rules[rule].name) {
             applied.insert(rule);
@@ -41,23 +52,23 @@ pub fn apply_rules(pod: &PodObject, context: &Context<'_>, admitted: &mut Admitt
         let names: Vec<&str> = applied.into_iter().map(|rule| &*rules[rule].name).collect();
         annotations.insert(keys::APPLIED.into(), names.join(",").into());
     }
-    annotations
+    Ok(Marks { labels, annotations })
 }
 
-/// A label from one rule can make another match. Waiting for a second call to notice would make
-/// the result depend on whether some other webhook causes one.
+/// Rules match the labels that the pod ends up with. Anything else would change on a second call,
+/// and make the result depend on whether some other webhook causes one.
 fn settle<'a>(
     pod: &PodObject,
     context: &Context<'a>,
     warnings: &mut Vec<String>,
-) -> Vec<Winner<'a>> {
+) -> Result<(Vec<Winner<'a>>, Labels), Denial> {
     let rules = &context.policy.rules;
     let matching = |labels: &Labels| -> BTreeSet<usize> {
         let matches =
             |rule: &Rule| rule.scope.matches(context.namespace, context.namespace_labels, labels);
         (0..rules.len()).filter(|at| matches(&rules[*at])).collect()
     };
-    let mut matched = matching(&pod.metadata.labels);
+    let (mut matched, mut tried) = (matching(&pod.metadata.labels), Vec::new());
     loop {
         let mut skipped = Vec::new();
         let winners = winners(pod, rules, &matched, &mut skipped);
@@ -67,11 +78,14 @@ fn settle<'a>(
             _ => None,
         }));
         let now_matching = matching(&labels);
-        if now_matching.is_subset(&matched) {
+        let Some(&unsettled) = now_matching.symmetric_difference(&matched).next() else {
             warnings.append(&mut skipped);
-            return winners;
+            return Ok((winners, labels));
+        };
+        if tried.contains(&now_matching) || tried.len() > rules.len() {
+            return Err(Denial::Unsettled(rules[unsettled].name.clone()));
         }
-        matched.extend(now_matching);
+        tried.push(std::mem::replace(&mut matched, now_matching));
     }
 }
 
@@ -82,26 +96,31 @@ fn winners<'a>(
     skipped: &mut Vec<String>,
 ) -> Vec<Winner<'a>> {
     let role = Role::of(&pod.metadata.labels);
-    // The later rule gives the value. Once any rule enforces a key, the pod has no say in it.
-    let mut latest: BTreeMap<&Target, (&Setting, usize, bool)> = BTreeMap::new();
+    // The later rule gives the value, but a pod may keep only what the last enforcing rule allows.
+    let mut latest: BTreeMap<&Target, (&Setting, usize, Option<&Setting>)> = BTreeMap::new();
     for &rule in matched {
         for (target, setting) in rules[rule].settings(role) {
-            let enforced =
-                rules[rule].enforce || latest.get(target).is_some_and(|earlier| earlier.2);
-            latest.insert(target, (setting, rule, enforced));
+            let earlier = latest.get(target).and_then(|earlier| earlier.2);
+            latest.insert(
+                target,
+                (setting, rule, rules[rule].enforce.then_some(setting).or(earlier)),
+            );
         }
     }
+    let value_of = |setting: &Setting| -> SmolStr {
+        if setting.expands {
+            spark::expand(&setting.value, &pod.metadata.labels).into()
+        } else {
+            setting.value.clone()
+        }
+    };
 
     let mut winners = Vec::new();
     for (target, (setting, rule, enforced)) in latest {
         if !pod.spec.node_name.is_empty() && steers_placement(target) {
             continue;
         }
-        let value = if setting.expands {
-            spark::expand(&setting.value, &pod.metadata.labels).into()
-        } else {
-            setting.value.clone()
-        };
+        let value = value_of(setting);
         let own = own_value(pod, target);
         let changes = match target {
             Target::SchedulerName => own.unwrap_or(&SchedulerName::DEFAULT) != value,
@@ -109,7 +128,9 @@ fn winners<'a>(
         };
         let is_ours =
             matches!(target, Target::Annotation(key) if keys::WRITTEN.contains(&key.as_str()));
-        if changes && own.is_some() && !enforced && !is_ours {
+        let may_keep =
+            |own: &str| !is_ours && enforced.is_none_or(|setting| value_of(setting) == own);
+        if changes && own.is_some_and(may_keep) {
             continue;
         }
         match accepted::check(pod, target, &value) {

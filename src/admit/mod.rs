@@ -6,12 +6,14 @@
 mod accepted;
 mod inject;
 
+use inject::Marks;
 use smol_str::SmolStr;
 
 use crate::ledger::Ledger;
 use crate::model::ask::{Ask, BadAsk};
 use crate::model::object::PodObject;
-use crate::model::{GameServer, Labels, Namespace, SchedulerName, Term, keys};
+use crate::model::syntax::{self, Quoted};
+use crate::model::{GameServer, Labels, Namespace, RuleName, SchedulerName, Term, keys};
 use crate::place::Ladder;
 use crate::place::affinity::{self, TooLarge};
 use crate::policy::Policy;
@@ -60,6 +62,8 @@ pub enum Denial {
     BadAsk(#[from] BadAsk),
     #[error("{0} is set as a label; make it an annotation")]
     AskedByLabel(&'static str),
+    #[error("the rule {0} matches a label that the rules then change; match on another label")]
+    Unsettled(RuleName),
     #[error(transparent)]
     AffinityTooLarge(#[from] TooLarge),
     #[error(
@@ -79,7 +83,15 @@ pub fn admit(pod: &PodObject, context: &Context<'_>) -> Result<Admitted, Denial>
     }
 
     let mut admitted = Admitted::default();
-    let mut annotations = inject::apply_rules(pod, context, &mut admitted);
+    let Marks { labels, mut annotations } = inject::apply_rules(pod, context, &mut admitted)?;
+    for key in labels.keys().filter(|key| key.starts_with(keys::PREFIX)) {
+        if let Some(likely) = syntax::closest(key, keys::ASKED.iter().copied()) {
+            admitted.warnings.push(format!(
+                "the label {} has no effect; did you mean the annotation {likely}?",
+                Quoted(key)
+            ));
+        }
+    }
     if let Some(server) = context.game_server.filter(|_| pod.spec.node_name.is_empty()) {
         follow_fleet(server, &mut annotations);
     }
@@ -105,6 +117,11 @@ fn route(
     let terms =
         affinity::for_locality(own, &ask.locality, &context.policy.topology, context.ledger)?;
     if terms != own {
+        if terms.iter().all(Term::is_contradictory) {
+            let warning = "the pod's own node affinity rules out its locality, so it will never be \
+                           scheduled; if it is a copy, remove spec.affinity";
+            admitted.warnings.push(warning.into());
+        }
         admitted.edits.push(Edit::RequiredTerms(terms));
     }
     let marked = (pod.spec.containers.iter().filter_map(|container| container.resources.as_ref()))

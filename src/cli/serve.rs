@@ -11,7 +11,9 @@ use axum_server::Handle;
 use clap::Args;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
-use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt;
+use tracing_subscriber::prelude::*;
 
 use super::demo;
 use super::inputs::{OfflineFlags, PolicyFlags, ViaFlag, connect};
@@ -44,9 +46,9 @@ pub struct Serve {
     /// Serve /metrics and health here
     #[arg(long, env = "BERTH_METRICS_LISTEN", value_name = "ADDR")]
     metrics_listen: Option<SocketAddr>,
-    /// A log level, or a filter such as `info,berth=debug`
-    #[arg(long, env = "BERTH_LOG", value_name = "FILTER", default_value = "info")]
-    log: String,
+    /// How much to log: error, warn, info, debug or trace
+    #[arg(long, env = "BERTH_LOG", value_name = "LEVEL", default_value = "info")]
+    log: tracing::Level,
     #[command(flatten)]
     policy: PolicyFlags,
     #[command(flatten)]
@@ -58,7 +60,7 @@ pub struct Serve {
 
 impl Serve {
     pub async fn run(self) -> Result<()> {
-        self.start_logging()?;
+        self.start_logging();
         let (policy, via) = (self.policy.load(&self.offline)?, self.via.into());
         let doors = self.doors()?;
         let cluster = Arc::new(match self.offline.ledger()? {
@@ -108,15 +110,11 @@ impl Serve {
         Ok(doors)
     }
 
-    fn start_logging(&self) -> Result<()> {
-        // kube logs whole response bodies, which hold pods' environments. We log its errors.
-        let filter = format!("{},kube_client=off,kube_runtime=off", self.log);
-        tracing_subscriber::fmt()
-            .with_env_filter(EnvFilter::try_new(filter).context("--log is not a valid filter")?)
-            .with_writer(std::io::stderr)
-            .with_ansi(std::io::stderr().is_terminal())
-            .with_target(false)
-            .init();
-        Ok(())
+    /// Only our own events: kube's hold whole response bodies, and so pods' environments.
+    fn start_logging(&self) {
+        let format =
+            fmt::layer().with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal());
+        let ours = Targets::new().with_target("berth", self.log);
+        tracing_subscriber::registry().with(format.with_target(false)).with(ours).init();
     }
 }

@@ -2,6 +2,7 @@
 //! Short text is stored inline. These are never written back, so no unknown field is lost.
 
 use jiff::Timestamp;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 use smol_str::SmolStr;
 
@@ -75,6 +76,12 @@ lenient! {
         affinity: Option<Affinity>,
         tolerations: Vec<Toleration>,
         scheduling_gates: Vec<Named>,
+        security_context: SecurityContext,
+    }
+
+    struct SecurityContext {
+        seccomp_profile: Option<IgnoredAny>,
+        app_armor_profile: Option<IgnoredAny>,
     }
 
     struct Named {
@@ -86,6 +93,7 @@ lenient! {
         restart_policy: SmolStr,
         resources: Option<Demands>,
         ports: Vec<Port>,
+        security_context: SecurityContext,
     }
 
     struct Demands {

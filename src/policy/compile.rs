@@ -95,6 +95,10 @@ impl Compiler<'_> {
             Err(reason) => reason,
         };
         match named_at {
+            // Conf pasted in place of a file's name must not be quoted.
+            Some(place) if file.to_string_lossy().contains([' ', '\n', '=']) => {
+                self.error(place, format!("cannot read the file named here: {reason}"));
+            }
             Some(place) => self.error(place, format!("cannot read {}: {reason}", file.display())),
             None => self.error(Place { file, position: None }, format!("cannot read it: {reason}")),
         }
@@ -177,16 +181,31 @@ impl Compiler<'_> {
         let [driver, executor] = self.spark_settings(&conf, &any_pod);
         let scope = self.scope(file, scope);
         let name = name.value.as_str().into();
+        let undoes_its_match = |(key, value): (&smol_str::SmolStr, &smol_str::SmolStr)| {
+            let sets = |settings: &Settings| {
+                settings.get(&Target::Label(key.clone())).is_some_and(|s| s.value != *value)
+            };
+            *enforce && [&any_pod, &driver, &executor].into_iter().any(sets)
+        };
+        if scope.labels.iter().any(undoes_its_match) {
+            let message = "this rule overwrites a label that it matches on; match on another label";
+            self.error(Place::yaml(file, section.referenced), message);
+        }
         self.policy.rules.push(Rule { name, scope, enforce: *enforce, any_pod, driver, executor });
     }
 
     fn scope(&mut self, file: &Path, section: &MatchSection) -> Scope {
         let namespaces = section.namespaces.as_ref().map(|names| {
-            if names.value.is_empty() {
+            if names.value.as_ref().is_none_or(Vec::is_empty) {
                 let message = "an empty list matches no pod; leave it out to match every namespace";
                 self.warn(Place::yaml(file, names.referenced), message);
             }
-            names.value.iter().map(|name| self.checked(file, name, syntax::name).into()).collect()
+            names
+                .value
+                .iter()
+                .flatten()
+                .map(|name| self.checked(file, name, syntax::name).into())
+                .collect()
         });
         Scope {
             namespaces,

@@ -61,6 +61,14 @@ impl Diagnostic {
 
 /// Adds the likely fix to serde's "unknown field `x`, expected one of a, b".
 fn with_suggestion(message: &str) -> String {
+    match message {
+        "expected string scalar" => {
+            return "expected text; put quotes round a value that starts with { or [".into();
+        }
+        "expected mapping start" => return "expected a map of `key: value` lines".into(),
+        "expected sequence start" => return "expected a list, such as [a, b]".into(),
+        _ => {}
+    }
     let likely = message.strip_prefix("unknown ").and_then(|rest| {
         let (written, expected) = rest.split_once('`')?.1.split_once('`')?;
         let words = expected.split(|c: char| !c.is_alphanumeric());

@@ -48,13 +48,6 @@ sections! {
         set: SetSection,
     }
 
-    struct MatchSection {
-        namespaces: Option<Spanned<Vec<Text>>>,
-        namespace_labels: Pairs,
-        labels: Pairs,
-        role: Option<Role>,
-    }
-
     struct SparkSection {
         file: Option<Text>,
         conf: Pairs,
@@ -66,6 +59,25 @@ sections! {
         annotations: Pairs,
         node_selector: Pairs,
     }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct MatchSection {
+    /// A list with every item commented out is null, and must not come to mean every namespace.
+    #[serde(deserialize_with = "given")]
+    pub namespaces: Option<Spanned<Option<Vec<Text>>>>,
+    #[serde(deserialize_with = "or_default")]
+    pub namespace_labels: Pairs,
+    #[serde(deserialize_with = "or_default")]
+    pub labels: Pairs,
+    pub role: Option<Role>,
+}
+
+fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
+) -> Result<Option<T>, D::Error> {
+    T::deserialize(deserializer).map(Some)
 }
 
 /// A map of text to text in file order. Any scalar reads as it is written, and null as empty.

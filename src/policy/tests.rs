@@ -20,6 +20,13 @@ fn a_mistake_gives_file_line_column_and_the_likely_fix() {
         (rule("set: {labels: {berth.dev/spread: Packed}}"), "3:20", "an annotation, not a label"),
         (rule("set: {annotations: {berth.dev/spread: x}}"), "3:43", "use Distributed or Packed"),
         (rule("set: {annotations: {berth.dev/applied: x}}"), "3:25", "only berth writes"),
+        (rule("set: {labels: {a: {{APP_ID}}}}"), "3:23", "put quotes round"),
+        (rule("spark: {conf: [a]}"), "3:19", "expected a map"),
+        (
+            rule("match: {labels: {a: b}}\n    enforce: true\n    set: {labels: {a: c}}"),
+            "2:5",
+            "overwrites a label",
+        ),
         (rule("spark: {file: absent.conf}"), "3:19", "cannot read absent.conf"),
     ];
     for (text, position, expected) in cases {
@@ -58,7 +65,8 @@ fn unrelated_values_are_neither_kept_nor_quoted() {
     let inline = "rules:\n- name: a\n  spark:\n    conf:\n      spark.secret: hunter2\n";
     let broken = format!("{inline}      spark.other: [\n");
     let scalar = "rules:\n- name: a\n  spark:\n    conf: spark.secret=hunter2\n";
-    for yaml in [inline, &broken, scalar] {
+    let pasted = "rules:\n- name: a\n  spark:\n    file: spark.secret hunter2\n";
+    for yaml in [inline, &broken, scalar, pasted] {
         let compiled = compile(&[("spark-defaults.conf", conf), ("berth.yaml", yaml)]);
         let everything = format!("{:?} {:?}", compiled.policy, compiled.diagnostics);
         assert!(!everything.contains("hunter2"), "{everything}");

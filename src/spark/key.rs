@@ -55,7 +55,17 @@ pub fn not_applied(key: &str) -> Option<String> {
     if role.is_some() && matches!(rest, "podTemplateFile" | "pod.featureSteps") {
         return Some("berth does not apply this key; it works only where Spark reads it".into());
     }
-    likely_meant(key).map(|meant| format!("Spark ignores this key; did you mean {meant}?"))
+    let meant = match (role, rest) {
+        (_, "scheduler") => Some(format!("{key}.name")),
+        (Some(_), "label" | "annotation") | (_, "node.selector") => {
+            Some(format!("{key}.KEY, one line for each"))
+        }
+        (None, "podTemplateFile") => {
+            Some(format!("{PREFIX}driver.{rest} and {PREFIX}executor.{rest}"))
+        }
+        _ => likely_meant(key),
+    };
+    meant.map(|meant| format!("Spark ignores this key; did you mean {meant}?"))
 }
 
 fn letters(text: &str) -> String {
@@ -139,6 +149,16 @@ mod tests {
         for (key, meant) in cases {
             assert_eq!(Key::parse(key), None, "{key}");
             assert_eq!(likely_meant(key), Some(format!("{PREFIX}{meant}")), "{key}");
+        }
+    }
+
+    #[test]
+    fn a_key_that_stops_short_is_warned_of() {
+        for rest in ["driver.label", "node.selector", "executor.scheduler", "podTemplateFile"] {
+            assert!(
+                not_applied(&format!("{PREFIX}{rest}")).unwrap().contains("did you mean"),
+                "{rest}"
+            );
         }
     }
 

@@ -55,7 +55,7 @@ pub fn read(body: &[u8]) -> Result<Review, BadRequest> {
     let pod: Option<PodObject> = creates_pod
         .then(|| {
             let object = request.object.ok_or(BadRequest::Missing("pod in request.object"))?;
-            from_json(object.get().as_bytes(), "a review of a Pod")
+            serde_json::from_str(object.get()).map_err(BadRequest::Object)
         })
         .transpose()?;
     let namespace = request.namespace.or_else(|| Some(pod.as_ref()?.metadata.namespace.clone()));

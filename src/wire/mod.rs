@@ -13,6 +13,8 @@ pub mod write;
 pub enum BadRequest {
     #[error("the body is not {expected} in JSON: {}", clipped(.cause))]
     Json { expected: &'static str, cause: serde_json::Error },
+    #[error("within request.object: {}", clipped(.0))]
+    Object(serde_json::Error),
     #[error("the body is not UTF-8: {0}")]
     Encoding(#[from] std::str::Utf8Error),
     #[error("the request has no {0}")]

@@ -68,7 +68,16 @@ fn collect<'a>(
     implied_kind: &str,
     objects: &mut Vec<Object<'a>>,
 ) -> Result<(), BadFile> {
-    let head: Head = typed(file, &format!("object {}", objects.len() + 1), &json)?;
+    let what = format!("object {}", objects.len() + 1);
+    // serde would quote the text, and it may be a conf file that was given to the wrong flag.
+    if !json.get().starts_with('{') {
+        return Err(BadFile::Object {
+            file: file.into(),
+            what,
+            cause: "not a Kubernetes object".into(),
+        });
+    }
+    let head: Head = typed(file, &what, &json)?;
     let kind = if head.kind.is_empty() { implied_kind.into() } else { head.kind };
     if let Some(item_kind) = kind.strip_suffix("List").or(head.items.is_some().then_some("")) {
         drop(json);
@@ -99,7 +108,8 @@ fn documents(file: &Path, text: &str) -> Result<Vec<Box<RawValue>>, BadFile> {
         max_documents: usize::MAX,
         max_total_scalar_bytes: usize::MAX,
     };
-    options.strict_booleans = true;
+    // As kubectl reads `defaultMode: 0644`.
+    options.legacy_octal_numbers = true;
     let values: Vec<serde_json::Value> =
         serde_saphyr::from_str_multiple_with_options(text, options)
             .map_err(|error| BadFile::Yaml(Diagnostic::from_yaml(file, &error)))?;

@@ -150,6 +150,48 @@ fn a_value_that_the_api_server_would_refuse_is_left_out_with_a_warning() {
 }
 
 #[test]
+fn a_profile_annotation_never_meets_a_profile_field() {
+    let policy = policy(
+        "rules: [{name: r, set: {annotations: {seccomp.security.alpha.kubernetes.io/pod: unconfined,
+                 container.apparmor.security.beta.kubernetes.io/main: unconfined}}}]",
+    );
+    let profile = json!({"type": "RuntimeDefault"});
+    let confined = json!({"spec": {"securityContext": {"seccompProfile": profile, "appArmorProfile": profile}}});
+    assert_eq!(decide(&policy, &pod("p")).unwrap().warnings.len(), 0);
+    let decision = decide(&policy, &pod("p").with(confined)).unwrap();
+    assert_eq!((decision.edits.len(), decision.warnings.len()), (0, 2));
+}
+
+#[test]
+fn rules_match_the_labels_that_the_pod_ends_up_with() {
+    let rules = "rules:
+        - {name: old, match: {labels: {tier: a}}, set: {schedulerName: old}}
+        - {name: null-list, match: {namespaces: }, set: {schedulerName: nobody}}
+        - {name: migrate, enforce: true, set: {labels: {tier: b}}}";
+    assert_eq!(
+        admitted(&policy(rules), &pod("p").label("tier", "a")).0["spec"]["schedulerName"],
+        Value::Null
+    );
+
+    let circular = "rules:
+        - {name: one, match: {labels: {tier: a}}, set: {labels: {moving: x}}}
+        - {name: two, match: {labels: {moving: x}}, enforce: true, set: {labels: {tier: b}}}";
+    assert!(matches!(
+        decide(&policy(circular), &pod("p").label("tier", "a")),
+        Err(Denial::Unsettled(_))
+    ));
+}
+
+#[test]
+fn a_copy_that_keeps_its_old_affinity_is_warned_of() {
+    let copy = admitted(&Policy::default(), &pod("p").annotate(keys::NODES, "a"))
+        .annotate(keys::NODES, "b");
+    assert!(
+        decide(&Policy::default(), &copy).unwrap().warnings[0].contains("remove spec.affinity")
+    );
+}
+
+#[test]
 fn a_pod_with_a_node_gets_no_placement_edits() {
     let policy = policy(
         "rules: [{name: r, set: {schedulerName: x, nodeSelector: {a: b}, labels: {team: a},

@@ -42,6 +42,20 @@ fn mutate_reads_its_own_output_from_standard_input_and_has_nothing_to_add() {
 }
 
 #[test]
+fn mutate_reads_yaml_as_kubectl_does() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(
+        &file,
+        "metadata: {}\nspec: {containers: [{}], hostNetwork: yes, defaultMode: 0644}",
+    )
+    .unwrap();
+    let pod: Value =
+        serde_json::from_str(&run(berth().args(["mutate", "-ojson", "-f"]).arg(file.path())).ok())
+            .unwrap();
+    assert_eq!(pod["spec"], json!({"containers": [{}], "hostNetwork": true, "defaultMode": 420}));
+}
+
+#[test]
 fn the_shipped_policies_have_no_findings() {
     for file in ["examples/berth.yaml", "manifests/berth.yaml"] {
         assert!(
@@ -76,6 +90,7 @@ fn bad_input_stops_a_command_and_names_the_cause() {
         ("job.yaml", "kind: Job\nmetadata: {name: j}\n"),
         ("typo.yaml", "metadata: {annotations: {berth.dev/rack: a}}\nspec: {containers: [{}]}\n"),
         ("number.yaml", "kind: Pod\nmetadata: {name: p, labels: {version: 2}}\n"),
+        ("spark.conf", "spark.secret hunter2\n"),
         ("cut.json", "{\"kind\": \"List\",\n\"items\": ["),
     ] {
         std::fs::write(directory.path().join(name), text).unwrap();
@@ -91,6 +106,8 @@ fn bad_input_stops_a_command_and_names_the_cause() {
         ),
         ("serve --kubeconfig absent", 1, "cannot use absent"),
         ("serve --demo --snapshot job.yaml", 2, "cannot be used with"),
+        ("serve --demo --log warning", 2, "--log"),
+        ("mutate -f spark.conf", 1, "object 1: not a Kubernetes object\n"),
         ("check", 2, "--config"),
         ("mutate -f job.yaml", 1, "holds a Job; give a Pod"),
         ("mutate -f typo.yaml", 1, "did you mean berth.dev/racks?"),

@@ -47,7 +47,7 @@ fn rules_reach_any_pod_even_in_a_namespace_made_a_moment_ago() {
             .json();
         let created = plane.api.post(&format!("/api/v1/namespaces/ns{n}/pods"), &pod("p").0).json();
         assert_eq!(
-            created["spec"]["affinity"].to_string().contains("zone-a"),
+            created["spec"]["nodeSelector"].to_string().contains("zone-a"),
             regulated,
             "{created}"
         );
