@@ -4,12 +4,15 @@ kind: Kustomization
 resources:
   - namespace.yaml
   - rbac.yaml
+  - guard.yaml
   - deployment.yaml
   - service.yaml
 configMapGenerator:
   - name: berth-policy
     namespace: berth-system
     files: [berth.yaml]
+    options:
+      disableNameSuffixHash: true # berth reloads the files, so it needs no restart
 images:
   - name: berth
     newName: berth # the image that you built and pushed

@@ -23,6 +23,10 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  # The exemption from guard.yaml.
+  - apiGroups: [berth.dev]
+    resources: [guards]
+    verbs: [override]
   - apiGroups: [agones.dev]
     resources: [gameservers]
     verbs: [get, list, watch]

@@ -10,6 +10,7 @@ mod metrics;
 mod model;
 mod place;
 mod policy;
+mod queue;
 mod server;
 mod spark;
 mod wire;

@@ -1,5 +1,6 @@
-//! Prometheus metrics. Every label comes from a fixed set of words.
+//! Prometheus metrics. Every label comes from a fixed set of words, or from the queues that exist.
 
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use prometheus_client::metrics::counter::Counter;
@@ -7,6 +8,8 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
+
+use crate::model::{Quantity, QueuePath, Resources};
 
 type Words<const N: usize> = [(&'static str, &'static str); N];
 
@@ -17,6 +20,10 @@ pub struct Metrics {
     pub holds: Gauge,
     pub expired_holds: Counter,
     pub gated: Gauge,
+    pub reloads: Family<Words<1>, Counter>,
+    pub policy_stale: Gauge,
+    queue_usage: Family<Vec<(&'static str, String)>, Gauge<f64, AtomicU64>>,
+    queue_waiting: Family<Vec<(&'static str, String)>, Gauge<f64, AtomicU64>>,
     pub releases: Family<Words<1>, Counter>,
     pub bound_elsewhere: Counter,
     pub write_errors: Counter,
@@ -63,6 +70,30 @@ impl Default for Metrics {
                 "Failed writes, conflicts aside",
                 Counter::default(),
             ),
+            reloads: add(
+                r,
+                "policy_reloads",
+                "Changes to the policy files, by outcome",
+                Family::default(),
+            ),
+            policy_stale: add(
+                r,
+                "policy_stale",
+                "1 while the policy files have errors",
+                Gauge::default(),
+            ),
+            queue_usage: add(
+                r,
+                "queue_usage",
+                "Charged to a queue and those below it",
+                Family::default(),
+            ),
+            queue_waiting: add(
+                r,
+                "queue_waiting_pods",
+                "Pods waiting for quota in a queue and below",
+                Family::default(),
+            ),
             registry,
         }
     }
@@ -72,6 +103,20 @@ impl Metrics {
     pub fn answered(&self, verb: &'static str, outcome: &'static str, took: Duration) {
         self.requests.get_or_create(&[("verb", verb), ("outcome", outcome)]).inc();
         self.latency.get_or_create(&[("verb", verb)]).observe(took.as_secs_f64());
+    }
+
+    /// Replaces the queues' series, so that those of a queue that has gone go too.
+    pub fn set_queues(&self, queues: Vec<(QueuePath, Resources, Quantity)>) {
+        self.queue_usage.clear();
+        self.queue_waiting.clear();
+        for (path, used, waiting) in queues {
+            let queue = ("queue", path.to_string());
+            for (name, amount) in used.iter() {
+                let labels = vec![queue.clone(), ("resource", name.escape_default().to_string())];
+                self.queue_usage.get_or_create(&labels).set(amount.approximate());
+            }
+            self.queue_waiting.get_or_create(&vec![queue]).set(waiting.approximate());
+        }
     }
 
     pub fn render(&self) -> Result<String, std::fmt::Error> {

@@ -113,11 +113,15 @@ pub fn scene(ledger: &Ledger, seconds: i64) -> Scene<'_> {
     Scene { ledger, topology: &TOPOLOGY, now: at(seconds) }
 }
 
-/// Takes `berth.yaml` as `--config` and `spark-defaults.conf` as `--spark-conf`, where given.
+/// Takes `berth.yaml`, `spark-defaults.conf` and `queues.yaml`, where given, as their flags.
 pub fn compile(files: &[(&str, &str)]) -> Compiled {
     let find = |path: &Path| files.iter().find(|(name, _)| Path::new(name) == path);
     let given = |name: &str| find(Path::new(name)).map(|_| name.into());
-    let sources = Sources { config: given("berth.yaml"), spark_conf: given("spark-defaults.conf") };
+    let sources = Sources {
+        config: given("berth.yaml"),
+        spark_conf: given("spark-defaults.conf"),
+        queues: given("queues.yaml"),
+    };
     Policy::compile(&sources, &|path| {
         find(path).map(|(_, text)| (*text).to_owned()).ok_or_else(|| "no such file".to_owned())
     })

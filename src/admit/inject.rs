@@ -64,8 +64,7 @@ fn settle<'a>(
 ) -> Result<(Vec<Winner<'a>>, Labels), Denial> {
     let rules = &context.policy.rules;
     let matching = |labels: &Labels| -> BTreeSet<usize> {
-        let matches =
-            |rule: &Rule| rule.scope.matches(context.namespace, context.namespace_labels, labels);
+        let matches = |rule: &Rule| rule.scope.matches(context.namespace, labels);
         (0..rules.len()).filter(|at| matches(&rules[*at])).collect()
     };
     let (mut matched, mut tried) = (matching(&pod.metadata.labels), Vec::new());

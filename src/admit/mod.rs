@@ -5,18 +5,25 @@
 
 mod accepted;
 mod inject;
+mod queueing;
+mod stamp;
 
 use inject::Marks;
+pub use queueing::Siblings;
 use smol_str::SmolStr;
+pub use stamp::{Stamp, Template, stamp};
 
 use crate::ledger::Ledger;
 use crate::model::ask::{Ask, BadAsk};
 use crate::model::object::PodObject;
 use crate::model::syntax::{self, Quoted};
-use crate::model::{GameServer, Labels, Namespace, RuleName, SchedulerName, Term, keys};
+use crate::model::{
+    Assignment, GameServer, Labels, NamespaceFacts, RuleName, SchedulerName, Term, User, keys,
+};
 use crate::place::Ladder;
 use crate::place::affinity::{self, TooLarge};
 use crate::policy::Policy;
+use crate::queue::{Books, Rejection, Shortfall};
 use crate::spark::Target;
 
 /// The API server's limit on a pod's annotations.
@@ -34,8 +41,12 @@ pub struct Context<'a> {
     pub policy: &'a Policy,
     pub via: Via,
     pub ledger: &'a Ledger,
-    pub namespace: &'a Namespace,
-    pub namespace_labels: &'a Labels,
+    pub books: &'a Books,
+    pub namespace: &'a NamespaceFacts,
+    /// The request's user.
+    pub creator: &'a User,
+    /// From the application's first pod, if the API server knew of one that the books lack.
+    pub found_lead: Option<&'a Assignment>,
     /// The pod's owner, if that is a GameServer.
     pub game_server: Option<&'a GameServer>,
 }
@@ -64,6 +75,10 @@ pub enum Denial {
     AskedByLabel(&'static str),
     #[error("the rule {0} matches a label that the rules then change; match on another label")]
     Unsettled(RuleName),
+    #[error("{rejection}")]
+    NoQueue { rejection: Rejection, siblings: Option<Box<Siblings>> },
+    #[error("a pod with spec.nodeName cannot wait for quota, and {0}")]
+    OverQuota(Box<Shortfall>),
     #[error(transparent)]
     AffinityTooLarge(#[from] TooLarge),
     #[error(
@@ -75,7 +90,7 @@ pub enum Denial {
 
 pub fn admit(pod: &PodObject, context: &Context<'_>) -> Result<Admitted, Denial> {
     // A mirror pod only reports what a kubelet runs, and the API server refuses an empty pod.
-    if pod.metadata.annotations.contains_key(keys::MIRROR) || pod.spec.containers.is_empty() {
+    if context.creator.is_kubelet() || pod.spec.containers.is_empty() {
         return Ok(Admitted::default());
     }
     if let Some(key) = keys::ASKED.iter().find(|key| pod.metadata.labels.contains_key(**key)) {
@@ -96,23 +111,33 @@ pub fn admit(pod: &PodObject, context: &Context<'_>) -> Result<Admitted, Denial>
         follow_fleet(server, &mut annotations);
     }
     let ask = Ask::read(&annotations)?;
-    if ask.is_placed_by_us() {
-        if pod.spec.node_name.is_empty() {
-            route(pod, &ask, context, &mut admitted)?;
-        } else {
-            admitted.warnings.push("the pod sets spec.nodeName, so berth does not place it".into());
+    let is_queued = queueing::is_queued(pod, context);
+    if is_queued {
+        queueing::assign(pod, labels, &mut annotations, context, &mut admitted)?;
+    } else if labels.contains_key(keys::QUEUE) || annotations.contains_key(keys::QUEUE) {
+        admitted.warnings.push(format!("{} has no effect: this pod is not queued", keys::QUEUE));
+    }
+
+    if pod.spec.node_name.is_empty() {
+        let waits_for_node = ask.is_placed_by_us() && route(pod, &ask, context, &mut admitted)?;
+        let is_gated = pod.spec.scheduling_gates.iter().any(|gate| gate.name == keys::GATE);
+        if (is_queued || waits_for_node) && !is_gated {
+            admitted.edits.push(Edit::AddGate);
         }
+    } else if ask.is_placed_by_us() {
+        admitted.warnings.push("the pod sets spec.nodeName, so berth does not place it".into());
     }
     edit_annotations(&pod.metadata.annotations, annotations, &mut admitted.edits)?;
     Ok(admitted)
 }
 
+/// Writes the pod's locality, and says whether berth has to choose its node at the gate.
 fn route(
     pod: &PodObject,
     ask: &Ask,
     context: &Context<'_>,
     admitted: &mut Admitted,
-) -> Result<(), Denial> {
+) -> Result<bool, Denial> {
     let own = pod.spec.required_terms();
     let terms =
         affinity::for_locality(own, &ask.locality, &context.policy.topology, context.ledger)?;
@@ -130,19 +155,15 @@ fn route(
         admitted.edits.push(Edit::MarkManaged);
     }
 
-    let scheduler = scheduler_after(pod, &admitted.edits);
-    let spreads = ask.spread.is_some() && context.policy.is_kube_scheduler(&scheduler);
-    let waits = ask.locality.has_ladder() || spreads && context.via != Via::Extender;
-    if waits && !pod.spec.scheduling_gates.iter().any(|gate| gate.name == keys::GATE) {
-        admitted.edits.push(Edit::AddGate);
-    }
     // With no nodes at all, as offline, there is nothing to compare the names with.
     if context.ledger.nodes().next().is_some() {
         let missing =
             Ladder::names_nothing(&ask.locality, &context.policy.topology, context.ledger);
         admitted.warnings.extend(missing.map(|missing| missing.to_string()));
     }
-    Ok(())
+    let scheduler = scheduler_after(pod, &admitted.edits);
+    let spreads = ask.spread.is_some() && context.policy.is_kube_scheduler(&scheduler);
+    Ok(ask.locality.has_ladder() || spreads && context.via != Via::Extender)
 }
 
 fn scheduler_after(pod: &PodObject, edits: &[Edit]) -> SchedulerName {

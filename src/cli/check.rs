@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::inputs::PolicyFlags;
 use super::print;
+use crate::policy::Severity;
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Format {
@@ -14,7 +15,7 @@ enum Format {
 }
 
 #[derive(Args)]
-#[command(group(ArgGroup::new("files").args(["config", "spark_conf"]).required(true).multiple(true)))]
+#[command(group(ArgGroup::new("files").args(["config", "spark_conf", "queues"]).required(true).multiple(true)))]
 pub struct Check {
     /// The form of the report
     #[arg(short, long, env = "BERTH_OUTPUT", value_enum, default_value = "text")]
@@ -28,8 +29,10 @@ pub struct Check {
 
 impl Check {
     pub fn run(self) -> Result<()> {
-        let compiled = self.policy.compile();
+        let (compiled, _) = self.policy.compile();
         let findings = &compiled.diagnostics;
+        let warnings =
+            findings.iter().filter(|finding| finding.severity == Severity::Warning).count();
         match self.output {
             Format::Json => {
                 let report = json!({"valid": compiled.policy.is_some(), "findings": findings});
@@ -38,16 +41,18 @@ impl Check {
             Format::Text => {
                 findings.iter().try_for_each(|finding| print(&finding.to_string()))?;
                 if let Some(policy) = &compiled.policy {
-                    print(&format!(
-                        "ok: {} rule(s), {} warning(s)",
+                    let (rules, queues) = (
                         policy.rules.len(),
-                        findings.len()
+                        policy.queues.as_ref().map_or(0, |q| q.config.queues.len()),
+                    );
+                    print(&format!(
+                        "ok: {rules} rule(s), {queues} queue(s), {warnings} warning(s)"
                     ))?;
                 }
             }
         }
         compiled.policy.context("the policy has errors")?;
-        anyhow::ensure!(!self.strict || findings.is_empty(), "the policy has warnings");
+        anyhow::ensure!(!self.strict || warnings == 0, "the policy has warnings");
         Ok(())
     }
 }

@@ -9,10 +9,11 @@ use jiff::Timestamp;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 
 use super::demo;
+use super::reload::{self, Texts};
 use crate::admit::Via;
 use crate::cluster;
 use crate::ledger::Ledger;
-use crate::policy::{Compiled, Policy, Sources};
+use crate::policy::{Compiled, Policy, Severity, Sources};
 use crate::wire::objects;
 
 /// `-` is standard input. A byte order mark is followed, and a bad byte becomes U+FFFD as in Spark.
@@ -40,26 +41,34 @@ pub struct PolicyFlags {
     /// A spark-defaults.conf for all Spark pods
     #[arg(long, env = "BERTH_SPARK_CONF", value_name = "FILE")]
     spark_conf: Option<PathBuf>,
+    /// YuniKorn's queues.yaml, or the ConfigMap that holds it
+    #[arg(long, env = "BERTH_QUEUES", value_name = "FILE")]
+    queues: Option<PathBuf>,
 }
 
 impl PolicyFlags {
-    pub fn is_empty(&self) -> bool {
-        self.config.is_none() && self.spark_conf.is_none()
+    pub fn sources(&self) -> Sources {
+        Sources {
+            config: self.config.clone(),
+            spark_conf: self.spark_conf.clone(),
+            queues: self.queues.clone(),
+        }
     }
 
-    pub fn compile(&self) -> Compiled {
-        let sources = Sources { config: self.config.clone(), spark_conf: self.spark_conf.clone() };
-        Policy::compile(&sources, &|file| read_text(file).map_err(|error| error.to_string()))
+    pub fn compile(&self) -> (Compiled, Texts) {
+        reload::compile(&self.sources(), &Texts::new())
     }
 
     /// Findings go to standard error. The demo's policy stands in when no file is given.
-    pub fn load(&self, offline: &OfflineFlags) -> Result<Policy> {
-        let compiled =
-            if offline.demo && self.is_empty() { demo::policy() } else { self.compile() };
-        for finding in &compiled.diagnostics {
+    pub fn load(&self, offline: &OfflineFlags) -> Result<(Policy, Texts)> {
+        let (compiled, texts) = self.compile();
+        let compiled = if offline.demo && texts.is_empty() { demo::policy() } else { compiled };
+        for finding in
+            compiled.diagnostics.iter().filter(|finding| finding.severity != Severity::Note)
+        {
             eprintln!("{finding}");
         }
-        compiled.policy.context("the policy has errors")
+        Ok((compiled.policy.context("the policy has errors")?, texts))
     }
 }
 

@@ -5,6 +5,7 @@ mod check;
 mod demo;
 mod inputs;
 mod mutate;
+mod reload;
 mod serve;
 
 use std::io::{self, Write};

@@ -9,8 +9,8 @@ use serde_json::Value;
 use super::inputs::{OfflineFlags, PolicyFlags, ViaFlag, read_objects};
 use super::print;
 use crate::cluster::Cluster;
-use crate::model::Namespace;
 use crate::model::object::PodObject;
+use crate::model::{Namespace, User};
 use crate::wire::patch;
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -29,6 +29,12 @@ pub struct Mutate {
     /// The namespace, if the pod names none
     #[arg(short, long, env = "BERTH_NAMESPACE", default_value = "default")]
     namespace: String,
+    /// The user who creates the pod
+    #[arg(long = "as", env = "BERTH_AS", value_name = "USER", default_value = "nobody")]
+    user: String,
+    /// A group of that user; repeat for more
+    #[arg(long, env = "BERTH_AS_GROUP", value_name = "GROUP", value_delimiter = ',')]
+    as_group: Vec<String>,
     /// The form of the result
     #[arg(short, long, env = "BERTH_OUTPUT", value_enum, default_value = "yaml")]
     output: Format,
@@ -43,19 +49,22 @@ pub struct Mutate {
 
 impl Mutate {
     pub async fn run(self) -> Result<()> {
-        let policy = self.policy.load(&self.offline)?;
+        let (policy, _) = self.policy.load(&self.offline)?;
         let (pod, mut whole) = self.read_pod()?;
         let namespace = Some(&*pod.metadata.namespace).filter(|own| !own.is_empty());
         let namespace = Namespace::from(namespace.unwrap_or(&self.namespace));
         let ledger = self.offline.ledger()?.unwrap_or_default();
-        if policy.reads_namespace_labels() && ledger.namespace_labels(&namespace).is_none() {
+        if policy.reads_namespaces() && ledger.namespace(&namespace).is_none() {
             eprintln!(
-                "warning: rules match on namespace labels; give those of {namespace} with --snapshot"
+                "warning: the labels and annotations of namespace {namespace} are unknown; give them with --snapshot"
             );
         }
 
+        let groups = self.as_group.iter().map(|group| group.as_str().into()).collect();
+        let user = User { name: self.user.as_str().into(), groups };
         let cluster = Cluster::fixed(policy, self.via.into(), ledger);
-        let admitted = cluster.admit(&pod, &namespace).await?.context("the pod would be denied")?;
+        let admitted =
+            cluster.admit(&pod, &namespace, &user).await?.context("the pod would be denied")?;
         for warning in &admitted.warnings {
             eprintln!("warning: {warning}");
         }

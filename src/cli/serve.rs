@@ -15,8 +15,8 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt;
 use tracing_subscriber::prelude::*;
 
-use super::demo;
 use super::inputs::{OfflineFlags, PolicyFlags, ViaFlag, connect};
+use super::{demo, reload};
 use crate::cluster::Cluster;
 use crate::server::{self, Door, tls};
 
@@ -61,7 +61,7 @@ pub struct Serve {
 impl Serve {
     pub async fn run(self) -> Result<()> {
         self.start_logging();
-        let (policy, via) = (self.policy.load(&self.offline)?, self.via.into());
+        let ((policy, texts), via) = (self.policy.load(&self.offline)?, self.via.into());
         let doors = self.doors()?;
         let cluster = Arc::new(match self.offline.ledger()? {
             Some(ledger) => Cluster::fixed(policy, via, ledger),
@@ -88,7 +88,8 @@ impl Serve {
         tokio::select! {
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
-            () = cluster.run() => bail!("stopped following the cluster"),
+            never = reload::follow(&cluster, self.policy.sources(), texts) => match never {},
+            () = cluster.clone().run() => bail!("stopped following the cluster"),
             Some(ended) = listeners.join_next() => return ended?.context("a listener failed"),
         }
         for handle in handles {

@@ -1,5 +1,6 @@
 //! Our copy of the cluster, and the traffic with the API server that keeps it true.
 
+mod admission;
 mod resource;
 mod snapshot;
 mod watch;
@@ -9,25 +10,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use kube::{Api, Client};
+use kube::Client;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, SetOnce};
 
-use crate::admit::{self, Admitted, Context, Denial, Via};
+use crate::admit::Via;
 use crate::gate::Gate;
 use crate::ledger::Ledger;
 use crate::metrics::Metrics;
-use crate::model::object::{GameServerObject, NamespaceObject, PodObject};
-use crate::model::{GameServer, Labels, Namespace};
 use crate::policy::Policy;
-use resource::Slim;
+pub use admission::LookupFailed;
 pub use snapshot::load_snapshot;
 
-/// Half of the shortest webhook timeout that we ship.
-const LOOKUP_TIMEOUT: Duration = Duration::from_secs(1);
-
 pub struct Cluster {
-    pub policy: Policy,
     pub via: Via,
     /// Check and claim under this one lock; never await, log or serialise while holding it.
     pub state: Mutex<State>,
@@ -37,27 +32,23 @@ pub struct Cluster {
     /// `None` for a snapshot.
     client: Option<Client>,
     listed: SetOnce<()>,
+    relist_pods: Notify,
 }
 
 pub struct State {
+    pub policy: Policy,
     pub ledger: Ledger,
     pub gate: Gate,
 }
 
-/// A passing fault, as opposed to a denial.
-#[derive(Debug, thiserror::Error)]
-#[error("cannot read {what} from the API server: {cause}")]
-pub struct LookupFailed {
-    what: String,
-    cause: String,
-}
-
 impl Cluster {
-    fn new(policy: Policy, via: Via, ledger: Ledger, client: Option<Client>) -> Self {
+    fn new(policy: Policy, via: Via, mut ledger: Ledger, client: Option<Client>) -> Self {
+        let mut gate = Gate::default();
+        gate.catch_up(&mut ledger, &policy, Timestamp::now());
         Self {
-            policy,
             via,
-            state: Mutex::new(State { ledger, gate: Gate::default() }),
+            state: Mutex::new(State { policy, ledger, gate }),
+            relist_pods: Notify::new(),
             changed: Notify::new(),
             metrics: Metrics::default(),
             listed: SetOnce::new_with(client.is_none().then_some(())),
@@ -89,100 +80,40 @@ impl Cluster {
         tasks.join_next().await;
     }
 
-    fn change(&self, change: impl FnOnce(&mut Ledger, Timestamp)) {
-        change(&mut self.state.lock().ledger, Timestamp::now());
+    pub fn reload(&self, policy: Policy) {
+        self.change(|state, _| {
+            if self.client.is_some() && policy.reads_more_than(&state.policy) {
+                // No quota is granted from now until the list is in.
+                state.ledger.want_pod_list();
+                self.relist_pods.notify_one();
+            }
+            state.policy = policy;
+            state.ledger.mark_all_changed();
+        });
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut State, Timestamp) -> T) -> T {
+        let result = change(&mut self.state.lock(), Timestamp::now());
         self.changed.notify_one();
+        result
     }
 
     async fn expire(self: Arc<Self>) {
         loop {
             tokio::time::sleep(Duration::from_secs(5)).await;
-            let mut expired = 0;
-            self.change(|ledger, now| {
-                expired = ledger.expire(now);
-                // A snapshot has no gate to take these.
+            let expired = self.change(|State { policy, ledger, gate }, now| {
+                // Nothing else takes in the changes to a snapshot.
                 if self.client.is_none() {
-                    ledger.take_changed();
+                    gate.catch_up(ledger, policy, now);
                 }
+                gate.expire(now);
+                ledger.expire(now)
             });
-            self.state.lock().gate.expire(Timestamp::now());
             if expired > 0 {
                 tracing::warn!(expired, "holds expired without a binding or a failure");
                 self.metrics.expired_holds.inc_by(expired as u64);
             }
         }
-    }
-
-    pub async fn admit(
-        &self,
-        pod: &PodObject,
-        namespace: &Namespace,
-    ) -> Result<Result<Admitted, Denial>, LookupFailed> {
-        let namespace_labels = &self.namespace_labels(namespace).await?;
-        // A denial would put the GameServer in Error, which is worse than one pod unspread.
-        let (game_server, fault) = match self.game_server(pod, namespace).await {
-            Ok(found) => (found, None),
-            Err(fault) => {
-                (None, Some(format!("the pod does not get its Fleet's strategy: {fault}")))
-            }
-        };
-        let state = self.state.lock();
-        let context = Context {
-            policy: &self.policy,
-            via: self.via,
-            ledger: &state.ledger,
-            namespace,
-            namespace_labels,
-            game_server: game_server.as_ref(),
-        };
-        Ok(admit::admit(pod, &context).map(|mut admitted| {
-            admitted.warnings.extend(fault);
-            admitted
-        }))
-    }
-
-    /// A GameServer exists before its pod, but our watch may not have seen it yet.
-    async fn game_server(
-        &self,
-        pod: &PodObject,
-        namespace: &Namespace,
-    ) -> Result<Option<GameServer>, LookupFailed> {
-        let Some(owner) = pod.metadata.game_server() else { return Ok(None) };
-        let known = self.state.lock().ledger.game_server(&owner.uid).cloned();
-        let Some(client) = self.client.clone().filter(|_| known.is_none()) else {
-            return Ok(known);
-        };
-        let found =
-            look_up::<GameServerObject>(Api::namespaced_with(client, namespace, &()), &owner.name)
-                .await?;
-        Ok(found.map(GameServer::from))
-    }
-
-    /// A pod can follow its namespace more quickly than our watch does.
-    async fn namespace_labels(&self, name: &Namespace) -> Result<Labels, LookupFailed> {
-        if !self.policy.reads_namespace_labels() {
-            return Ok(Labels::new());
-        }
-        if let Some(labels) = self.state.lock().ledger.namespace_labels(name) {
-            return Ok(labels.clone());
-        }
-        let Some(client) = self.client.clone() else {
-            return Ok([("kubernetes.io/metadata.name".into(), (**name).into())].into());
-        };
-        let found = look_up::<NamespaceObject>(Api::all(client), name).await?;
-        Ok(found.map(|namespace| namespace.metadata.labels).unwrap_or_default())
-    }
-}
-
-async fn look_up<T: resource::Listed>(
-    api: Api<Slim<T>>,
-    name: &str,
-) -> Result<Option<T>, LookupFailed> {
-    let failed = |cause: String| LookupFailed { what: format!("{} {name}", T::PLURAL), cause };
-    match tokio::time::timeout(LOOKUP_TIMEOUT, api.get_opt(name)).await {
-        Ok(Ok(found)) => Ok(found.map(|slim| slim.object)),
-        Ok(Err(error)) => Err(failed(describe(&error))),
-        Err(elapsed) => Err(failed(elapsed.to_string())),
     }
 }
 

@@ -10,7 +10,8 @@ use serde::{Deserialize, Deserializer};
 
 use crate::ledger::{Kind, Ledger};
 use crate::model::object::{GameServerObject, Metadata, NamespaceObject, NodeObject, PodObject};
-use crate::model::{GameServer, Node, Pod};
+use crate::model::{GameServer, NamespaceFacts, Node, Pod};
+use crate::policy::Policy;
 
 pub trait Listed: DeserializeOwned + Clone + Debug + Send + Sync + 'static {
     const KIND: Kind;
@@ -23,6 +24,7 @@ pub trait Listed: DeserializeOwned + Clone + Debug + Send + Sync + 'static {
     type Facts: From<Self>;
 
     fn metadata(&self) -> &Metadata;
+    fn trim(_: &mut Self::Facts, _: &Policy) {}
     fn apply(facts: Self::Facts, ledger: &mut Ledger, now: Timestamp);
     fn remove(&self, ledger: &mut Ledger, now: Timestamp);
 }
@@ -37,6 +39,10 @@ impl Listed for PodObject {
 
     fn metadata(&self) -> &Metadata {
         &self.metadata
+    }
+
+    fn trim(pod: &mut Pod, policy: &Policy) {
+        policy.trim(pod);
     }
 
     fn apply(pod: Pod, ledger: &mut Ledger, now: Timestamp) {
@@ -69,14 +75,14 @@ impl Listed for NodeObject {
 impl Listed for NamespaceObject {
     const KIND: Kind = Kind::Namespaces;
     const PLURAL: &'static str = "namespaces";
-    type Facts = Self;
+    type Facts = NamespaceFacts;
 
     fn metadata(&self) -> &Metadata {
         &self.metadata
     }
 
-    fn apply(Self { metadata }: Self, ledger: &mut Ledger, _: Timestamp) {
-        ledger.apply_namespace(metadata.name.as_str().into(), metadata.labels);
+    fn apply(namespace: NamespaceFacts, ledger: &mut Ledger, _: Timestamp) {
+        ledger.apply_namespace(namespace);
     }
 
     fn remove(&self, ledger: &mut Ledger, _: Timestamp) {

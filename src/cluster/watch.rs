@@ -25,7 +25,13 @@ pub async fn follow_all(cluster: Arc<Cluster>, client: Client) {
     let follow_pods = async {
         // A pod is grouped by its GameServer's Fleet as it arrives.
         game_servers.wait().await;
-        follow::<PodObject>(&cluster, &client, pods).await;
+        loop {
+            tokio::select! {
+                biased;
+                () = cluster.relist_pods.notified() => {}
+                () = follow::<PodObject>(&cluster, &client, pods) => return,
+            }
+        }
     };
     tokio::join!(
         follow::<NodeObject>(&cluster, &client, nodes),
@@ -42,16 +48,19 @@ async fn follow<T: Listed>(cluster: &Cluster, client: &Client, listed: &SetOnce<
     let mut events = pin!(watcher(Api::<Slim<T>>::all(client.clone()), config).default_backoff());
     while let Some(event) = events.next().await {
         match event {
-            Ok(Event::Init) => cluster.change(|ledger, _| ledger.begin_list(T::KIND)),
+            Ok(Event::Init) => cluster.change(|state, _| state.ledger.begin_list(T::KIND)),
             Ok(Event::Apply(slim) | Event::InitApply(slim)) => {
-                let facts = slim.object.into();
-                cluster.change(|ledger, now| T::apply(facts, ledger, now));
+                let mut facts = slim.object.into();
+                cluster.change(|state, now| {
+                    T::trim(&mut facts, &state.policy);
+                    T::apply(facts, &mut state.ledger, now);
+                });
             }
             Ok(Event::Delete(slim)) => {
-                cluster.change(|ledger, now| slim.object.remove(ledger, now))
+                cluster.change(|state, now| slim.object.remove(&mut state.ledger, now))
             }
             Ok(Event::InitDone) => {
-                cluster.change(|ledger, now| ledger.end_list(T::KIND, now));
+                cluster.change(|state, now| state.ledger.end_list(T::KIND, now));
                 tracing::info!(resource = T::PLURAL, "listed");
                 listed.set(()).ok();
             }

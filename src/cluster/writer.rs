@@ -11,13 +11,11 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::task::JoinSet;
 
-use super::{Cluster, describe};
+use super::{Cluster, State, describe};
 use crate::gate::{Action, Change, Deed, Notice};
 use crate::model::{PodRef, Revision};
 use crate::wire::write::{self, PodPatch};
 
-/// Writes in flight. A pod is decided only when one is free, so no decision goes stale in a queue.
-const WRITERS: usize = 32;
 const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 /// An annotation or Event is tried this often, a second longer apart each time.
 const TRIES: u32 = 5;
@@ -28,17 +26,16 @@ pub async fn run_gate(cluster: Arc<Cluster>, client: Client) {
     loop {
         let now = Timestamp::now();
         let (actions, next) = {
-            let state = &mut *cluster.state.lock();
-            let actions =
-                state.gate.step(&mut state.ledger, &cluster.policy, now, WRITERS - writes.len());
-            (actions, state.gate.next_step(&state.ledger, now))
+            let State { policy, ledger, gate } = &mut *cluster.state.lock();
+            let actions = gate.step(ledger, policy, now, writes.len());
+            let next = gate.next_step(ledger, now, writes.len() + actions.len());
+            (actions, next)
         };
         for action in actions {
             writes.spawn(
                 Writer { cluster: cluster.clone(), client: client.clone() }.carry_out(action),
             );
         }
-        let next = next.filter(|_| writes.len() < WRITERS);
         let pause = next.map(|next| next.duration_since(now).try_into().unwrap_or(Duration::ZERO));
         tokio::select! {
             () = cluster.changed.notified() => {}
@@ -82,8 +79,8 @@ impl Writer {
                 let written = written.map_err(|failed| self.report(&pod, &failed)).ok();
                 self.cluster.state.lock().gate.changed(&pod.uid, written, Timestamp::now());
             }
-            Deed::Annotate(key, value) => {
-                let patch = write::annotation(&pod, key, &value);
+            Deed::Annotate(pairs) => {
+                let patch = write::annotations(&pod, &pairs);
                 self.persist(&pod, || self.patch(&pod, &patch)).await;
             }
             Deed::Tell(notice) => {

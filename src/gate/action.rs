@@ -3,8 +3,9 @@
 use smol_str::SmolStr;
 
 use crate::model::ask::{BadAsk, Level};
-use crate::model::{NodeName, PodRef, Release, Revision, SchedulerName, Term, keys};
+use crate::model::{Assignment, NodeName, PodRef, Release, Revision, SchedulerName, Term, keys};
 use crate::place::{Blocked, NamesNothing};
+use crate::queue::Shortfall;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Action {
@@ -16,7 +17,8 @@ pub struct Action {
 pub enum Deed {
     /// Written only if the pod is still at this revision. The gate is told how it went.
     Change(Revision, Change),
-    Annotate(&'static str, String),
+    /// `None` removes the annotation.
+    Annotate(Vec<(&'static str, Option<SmolStr>)>),
     Tell(Notice),
 }
 
@@ -36,6 +38,14 @@ pub struct Ungate {
     pub renominate: bool,
     pub terms: Option<Vec<Term>>,
     pub level: Option<Level>,
+    /// The queue and user that the gate settled, if admission guessed otherwise.
+    pub assignment: Option<Assignment>,
+}
+
+impl Deed {
+    pub fn annotate(key: &'static str, value: impl std::fmt::Display) -> Self {
+        Self::Annotate(vec![(key, Some(smol_str::format_smolstr!("{value}")))])
+    }
 }
 
 impl Ungate {
@@ -50,6 +60,10 @@ impl Ungate {
 /// An Event on the pod. The variant is its reason, and each is told once.
 #[derive(Clone, Debug, PartialEq, thiserror::Error, strum::IntoStaticStr)]
 pub enum Notice {
+    #[error("waiting at the gate: {0}")]
+    WaitingForQuota(Shortfall),
+    #[error("{0}")]
+    NeverFitsQuota(Shortfall),
     #[error("waiting at the gate: {0}")]
     WaitingForNode(Blocked),
     #[error("no node has room, so the scheduler is left to place the pod: {0}")]
@@ -84,6 +98,6 @@ impl Notice {
     }
 
     pub fn is_warning(&self) -> bool {
-        !matches!(self, Self::WaitingForNode(_) | Self::NoRoom(_))
+        !matches!(self, Self::WaitingForQuota(_) | Self::WaitingForNode(_) | Self::NoRoom(_))
     }
 }

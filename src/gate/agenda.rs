@@ -1,6 +1,5 @@
 //! Which pod to look at next.
 
-use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use foldhash::HashMap;
@@ -8,22 +7,12 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::later;
 use crate::ledger::Version;
-use crate::model::{Pending, Pod, Revision, Uid};
+use crate::model::{Turn, Uid};
 
 /// Blocked pods are looked at again no more often than this, and a little less for each one, so
 /// that a busy cluster cannot keep the lock taken.
 const RETRY_FLOOR: SignedDuration = SignedDuration::from_millis(20);
 const RETRY_PER_POD: SignedDuration = SignedDuration::from_micros(200);
-
-/// Higher priority first, then older. Creation times are whole seconds, so revisions break ties.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Turn(Reverse<i32>, Option<Timestamp>, Revision, Uid);
-
-impl Turn {
-    pub fn of(pod: &Pod, pending: &Pending) -> Self {
-        Self(Reverse(pending.priority), pending.created, pod.revision, pod.id.uid.clone())
-    }
-}
 
 #[derive(Default)]
 pub struct Agenda {
@@ -46,7 +35,7 @@ impl Agenda {
     /// Replaces the pod's earlier time.
     pub fn at(&mut self, time: Timestamp, turn: Turn) {
         self.cancel_time(&turn);
-        self.times.insert(turn.3.clone(), time);
+        self.times.insert(turn.uid().clone(), time);
         self.timed.insert((time, turn));
     }
 
@@ -65,7 +54,7 @@ impl Agenda {
     }
 
     fn cancel_time(&mut self, turn: &Turn) {
-        if let Some(time) = self.times.remove(&turn.3) {
+        if let Some(time) = self.times.remove(turn.uid()) {
             self.timed.remove(&(time, turn.clone()));
         }
     }
@@ -89,7 +78,7 @@ impl Agenda {
     }
 
     pub fn pop(&mut self) -> Option<Uid> {
-        self.ready.pop_first().map(|turn| turn.3)
+        self.ready.pop_first().map(|turn| turn.uid().clone())
     }
 
     pub fn next(&self, version: Version, now: Timestamp) -> Option<Timestamp> {

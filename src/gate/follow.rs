@@ -1,14 +1,10 @@
 //! Following a pod from its arrival to its binding, and saying where that went other than planned.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
-use super::{Action, Change, Deed, Gate, Notice, Step, Unbound, Ungate, later};
-use crate::model::{NodeName, Pending, Pod, Release, Uid, keys};
+use super::{Action, Change, Deed, Gate, Notice, Step, Unbound, Ungate};
+use crate::model::{Pending, Pod, Release, Uid, keys};
 use crate::place::Ladder;
-
-/// The emptiest node stays the emptiest while the scheduler refuses it, and would be chosen for
-/// every pod of the group. For this long it is a last resort.
-const SHUN: SignedDuration = SignedDuration::from_mins(1);
 
 impl Unbound {
     pub(super) fn note(&mut self, pod: &Pod, pending: &Pending, now: Timestamp) {
@@ -53,24 +49,22 @@ impl Gate {
         }
     }
 
-    fn shun(&mut self, pod: &Pod, node: &NodeName, now: Timestamp) {
-        if let Some(group) = &pod.group {
-            self.shunned.entry(group.clone()).or_default().insert(node.clone(), later(now, SHUN));
-        }
-    }
-
     pub(super) fn follow_binding(&mut self, step: &Step<'_>, pod: &Pod, unbound: Unbound) {
         let Some(bound) = &pod.node else { return };
         let mut deeds = Vec::new();
         if let Some((chosen, _)) = unbound.chosen.filter(|(chosen, _)| chosen != bound) {
-            self.shun(pod, &chosen, step.now);
+            if let Some(kin) = unbound.kin {
+                self.shunned.strike(kin, chosen.clone(), false, step.now);
+            }
             deeds.push(Deed::Tell(Notice::BoundElsewhere { chosen, bound: bound.clone() }));
         }
         if let Some((locality, recorded)) = unbound.ladder.as_deref() {
-            let ladder = Ladder::new(locality, &step.policy.topology, || step.ledger.nodes());
+            let ladder = Ladder::new(locality, &step.policy.topology, || {
+                step.ledger.nodes_past_and_present()
+            });
             let level = ladder.level_of(bound, step.ledger.node(bound)).as_str();
             if recorded.as_deref() != Some(level) {
-                deeds.push(Deed::Annotate(keys::LEVEL, level.into()));
+                deeds.push(Deed::annotate(keys::LEVEL, level));
             }
         }
         self.outbox.extend(deeds.into_iter().map(|deed| Action { pod: pod.id.clone(), deed }));
@@ -85,9 +79,8 @@ impl Gate {
         match pending.released.clone()? {
             Release::Unplaced => None,
             Release::Pinned(chosen) => {
-                if self.tell(uid, Notice::PinnedNodeRefused { chosen: chosen.clone(), failure }) {
-                    self.shun(pod, &chosen, step.now);
-                }
+                self.unbound.get_mut(uid)?.stuck_on = Some(chosen.clone());
+                self.tell(uid, Notice::PinnedNodeRefused { chosen, failure });
                 None
             }
             Release::Nominated(chosen) => {

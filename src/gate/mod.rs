@@ -6,28 +6,36 @@
 mod action;
 mod agenda;
 mod follow;
+mod quota;
 mod release;
 mod scale_down;
+mod shun;
 #[cfg(test)]
 mod tests;
 mod wake;
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 pub use action::{Action, Change, Deed, Notice, Ungate};
-use agenda::{Agenda, Turn};
+use agenda::Agenda;
 use foldhash::{HashMap, HashSet};
 use jiff::{SignedDuration, Timestamp};
 use scale_down::ScaleDown;
 
 use crate::ledger::{Ledger, Version};
 use crate::model::ask::Locality;
-use crate::model::{Group, NodeName, Pending, Pod, PodRef, Revision, Uid};
+use crate::model::{NodeName, Pending, Pod, PodRef, Revision, Turn, Uid};
 use crate::place::Scene;
 use crate::policy::Policy;
+use crate::queue::Books;
 
 /// Bounds how long one step keeps the lock.
 const PODS_PER_STEP: usize = 32;
+/// Writes in flight. A pod is decided only when one is free, so no decision goes stale in a queue.
+const WRITES: usize = 32;
+/// Events and annotations start only below this many, so that they never hold up a release.
+const LESSER_WRITES: usize = 8;
 const FIRST_RETRY: SignedDuration = SignedDuration::from_millis(100);
 const LAST_RETRY: SignedDuration = SignedDuration::from_secs(30);
 
@@ -38,8 +46,8 @@ pub struct Gate {
     agenda: Agenda,
     /// The last pod found to have no node. One like it has none either, until the ledger moves.
     last_blocked: Option<(Version, Uid)>,
-    /// Nodes that the scheduler turned down for a group, and until when they are a last resort.
-    shunned: HashMap<Group, HashMap<NodeName, Timestamp>>,
+    shunned: shun::Shunned,
+    quota: quota::Quota,
     refused: HashMap<Uid, wake::Refused>,
     freed: Option<wake::Freed>,
     scale_down: ScaleDown,
@@ -61,6 +69,9 @@ struct Unbound {
     /// A pod's ladder and recorded rung, to correct the record once it is bound.
     ladder: Option<Box<(Locality, Option<smol_str::SmolStr>)>>,
     failed_at: Option<Timestamp>,
+    kin: Option<shun::Kin>,
+    /// The node that it is pinned to and refused on.
+    stuck_on: Option<NodeName>,
 }
 
 /// What one step works with.
@@ -81,42 +92,73 @@ fn later(now: Timestamp, by: SignedDuration) -> Timestamp {
 }
 
 impl Gate {
-    /// Up to `most` things to do. Each [`Deed::Change`] must be answered with [`Gate::changed`].
+    /// Takes in what has changed in the ledger, and decides nothing.
+    pub fn catch_up(&mut self, ledger: &mut Ledger, policy: &Policy, now: Timestamp) {
+        let mut changed: Vec<Uid> =
+            ledger.take_changed().into_iter().chain(self.quota.lapsed(now)).collect();
+        if let Some(queues) = &policy.queues {
+            if !Arc::ptr_eq(&queues.config, &self.quota.books.tree.config) {
+                self.quota.books.reconfigure(queues.config.clone());
+            }
+            // Each pod has to find the one that it follows already in the books.
+            changed.sort_by_cached_key(|uid| ledger.pod(uid).and_then(Pod::seniority));
+        } else if !self.quota.books.tree.config.queues.is_empty() {
+            self.quota = quota::Quota::default();
+        }
+        let step = &Step { ledger, policy, now };
+        for uid in changed {
+            self.observe(step, &uid);
+        }
+    }
+
+    /// What to do next, given how many writes are `in_flight`. Each [`Deed::Change`] must be
+    /// answered with [`Gate::changed`].
     pub fn step(
         &mut self,
         ledger: &mut Ledger,
         policy: &Policy,
         now: Timestamp,
-        most: usize,
+        in_flight: usize,
     ) -> Vec<Action> {
+        self.catch_up(ledger, policy, now);
         let step = &mut Step { ledger, policy, now };
-        for uid in step.ledger.take_changed() {
-            self.observe(step, &uid);
-        }
+        self.grant(step);
         self.agenda.advance(step.ledger.version(), now);
         self.wake_those_in_the_way(step);
         self.outbox.extend(self.scale_down.due(step.scene()));
 
         let mut actions = Vec::new();
         for _ in 0..PODS_PER_STEP {
-            let Some(uid) = (actions.len() < most).then(|| self.agenda.pop()).flatten() else {
+            let Some(uid) =
+                (in_flight + actions.len() < WRITES).then(|| self.agenda.pop()).flatten()
+            else {
                 break;
             };
             actions.extend(self.attend(step, &uid));
         }
-        let spare = (most - actions.len()).min(self.outbox.len());
-        actions.extend(self.outbox.drain(..spare));
+        let spare = LESSER_WRITES.saturating_sub(in_flight + actions.len());
+        actions.extend(self.outbox.drain(..spare.min(self.outbox.len())));
         actions
     }
 
-    /// When to step again if nothing happens before.
-    pub fn next_step(&self, ledger: &Ledger, now: Timestamp) -> Option<Timestamp> {
-        let outbox = (!self.outbox.is_empty()).then_some(now);
-        let freed = self.freed.as_ref().map(|freed| freed.due);
-        [outbox, freed, self.agenda.next(ledger.version(), now), self.scale_down.next()]
-            .into_iter()
-            .flatten()
-            .min()
+    /// When to step again, if no write ends and nothing changes before.
+    pub fn next_step(
+        &self,
+        ledger: &Ledger,
+        now: Timestamp,
+        in_flight: usize,
+    ) -> Option<Timestamp> {
+        let times = [
+            self.freed.as_ref().map(|freed| freed.due),
+            self.agenda.next(ledger.version(), now),
+            self.scale_down.next(),
+            self.quota.next(!ledger.is_listing_pods(), now),
+        ];
+        times.into_iter().flatten().min().filter(|_| in_flight < WRITES)
+    }
+
+    pub fn books(&self) -> &Books {
+        &self.quota.books
     }
 
     /// The pod's revision after a [`Deed::Change`], or `None` if that failed.
@@ -141,13 +183,11 @@ impl Gate {
     pub fn expire(&mut self, now: Timestamp) {
         self.refused
             .retain(|uid, refused| self.unbound.contains_key(uid) || !refused.is_stale(now));
-        self.shunned.retain(|_, nodes| {
-            nodes.retain(|_, until| *until > now);
-            !nodes.is_empty()
-        });
+        self.shunned.expire(now);
     }
 
     fn observe(&mut self, step: &Step<'_>, uid: &Uid) {
+        self.account(step, uid);
         let pod = step.ledger.pod(uid).filter(|pod| !pod.terminating);
         self.scale_down.observe(uid, pod, step.now);
         let pending = pod.and_then(|pod| pod.pending.as_deref());
@@ -162,7 +202,14 @@ impl Gate {
         self.refused.remove(uid);
         if let Some(unbound) = self.unbound.remove(uid) {
             self.agenda.forget(&unbound.turn);
-            pod.inspect(|pod| self.follow_binding(step, pod, unbound));
+            match (pod, unbound) {
+                (Some(pod), unbound) => self.follow_binding(step, pod, unbound),
+                // Its replacement must not be pinned to the same node.
+                (None, Unbound { kin: Some(kin), stuck_on: Some(node), .. }) => {
+                    self.shunned.strike(kin, node, true, step.now)
+                }
+                _ => {}
+            }
         }
     }
 
@@ -170,7 +217,7 @@ impl Gate {
         let is_new = !self.unbound.contains_key(&pod.id.uid);
         let unbound = self.unbound.entry(pod.id.uid.clone()).or_insert_with(|| Unbound {
             id: pod.id.clone(),
-            turn: Turn::of(pod, pending),
+            turn: Turn::new(pending.priority, pending.created, pod.revision, pod.id.uid.clone()),
             writing: false,
             written: Revision::default(),
             retry: None,
@@ -178,6 +225,8 @@ impl Gate {
             chosen: None,
             ladder: None,
             failed_at: None,
+            kin: shun::kin(pod),
+            stuck_on: None,
         });
         self.agenda.now(unbound.turn.clone());
         unbound.note(pod, pending, step.now);

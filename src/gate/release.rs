@@ -8,6 +8,9 @@ impl Gate {
     /// Holds the pod's node, if it gets one. `None` means that it goes on waiting.
     pub(super) fn release(&mut self, step: &mut Step<'_>, uid: &Uid) -> Option<Change> {
         step.ledger.end_hold(uid);
+        if self.quota.is_waiting(uid) {
+            return None;
+        }
         let pod = step.ledger.pod(uid)?;
         let pending = pod.pending.as_deref()?;
         if let Err(bad) = &pending.ask {
@@ -16,12 +19,13 @@ impl Gate {
         }
         let placer = Placer::new(step.scene(), pod)?;
         let choice = self.choose(step, &placer);
-        let Some(ungate) = ungate(step, &placer, choice.as_ref()) else {
+        let Some(mut ungate) = ungate(step, &placer, choice.as_ref()) else {
             self.tell_once(uid, "WaitingForNode", || Notice::WaitingForNode(placer.blocked()));
             self.retry_when_answer_may_change(step, &placer);
             // A nomination from before a crash would keep other pods off that node.
             return pending.nominated.is_some().then_some(Change::Withdraw { clear: true });
         };
+        ungate.assignment = self.quota.correction(pod);
         match choice {
             Some(Choice { node, .. }) => {
                 let pod = pod.clone();
@@ -49,9 +53,8 @@ impl Gate {
                 (!placer.ask.locality.has_ladder()).then(|| (version, pod.id.uid.clone()));
             return None;
         };
-        let shunned = pod.group.as_ref().and_then(|group| self.shunned.get(group));
-        let other = (shunned.filter(|nodes| nodes.contains_key(&best.node)))
-            .and_then(|nodes| placer.best(|name| !nodes.contains_key(name)));
+        let is_shunned = self.shunned.of(pod);
+        let other = is_shunned(&best.node).then(|| placer.best(|name| !is_shunned(name))).flatten();
         Some(other.filter(|other| other.level <= best.level).unwrap_or(best))
     }
 
@@ -111,6 +114,7 @@ fn ungate(step: &Step<'_>, placer: &Placer<'_>, choice: Option<&Choice>) -> Opti
     let mut ungate = Ungate {
         release,
         renominate: false,
+        assignment: None,
         terms: (terms != *own).then_some(terms),
         level: choice.filter(|_| has_ladder).map(|choice| choice.level),
     };

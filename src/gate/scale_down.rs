@@ -77,7 +77,7 @@ fn corrections(scene: Scene<'_>, uids: &HashSet<Uid>) -> Vec<Action> {
         .filter(|(rank, member)| member.cost != Some(-rank))
         .map(|(rank, member)| Action {
             pod: member.pod.id.clone(),
-            deed: Deed::Annotate(keys::DELETION_COST, (-rank).to_string()),
+            deed: Deed::annotate(keys::DELETION_COST, -rank),
         })
         .collect()
 }

@@ -37,7 +37,7 @@ pub struct Freed {
 }
 
 fn wake(pod: &PodRef, now: Timestamp) -> Action {
-    Action { pod: pod.clone(), deed: Deed::Annotate(keys::WAKE, now.to_string()) }
+    Action { pod: pod.clone(), deed: Deed::annotate(keys::WAKE, now) }
 }
 
 impl Gate {

@@ -36,6 +36,8 @@ pub struct Claim {
     pub requests: Resources,
     pub host_ports: Box<[HostPort]>,
     pub group: Option<Group>,
+    /// False while the node is only the gate's choice, which the scheduler may yet refuse.
+    pub is_certain: bool,
 }
 
 /// The latest that the pod can have been created, so that no wait ends early.
@@ -76,6 +78,9 @@ impl Entry {
         let (node, takes_room) = self.position()?;
         Some(Claim {
             node: node.clone(),
+            is_certain: pod.pending.as_ref().is_none_or(|pending| {
+                !pending.gated_by_us && pending.released.as_ref().and_then(Release::node).is_none()
+            }),
             requests: if takes_room { pod.requests.clone() } else { Resources::default() },
             host_ports: if takes_room { pod.host_ports.clone() } else { Box::default() },
             // A terminating pod still takes room, but its replacement should be free to follow it.

@@ -12,17 +12,24 @@ mod recount;
 mod tests;
 mod view;
 
+use std::borrow::Cow;
+
 use foldhash::{HashMap, HashSet};
 use jiff::{SignedDuration, Timestamp};
 
-use crate::model::{GameServer, Group, Labels, Namespace, Node, NodeName, Pod, Uid};
+use crate::model::{
+    GameServer, Group, Namespace, NamespaceFacts, Node, NodeName, Pod, Resources, Uid,
+};
 use entry::{Claim, Entry, Hold};
 use nodes::Nodes;
 pub use nodes::{NodeId, Slot};
-pub use view::View;
+pub use view::{Peers, View};
 
 /// How long a deleted pod is remembered, so that a late question about it holds nothing.
 const REMEMBER_DELETED: SignedDuration = SignedDuration::from_mins(1);
+
+/// How long a node that has gone still tells a ladder which rack and zone it was in.
+const REMEMBER_DEPARTED: SignedDuration = SignedDuration::from_hours(24);
 
 /// Counts the lists of one kind. What the newest list did not touch is gone.
 type Epoch = u32;
@@ -43,10 +50,16 @@ pub struct Version(u64);
 pub struct Ledger {
     nodes: Nodes,
     pods: HashMap<Uid, Box<Entry>>,
-    groups: HashMap<Group, HashMap<NodeId, u32>>,
+    groups: HashMap<Group, HashMap<NodeId, Peers>>,
     held: HashSet<Uid>,
     deleted: HashMap<Uid, Timestamp>,
-    namespaces: HashMap<Namespace, (Labels, Epoch)>,
+    namespaces: HashMap<Namespace, (NamespaceFacts, Epoch)>,
+    changed_namespaces: HashSet<Namespace>,
+    /// Nodes that have gone, and when we first tidied up after that.
+    departed: HashMap<NodeName, (Node, Option<Timestamp>)>,
+    capacity: Resources,
+    listing_pods: bool,
+    pod_list_wanted: bool,
     game_servers: HashMap<Uid, (GameServer, Epoch)>,
     epochs: HashMap<Kind, Epoch>,
     changed: HashSet<Uid>,
@@ -60,6 +73,9 @@ impl Ledger {
 
     /// A list is applied in place, so a relist needs no second copy of the cluster.
     pub fn begin_list(&mut self, kind: Kind) {
+        if kind == Kind::Pods {
+            (self.listing_pods, self.pod_list_wanted) = (true, false);
+        }
         self.epochs.insert(kind, self.epoch(kind).wrapping_add(1));
     }
 
@@ -72,6 +88,7 @@ impl Ledger {
                 }
             }
             Kind::Pods => {
+                self.listing_pods = false;
                 let unlisted = self.pods.iter().filter(|(_, entry)| entry.epoch != epoch);
                 for uid in unlisted.map(|(uid, _)| uid.clone()).collect::<Vec<_>>() {
                     self.remove_pod(&uid, now);
@@ -82,16 +99,32 @@ impl Ledger {
         }
     }
 
-    pub fn apply_namespace(&mut self, name: Namespace, labels: Labels) {
-        self.namespaces.insert(name, (labels, self.epoch(Kind::Namespaces)));
+    pub fn want_pod_list(&mut self) {
+        self.pod_list_wanted = true;
+    }
+
+    /// Whether a list of pods is wanted or under way.
+    pub fn is_listing_pods(&self) -> bool {
+        self.listing_pods || self.pod_list_wanted
+    }
+
+    pub fn apply_namespace(&mut self, namespace: NamespaceFacts) {
+        if self.namespace(&namespace.name) != Some(&namespace) {
+            self.changed_namespaces.insert(namespace.name.clone());
+        }
+        self.namespaces.insert(namespace.name.clone(), (namespace, self.epoch(Kind::Namespaces)));
     }
 
     pub fn remove_namespace(&mut self, name: &str) {
         self.namespaces.remove(name);
     }
 
-    pub fn namespace_labels(&self, name: &Namespace) -> Option<&Labels> {
-        self.namespaces.get(name).map(|(labels, _)| labels)
+    pub fn namespace(&self, name: &Namespace) -> Option<&NamespaceFacts> {
+        self.namespaces.get(name).map(|(namespace, _)| namespace)
+    }
+
+    pub fn namespace_or_name(&self, name: &Namespace) -> Cow<'_, NamespaceFacts> {
+        self.namespace(name).map_or_else(|| Cow::Owned(NamespaceFacts::named(name)), Cow::Borrowed)
     }
 
     pub fn apply_game_server(&mut self, server: GameServer) {
@@ -109,12 +142,30 @@ impl Ledger {
     pub fn apply_node(&mut self, node: Node) {
         // Most updates are heartbeats.
         self.version.0 += u64::from(self.node(&node.name) != Some(&node));
+        if let Some(old) = self.nodes.get(&node.name).and_then(Slot::node) {
+            self.capacity.subtract(&old.allocatable);
+        }
+        self.capacity.add(&node.allocatable);
+        self.departed.remove(&node.name);
         self.nodes.apply(node, self.epoch(Kind::Nodes));
     }
 
     pub fn remove_node(&mut self, name: &str) {
+        let Some(node) = self.node(name).cloned() else { return };
         self.version.0 += 1;
+        self.capacity.subtract(&node.allocatable);
+        self.departed.insert(node.name.clone(), (node, None));
         self.nodes.remove(name);
+    }
+
+    /// What all nodes can allocate together.
+    pub fn capacity(&self) -> &Resources {
+        &self.capacity
+    }
+
+    /// Losing a node is a main reason to widen from it, so a ladder has to know where it stood.
+    pub fn nodes_past_and_present(&self) -> impl Iterator<Item = &Node> {
+        self.nodes().chain(self.departed.values().map(|(node, _)| node))
     }
 
     pub fn node(&self, name: &str) -> Option<&Node> {
@@ -135,7 +186,27 @@ impl Ledger {
 
     /// The pods that came, went or changed since the last call.
     pub fn take_changed(&mut self) -> HashSet<Uid> {
+        let namespaces = std::mem::take(&mut self.changed_namespaces);
+        if !namespaces.is_empty() {
+            let queued =
+                self.pods.values().map(|entry| &entry.pod).filter(|pod| pod.tenancy.is_some());
+            self.changed.extend(
+                queued
+                    .filter(|pod| namespaces.contains(&pod.id.namespace))
+                    .map(|pod| pod.id.uid.clone()),
+            );
+        }
         std::mem::take(&mut self.changed)
+    }
+
+    pub fn mark_all_changed(&mut self) {
+        self.changed.extend(self.pods.keys().cloned());
+    }
+
+    pub fn restart_clock(&mut self, uid: &Uid, now: Timestamp) {
+        if let Some(entry) = self.pods.get_mut(uid) {
+            entry.since = now;
+        }
     }
 
     /// When the pod's locality ladder started.
@@ -182,6 +253,9 @@ impl Ledger {
     }
 
     pub fn end_hold(&mut self, uid: &Uid) {
+        if !self.held.contains(uid) {
+            return;
+        }
         self.update(uid, |entry| {
             let mut entry = entry?;
             entry.hold = None;
@@ -192,6 +266,9 @@ impl Ledger {
     /// Ends the holds that no event ended, and returns how many there were.
     pub fn expire(&mut self, now: Timestamp) -> usize {
         self.deleted.retain(|_, at| now.duration_since(*at) < REMEMBER_DELETED);
+        self.departed.retain(|_, (_, since)| {
+            now.duration_since(*since.get_or_insert(now)) < REMEMBER_DEPARTED
+        });
         let overdue = |uid: &&Uid| {
             self.pods
                 .get(*uid)
@@ -233,7 +310,8 @@ impl Ledger {
     fn book(&mut self, claim: &Claim) {
         let node = self.nodes.book(claim);
         if let Some(group) = &claim.group {
-            *self.groups.entry(group.clone()).or_default().entry(node).or_default() += 1;
+            let peers = self.groups.entry(group.clone()).or_default().entry(node).or_default();
+            *peers = peers.plus(Peers::one(claim.is_certain));
         }
     }
 
@@ -241,7 +319,7 @@ impl Ledger {
         let (Some(node), Some(group)) = (self.nodes.take_back(claim), &claim.group) else { return };
         let Some(counts) = self.groups.get_mut(group) else { return };
         match counts.get_mut(&node) {
-            Some(count) if *count > 1 => *count -= 1,
+            Some(peers) if peers.all > 1 => *peers = peers.less(Peers::one(claim.is_certain)),
             _ => drop(counts.remove(&node)),
         }
         if counts.is_empty() {

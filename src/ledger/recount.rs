@@ -8,7 +8,7 @@ use crate::model::{Group, HostPort, NodeName, Resources};
 #[derive(Debug, PartialEq, Eq)]
 pub struct Totals {
     nodes: BTreeMap<NodeName, (bool, Resources, Vec<HostPort>, u32)>,
-    groups: BTreeMap<(Group, NodeName), u32>,
+    groups: BTreeMap<(Group, NodeName), super::Peers>,
     pods: usize,
 }
 

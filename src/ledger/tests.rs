@@ -9,7 +9,7 @@ fn member(name: &str) -> Sample {
 
 fn peers(ledger: &Ledger, node: &str) -> u32 {
     let view = View::new(ledger, &member("newcomer").facts());
-    view.slot(node).map_or(0, |slot| view.peers_on(slot.id))
+    view.slot(node).map_or(0, |slot| view.peers_on(slot.id).all)
 }
 
 fn holding(pod: &Sample) -> Ledger {

@@ -5,13 +5,35 @@ use foldhash::HashMap;
 use super::{Ledger, NodeId, Slot};
 use crate::model::{Node, Pod};
 
+/// A count of a group's pods.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Peers {
+    pub all: u32,
+    /// Those that the scheduler has accepted there.
+    pub certain: u32,
+}
+
+impl Peers {
+    pub(super) fn one(is_certain: bool) -> Self {
+        Self { all: 1, certain: is_certain.into() }
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        Self { all: self.all + other.all, certain: self.certain + other.certain }
+    }
+
+    pub(super) fn less(self, other: Self) -> Self {
+        Self { all: self.all - other.all, certain: self.certain - other.certain }
+    }
+}
+
 /// Leaves out the pod's own claim, so that asking twice gives the same answer.
 pub struct View<'a> {
     ledger: &'a Ledger,
-    counts: Option<&'a HashMap<NodeId, u32>>,
+    counts: Option<&'a HashMap<NodeId, Peers>>,
     /// The slot that the pod claims, as it would be without the pod.
     own_slot: Option<Slot>,
-    counted_on: Option<NodeId>,
+    counted_on: Option<(NodeId, Peers)>,
 }
 
 impl<'a> View<'a> {
@@ -22,11 +44,14 @@ impl<'a> View<'a> {
             slot.take_back(claim);
             Some(slot)
         });
-        let counted = claim.is_some_and(|claim| claim.group.is_some() && claim.group == pod.group);
+        let counted = claim.filter(|claim| claim.group.is_some() && claim.group == pod.group);
         Self {
             ledger,
             counts: pod.group.as_ref().and_then(|group| ledger.groups.get(group)),
-            counted_on: own_slot.as_ref().map(|slot| slot.id).filter(|_| counted),
+            counted_on: own_slot
+                .as_ref()
+                .zip(counted)
+                .map(|(slot, claim)| (slot.id, Peers::one(claim.is_certain))),
             own_slot,
         }
     }
@@ -44,19 +69,19 @@ impl<'a> View<'a> {
     }
 
     /// Every node, and how many other pods of the group it has.
-    pub fn nodes(&self) -> impl Iterator<Item = (&'a Node, u32)> {
+    pub fn nodes(&self) -> impl Iterator<Item = (&'a Node, Peers)> {
         self.ledger.nodes.slots().filter_map(|slot| Some((slot.node()?, self.peers_on(slot.id))))
     }
 
     /// The nodes that have other pods of the group, and how many.
-    pub fn peers(&self) -> impl Iterator<Item = (&'a Node, u32)> {
+    pub fn peers(&self) -> impl Iterator<Item = (&'a Node, Peers)> {
         let ids = self.counts.into_iter().flat_map(HashMap::keys);
         ids.filter_map(|id| Some((self.ledger.nodes.by_id(*id).node()?, self.peers_on(*id))))
     }
 
     /// How many other pods of the group are bound or held there.
-    pub fn peers_on(&self, node: NodeId) -> u32 {
-        let count = self.counts.and_then(|counts| counts.get(&node));
-        count.map_or(0, |count| count - u32::from(self.counted_on == Some(node)))
+    pub fn peers_on(&self, node: NodeId) -> Peers {
+        let peers = self.counts.and_then(|counts| counts.get(&node)).copied().unwrap_or_default();
+        self.counted_on.filter(|(own, _)| *own == node).map_or(peers, |(_, own)| peers.less(own))
     }
 }

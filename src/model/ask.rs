@@ -138,6 +138,7 @@ impl Ask {
                 return Err("it is empty; name the group, or remove the annotation".into());
             }
             keys::SPREAD_GROUP => self.group = Some(value.into()),
+            keys::APP_ID | keys::QUEUE => {}
             _ => return Err(unknown_key(key)),
         }
         Ok(())
@@ -282,9 +283,10 @@ fn count(value: &str) -> Result<NonZeroU32, String> {
 }
 
 fn unknown_key(key: &str) -> String {
-    match syntax::closest(key, keys::ASKED.iter().copied()) {
+    let known = [keys::ASKED, &[keys::APP_ID, keys::QUEUE]].concat();
+    match syntax::closest(key, known.iter().copied()) {
         Some(likely) => format!("unknown key; did you mean {likely}?"),
-        None => format!("unknown key; the known ones are {}", keys::ASKED.join(", ")),
+        None => format!("unknown key; the known ones are {}", known.join(", ")),
     }
 }
 

@@ -15,7 +15,11 @@ pub const MAX_PER_NODE: &str = "berth.dev/max-per-node";
 pub const MAX_SKEW: &str = "berth.dev/max-skew";
 pub const KEEP_SPREAD: &str = "berth.dev/keep-spread";
 
-/// What a pod may ask for.
+/// These two may be labels as well as annotations.
+pub const APP_ID: &str = "berth.dev/app-id";
+pub const QUEUE: &str = "berth.dev/queue";
+
+/// What a pod may ask for by annotation only.
 pub const ASKED: &[&str] = &[
     NODES,
     RACKS,
@@ -32,23 +36,30 @@ pub const ASKED: &[&str] = &[
 ];
 
 pub const APPLIED: &str = "berth.dev/applied";
+pub const ASSIGNED_APP: &str = "berth.dev/assigned-app";
+pub const ASSIGNED_QUEUE: &str = "berth.dev/assigned-queue";
+pub const DYNAMIC_QUEUE: &str = "berth.dev/dynamic-queue";
+pub const GROUPS: &str = "berth.dev/groups";
+pub const HELD: &str = "berth.dev/held";
 pub const LEVEL: &str = "berth.dev/level";
 pub const RELEASED: &str = "berth.dev/released";
 pub const SHARED_GROUP: &str = "berth.dev/shared-group";
+pub const USER: &str = "berth.dev/user";
 pub const WAKE: &str = "berth.dev/wake";
 
 /// Keys that only berth may write. People copy pods, so admission resets these and does not deny.
 pub const WRITTEN: &[&str] = &[
     APPLIED,
+    ASSIGNED_APP,
+    ASSIGNED_QUEUE,
+    DYNAMIC_QUEUE,
+    GROUPS,
+    HELD,
     LEVEL,
     RELEASED,
     SHARED_GROUP,
+    USER,
     WAKE,
-    "berth.dev/assigned-app",
-    "berth.dev/assigned-queue",
-    "berth.dev/groups",
-    "berth.dev/held",
-    "berth.dev/user",
 ];
 
 /// The extended resource, always of quantity 0, that makes the scheduler call the extender.

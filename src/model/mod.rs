@@ -4,20 +4,30 @@ pub mod ask;
 mod game_server;
 pub mod keys;
 mod name;
+mod namespace;
 mod node;
 pub mod object;
 mod pending;
 mod pod;
 mod quantity;
+mod queue_path;
 mod resources;
 mod selector;
 pub mod syntax;
+mod tenancy;
+mod turn;
 
 pub use game_server::GameServer;
-pub use name::{Namespace, NodeName, PodName, Revision, RuleName, SchedulerName, Uid};
+pub use name::{
+    AppId, GroupName, Namespace, NodeName, PodName, QueuePath, Revision, RuleName, SchedulerName,
+    Uid, UserName,
+};
+pub use namespace::{NamespaceFacts, Quota};
 pub use node::{Node, Topology};
 pub use pending::{Attempts, Constraints, Pending, Release};
 pub use pod::{Group, HostPort, Pod, PodRef, Role};
 pub use quantity::Quantity;
-pub use resources::Resources;
+pub use resources::{Caps, Resources};
 pub use selector::{Labels, Operator, Requirement, Term};
+pub use tenancy::{Assignment, Tenancy, User};
+pub use turn::Turn;

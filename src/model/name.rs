@@ -42,9 +42,15 @@ macro_rules! names {
 }
 
 names! {
+    /// An application, within its namespace.
+    AppId,
+    /// A group of users.
+    GroupName,
     Namespace,
     NodeName,
     PodName,
+    QueuePath,
+    UserName,
     /// A rule in `berth.yaml`.
     RuleName,
     SchedulerName,
@@ -76,6 +82,12 @@ impl<'de> Deserialize<'de> for Revision {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let text = Option::<SmolStr>::deserialize(deserializer)?;
         Ok(Self(text.and_then(|text| text.parse().ok()).unwrap_or(0)))
+    }
+}
+
+impl From<Revision> for u64 {
+    fn from(revision: Revision) -> Self {
+        revision.0
     }
 }
 

@@ -68,6 +68,8 @@ lenient! {
         node_name: NodeName,
         scheduler_name: SchedulerName,
         priority: i32,
+        service_account_name: SmolStr,
+        image_pull_secrets: Vec<Named>,
         containers: Vec<Container>,
         init_containers: Vec<Container>,
         resources: Demands,
@@ -110,6 +112,13 @@ lenient! {
 
     struct Affinity {
         node_affinity: Option<NodeAffinity>,
+        pod_affinity: PodAffinity,
+        pod_anti_affinity: PodAffinity,
+    }
+
+    struct PodAffinity {
+        #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+        required: Vec<IgnoredAny>,
     }
 
     struct NodeAffinity {
@@ -173,6 +182,10 @@ lenient! {
 impl Metadata {
     pub fn controller(&self) -> Option<&Owner> {
         self.owner_references.iter().find(|owner| owner.controller)
+    }
+
+    pub fn is_daemon(&self) -> bool {
+        self.controller().is_some_and(|owner| owner.kind == "DaemonSet")
     }
 
     /// The Agones GameServer whose pod this is.

@@ -32,6 +32,8 @@ pub struct Constraints {
     pub node_selector: Labels,
     pub required: Vec<Term>,
     pub preferred: Vec<Preference>,
+    /// Required affinity or anti-affinity to other pods, which berth does not model.
+    pub has_pod_affinity: bool,
     tolerations: Vec<Toleration>,
 }
 
@@ -108,6 +110,10 @@ impl Pending {
             constraints: Constraints {
                 required: spec.required_terms().to_vec(),
                 preferred: spec.node_affinity().map(|a| a.preferred.clone()).unwrap_or_default(),
+                has_pod_affinity: spec.affinity.is_some_and(|affinity| {
+                    !(affinity.pod_affinity.required.is_empty()
+                        && affinity.pod_anti_affinity.required.is_empty())
+                }),
                 node_selector: spec.node_selector,
                 tolerations: spec.tolerations,
             },

@@ -6,7 +6,8 @@ use smol_str::SmolStr;
 use super::ask::{Ask, Spread};
 use super::object::{Container, Metadata, PodObject, PodSpec, PodStatus};
 use super::{
-    Labels, Namespace, NodeName, Pending, PodName, Quantity, Resources, Revision, Uid, keys,
+    Labels, Namespace, NodeName, Pending, PodName, Quantity, Resources, Revision, Tenancy, Uid,
+    keys,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -22,6 +23,8 @@ pub struct Pod {
     /// Present until the pod is bound.
     pub pending: Option<Box<Pending>>,
     pub kept_spread: Option<Box<KeptSpread>>,
+    /// Dropped when there are no queues.
+    pub tenancy: Option<Box<Tenancy>>,
 }
 
 /// Enough to write to a pod, and not to a later one of the same name.
@@ -83,6 +86,17 @@ pub struct HostPort {
     address: Option<SmolStr>,
 }
 
+impl Pod {
+    /// Oldest first. Within one second, a submitter's pod comes before those that it made itself.
+    pub fn seniority(&self) -> Option<(Option<jiff::Timestamp>, bool, Revision)> {
+        let Tenancy { user, service_account, created, .. } = self.tenancy.as_deref()?;
+        let by_itself = user
+            .as_ref()
+            .is_some_and(|user| user.is_service_account(&self.id.namespace, service_account));
+        Some((*created, by_itself, self.revision))
+    }
+}
+
 impl HostPort {
     pub fn clashes_with(&self, other: &Self) -> bool {
         (self.number, &self.protocol) == (other.number, &other.protocol)
@@ -108,6 +122,7 @@ impl From<PodObject> for Pod {
             finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
             group: group(&metadata, &namespace, ask.as_ref().ok()),
             kept_spread: ask.as_ref().ok().and_then(|ask| kept_spread(&metadata, ask)),
+            tenancy: Some(Box::new(Tenancy::new(&uid, &metadata, &spec))),
             id: PodRef { namespace, name: metadata.name.as_str().into(), uid },
             pending: node.is_none().then(|| Box::new(Pending::new(ask, &metadata, spec, status))),
             node,

@@ -22,9 +22,29 @@ impl Quantity {
     pub const ONE: Self = Self(1000);
     const MAX: Self = Self(i64::MAX as i128 * 1000);
 
+    /// Unlike parsing, refuses an amount that is too large.
+    pub fn exact(text: &str) -> Option<Self> {
+        thousandths(text).map(Self).filter(|amount| *amount <= Self::MAX)
+    }
+
+    pub fn fits_in_thousandths(self) -> bool {
+        i64::try_from(self.0).is_ok()
+    }
+
+    /// `None` if `whole` is zero.
+    pub fn millionths_of(self, whole: Self) -> Option<i128> {
+        (self.0 * 1_000_000).checked_div(whole.0)
+    }
+
+    /// For metrics only.
+    #[allow(clippy::cast_precision_loss, reason = "Prometheus takes nothing but floats")]
+    pub fn approximate(self) -> f64 {
+        self.0 as f64 / 1000.0
+    }
+
     /// This amount's share of `whole`, in millionths from none to all.
     pub fn share_of(self, whole: Self) -> u32 {
-        let share = (self.0.clamp(0, whole.0.max(0)) * 1_000_000).checked_div(whole.0);
+        let share = self.min(whole).millionths_of(whole);
         share.and_then(|share| u32::try_from(share).ok()).unwrap_or(0)
     }
 }
@@ -89,6 +109,28 @@ impl FromStr for Quantity {
     fn from_str(text: &str) -> Result<Self, BadQuantity> {
         let value = thousandths(text.trim()).ok_or_else(|| BadQuantity(text.to_owned()))?;
         Ok(Self(value).min(Self::MAX))
+    }
+}
+
+/// In the shortest exact form.
+impl fmt::Display for Quantity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let units = self.0 / 1000;
+        if self.0 % 1000 != 0 {
+            return write!(f, "{}m", self.0);
+        }
+        let scaled = |suffixes: [&str; 4], base: i128| {
+            let sizes = (1..).zip(suffixes).map(|(power, suffix)| (base.pow(power), suffix));
+            sizes
+                .filter(|(size, _)| units % size == 0)
+                .last()
+                .map(|(size, suffix)| format!("{}{suffix}", units / size))
+        };
+        let forms = [scaled(["Ki", "Mi", "Gi", "Ti"], 1024), scaled(["k", "M", "G", "T"], 1000)];
+        // Small amounts are counts, and read better whole.
+        let shortest =
+            forms.into_iter().flatten().filter(|_| units >= 1_000_000).min_by_key(String::len);
+        f.write_str(&shortest.unwrap_or_else(|| units.to_string()))
     }
 }
 
@@ -166,6 +208,13 @@ mod tests {
         ];
         for (text, expected) in cases {
             assert_eq!(text.parse(), Ok(Quantity(expected)), "{text}");
+        }
+    }
+
+    #[test]
+    fn quantities_print_as_people_write_them() {
+        for text in ["0", "1500m", "2", "2048", "1408Mi", "2Gi", "10G", "1000001"] {
+            assert_eq!(text.parse::<Quantity>().unwrap().to_string(), text);
         }
     }
 

@@ -11,7 +11,7 @@ use super::Quantity;
 pub type ResourceList = BTreeMap<SmolStr, Quantity>;
 
 /// An unnamed resource is zero. The three that every pod has need no allocation or search.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(from = "ResourceList")]
 pub struct Resources {
     pub cpu: Quantity,
@@ -83,5 +83,56 @@ impl From<ResourceList> for Resources {
             resources.set(&name, amount);
         }
         resources
+    }
+}
+
+/// Bounds on resources. One that is not named has no bound, and a zero forbids it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Caps(ResourceList);
+
+impl Caps {
+    pub fn get(&self, name: &str) -> Option<Quantity> {
+        self.0.get(name).copied()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, Quantity)> {
+        self.0.iter().map(|(name, amount)| (name.as_str(), *amount))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn is_all_zero(&self) -> bool {
+        !self.is_empty() && self.0.values().all(|amount| *amount == Quantity::ZERO)
+    }
+
+    pub fn unless_all_zero(self) -> Self {
+        if self.is_all_zero() { Self::default() } else { self }
+    }
+
+    fn merged(&self, other: &Self, with: impl Fn(Quantity, Quantity) -> Quantity) -> Self {
+        let mut merged = self.0.clone();
+        for (name, theirs) in &other.0 {
+            merged
+                .entry(name.clone())
+                .and_modify(|ours| *ours = with(*ours, *theirs))
+                .or_insert(*theirs);
+        }
+        Self(merged)
+    }
+
+    pub fn least_with(&self, other: &Self) -> Self {
+        self.merged(other, Quantity::min)
+    }
+
+    pub fn plus(&self, other: &Self) -> Self {
+        self.merged(other, |ours, theirs| ours + theirs)
+    }
+}
+
+impl FromIterator<(SmolStr, Quantity)> for Caps {
+    fn from_iter<I: IntoIterator<Item = (SmolStr, Quantity)>>(pairs: I) -> Self {
+        Self(pairs.into_iter().collect())
     }
 }

@@ -57,9 +57,14 @@ pub fn for_rung(
         return Some(own.to_vec());
     }
     let members = || ledger.nodes().filter(|node| ladder.level_of(&node.name, Some(node)) <= rung);
-    let by_label = ladder.label_values(rung).filter(|(label, values)| {
-        members().all(|node| node.label(label).is_some_and(|value| values.contains(value)))
-    });
+    // A narrower label serves too: a rack with no nodes has no zone, but an autoscaler can fill it.
+    let narrower = Level::ALL.into_iter().rev().filter(|level| *level <= rung);
+    let by_label =
+        narrower.filter_map(|level| ladder.label_values(level)).find(|(label, values)| {
+            !values.is_empty()
+                && members()
+                    .all(|node| node.label(label).is_some_and(|value| values.contains(value)))
+        });
     let (label, values) = match by_label {
         Some((label, values)) => (label, values.clone()),
         None => (

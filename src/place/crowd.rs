@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::Refusal;
 use super::placer::Candidate;
-use crate::ledger::View;
+use crate::ledger::{Peers, View};
 use crate::model::ask::{MAX_DOMAINS, Spread, Strategy};
 use crate::model::{Node, Topology};
 
@@ -20,8 +20,9 @@ pub struct Crowd<'a> {
     spread: &'a Spread,
     labels: Vec<&'a str>,
     /// The group's pods in each domain, by depth and path.
-    counts: HashMap<(usize, Path<'a>), u32>,
-    /// For `max-skew`: the fewest pods in any part of a domain that the pod could use.
+    counts: HashMap<(usize, Path<'a>), Peers>,
+    /// For `max-skew`: the fewest pods in any part of a domain that the pod could use. A pod
+    /// that the scheduler may still refuse does not lift it, or the others would run ahead.
     floors: HashMap<(usize, Path<'a>), u32>,
 }
 
@@ -36,7 +37,7 @@ impl<'a> Crowd<'a> {
         spread: &'a Spread,
         topology: &'a Topology,
         view: &View<'a>,
-        usable: impl Iterator<Item = (&'a Node, u32)>,
+        usable: impl Iterator<Item = (&'a Node, Peers)>,
     ) -> Self {
         let labels = spread.domains.iter().map(|domain| topology.label(domain)).collect();
         let mut crowd =
@@ -45,7 +46,8 @@ impl<'a> Crowd<'a> {
             for (node, peers) in view.peers() {
                 let path = crowd.path(Some(node));
                 for depth in 1..=crowd.labels.len() {
-                    *crowd.counts.entry(prefix(path, depth)).or_default() += peers;
+                    let count = crowd.counts.entry(prefix(path, depth)).or_default();
+                    *count = count.plus(peers);
                 }
             }
         }
@@ -57,12 +59,12 @@ impl<'a> Crowd<'a> {
         crowd
     }
 
-    fn lower_floors(&mut self, path: Path<'a>, peers: u32) {
+    fn lower_floors(&mut self, path: Path<'a>, peers: Peers) {
         if path[..self.labels.len()].contains(&None) {
             return;
         }
         for level in 0..self.levels() {
-            let count = self.count(path, level, peers);
+            let count = self.count(path, level, peers).certain;
             let floor = self.floors.entry(prefix(path, level)).or_insert(count);
             *floor = count.min(*floor);
         }
@@ -76,21 +78,22 @@ impl<'a> Crowd<'a> {
         std::array::from_fn(|level| Some(node?.label(self.labels.get(level)?)?.as_str()))
     }
 
-    fn count(&self, path: Path<'_>, level: usize, on_node: u32) -> u32 {
+    fn count(&self, path: Path<'_>, level: usize, on_node: Peers) -> Peers {
         if level == self.labels.len() {
             return on_node;
         }
-        self.counts.get(&prefix(path, level + 1)).copied().unwrap_or(0)
+        self.counts.get(&prefix(path, level + 1)).copied().unwrap_or_default()
     }
 
     /// With `limited` false, the limits were checked when the pod was pinned there.
     pub fn crowding(
         &self,
         candidate: Candidate<'_>,
-        peers: u32,
+        peers: Peers,
         limited: bool,
     ) -> Result<Crowding, Refusal> {
-        if let Some(max) = self.spread.max_per_node.filter(|max| limited && peers >= max.get()) {
+        if let Some(max) = self.spread.max_per_node.filter(|max| limited && peers.all >= max.get())
+        {
             return Err(Refusal::NodeLimit(max));
         }
         let path = self.path(candidate.node);
@@ -106,7 +109,7 @@ impl<'a> Crowd<'a> {
                     None => continue,
                 }
             }
-            let count = self.count(path, level, peers);
+            let count = self.count(path, level, peers).all;
             if let Some(max) = max_skew {
                 let floor = self.floors.get(&prefix(path, level)).copied().unwrap_or(count);
                 if count.saturating_sub(floor) >= max.get() {

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use super::Refusal;
 use crate::ledger::Ledger;
 use crate::model::ask::{Level, Locality, Names};
-use crate::model::{Node, Topology, keys};
+use crate::model::{Node, Pending, Term, Topology, keys};
 
 pub struct Ladder<'a> {
     locality: &'a Locality,
@@ -17,6 +17,8 @@ pub struct Ladder<'a> {
     racks: Cow<'a, Names>,
     zones: Cow<'a, Names>,
     last: Level,
+    /// The last rung as the gate wrote it on the pod, which outlives the nodes that it came from.
+    written: &'a [Term],
     /// The widest rung that the pod has waited long enough for.
     pub open: Level,
     pub next_opens: Option<Timestamp>,
@@ -40,8 +42,16 @@ impl<'a> Ladder<'a> {
     ) -> Self {
         let (first, last) = (locality.first_rung(), locality.last_rung());
         let (racks, zones) = (Cow::Borrowed(&locality.racks), Cow::Borrowed(&locality.zones));
-        let mut ladder =
-            Self { locality, topology, racks, zones, last, open: last, next_opens: None };
+        let mut ladder = Self {
+            locality,
+            topology,
+            racks,
+            zones,
+            last,
+            written: &[],
+            open: last,
+            next_opens: None,
+        };
         let containing = |ladder: &Self, level: Level, label: &str| -> Vec<_> {
             let below = nodes().filter(|node| ladder.level_of(&node.name, Some(node)) < level);
             below.filter_map(|node| node.label(label).cloned()).collect()
@@ -72,6 +82,13 @@ impl<'a> Ladder<'a> {
         self
     }
 
+    pub fn trusting(mut self, pending: &'a Pending) -> Self {
+        if pending.released.is_some() && self.locality.has_ladder() {
+            self.written = &pending.constraints.required;
+        }
+        self
+    }
+
     /// The narrowest rung that holds the node.
     pub fn level_of(&self, name: &str, node: Option<&Node>) -> Level {
         if self.locality.nodes.contains(name) {
@@ -80,6 +97,10 @@ impl<'a> Ladder<'a> {
             Level::Rack
         } else if is_in(node, &self.topology.zone_label, &self.zones) {
             Level::Zone
+        } else if node
+            .is_some_and(|node| self.written.iter().any(|term| term.matches(name, &node.labels)))
+        {
+            self.last
         } else {
             Level::Any
         }

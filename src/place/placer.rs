@@ -56,9 +56,11 @@ impl<'a> Placer<'a> {
         let Scene { ledger, topology, now } = scene;
         let pending = pod.pending.as_deref()?;
         let ask = pending.ask.as_ref().ok()?;
-        let known = || ledger.nodes().chain(offers.iter().filter_map(|offer| offer.node));
+        let known =
+            || ledger.nodes_past_and_present().chain(offers.iter().filter_map(|offer| offer.node));
         let ladder =
             Ladder::new(&ask.locality, topology, known).at(ledger.waiting_since(pod, now), now);
+        let ladder = ladder.trusting(pending);
         let view = View::new(ledger, pod);
         let usable = view.nodes().filter(|(node, _)| {
             ladder.check(&node.name, Some(node)).is_ok()
@@ -77,7 +79,7 @@ impl<'a> Placer<'a> {
         let Some(crowd) = &self.crowd else {
             return Ok(Rank { level, crowding: Crowding::default() });
         };
-        let peers = candidate.slot.map_or(0, |slot| self.view.peers_on(slot.id));
+        let peers = candidate.slot.map(|slot| self.view.peers_on(slot.id)).unwrap_or_default();
         let pinned = matches!(&self.pending.released, Some(Release::Pinned(node)) if **node == *candidate.name);
         Ok(Rank { level, crowding: crowd.crowding(candidate, peers, !pinned)? })
     }

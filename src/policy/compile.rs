@@ -2,19 +2,23 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde_saphyr::Spanned;
 
 use super::diagnostic::Place;
-use super::document::{Document, MatchSection, Pairs, RuleSection, SetSection, Text};
+use super::document::{
+    Document, MatchSection, Pairs, QueuesSection, RuleSection, SetSection, Text,
+};
 use super::{
-    Compiled, Diagnostic, Policy, Reader, Rule, Scope, Setting, Settings, Severity, Sources,
-    yaml_options,
+    Compiled, Diagnostic, Policy, Queues, Reader, Rule, Scope, Setting, Settings, Severity,
+    Sources, queues, yaml_options,
 };
 use crate::model::ask::Ask;
 use crate::model::syntax::{self, Malformed, Quoted};
 use crate::model::{Labels, Role, SchedulerName, keys};
+use crate::queue;
 use crate::spark::{self, Key, Target, properties};
 
 /// The rule that `--spark-conf` stands for.
@@ -27,13 +31,27 @@ pub fn compile(sources: &Sources, read: Reader<'_>) -> Compiled {
         compiler.shortcut(file);
     }
     if let Some(file) = &sources.config {
-        compiler.document(file);
+        compiler.document(file, sources.queues.is_some());
+    }
+    if let Some(file) = &sources.queues {
+        let config = compiler.queue_file(file, None);
+        let selection = compiler.policy.queues.take();
+        let everywhere = || Queues {
+            config: Arc::default(),
+            namespace_labels: Labels::new(),
+            cluster_limit: true,
+        };
+        compiler.policy.queues = Some(Queues { config, ..selection.unwrap_or_else(everywhere) });
     }
     let Compiler { policy, mut diagnostics, .. } = compiler;
     diagnostics.sort();
     diagnostics.dedup();
     let sound = diagnostics.iter().all(|finding| finding.severity != Severity::Error);
     Compiled { policy: sound.then_some(policy), diagnostics }
+}
+
+fn beside(file: &Path, name: &Text) -> PathBuf {
+    file.parent().unwrap_or(Path::new("")).join(&name.value)
 }
 
 struct Compiler<'a> {
@@ -118,7 +136,30 @@ impl Compiler<'_> {
         });
     }
 
-    fn document(&mut self, file: &Path) {
+    fn queue_file(&mut self, file: &Path, named_at: Option<Place<'_>>) -> Arc<queue::Config> {
+        let text = self.text_of(file, named_at);
+        text.map(|text| queues::compile(file, &text, &mut self.diagnostics))
+            .unwrap_or_default()
+            .into()
+    }
+
+    fn queues(&mut self, file: &Path, section: &Spanned<QueuesSection>, has_flag: bool) {
+        let config = match &section.value.file {
+            _ if has_flag => Arc::default(),
+            Some(name) => {
+                self.queue_file(&beside(file, name), Some(Place::yaml(file, name.referenced)))
+            }
+            None => {
+                return self
+                    .error(Place::yaml(file, section.referenced), "`queues` needs a `file`");
+            }
+        };
+        let namespace_labels = self.selector(file, &section.value.namespace_labels);
+        let cluster_limit = section.value.cluster_limit.unwrap_or(true);
+        self.policy.queues = Some(Queues { config, namespace_labels, cluster_limit });
+    }
+
+    fn document(&mut self, file: &Path, has_queues_flag: bool) {
         let Some(text) = self.text_of(file, None) else { return };
         let parsed = serde_saphyr::from_str_with_options::<Option<Document>>(&text, yaml_options());
         let document = match parsed {
@@ -138,6 +179,9 @@ impl Compiler<'_> {
         }
         if let Some(label) = &document.topology.zone_label {
             self.policy.topology.zone_label = self.checked(file, label, syntax::label_key).into();
+        }
+        if let Some(section) = &document.queues {
+            self.queues(file, section, has_queues_flag);
         }
         for name in &document.schedulers {
             let name = self.checked(file, name, syntax::name).into();
@@ -170,9 +214,7 @@ impl Compiler<'_> {
                 Setting { value, expands: false },
             );
         }
-        let directory = file.parent().unwrap_or(Path::new(""));
-        let conf_path =
-            spark.file.as_ref().map(|path| (directory.join(&path.value), path.referenced));
+        let conf_path = spark.file.as_ref().map(|path| (beside(file, path), path.referenced));
         let mut conf = match &conf_path {
             Some((path, at)) => self.conf_file(path, Some(Place::yaml(file, *at))),
             None => Conf::new(),

@@ -13,6 +13,8 @@ use crate::spark::properties::Position;
 pub enum Severity {
     Error,
     Warning,
+    /// Valid and harmless, but without effect.
+    Note,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -92,6 +94,7 @@ impl fmt::Display for Diagnostic {
         let severity = match self.severity {
             Severity::Error => "error",
             Severity::Warning => "warning",
+            Severity::Note => "note",
         };
         write!(f, ": {severity}: {}", self.message)
     }

@@ -23,6 +23,7 @@ macro_rules! sections {
         )*}
     )*};
 }
+pub(super) use sections;
 
 sections! {
     struct Document {
@@ -30,7 +31,14 @@ sections! {
         kind: Option<Text>,
         topology: TopologySection,
         schedulers: Vec<Text>,
+        queues: Option<Spanned<QueuesSection>>,
         rules: Vec<Spanned<RuleSection>>,
+    }
+
+    struct QueuesSection {
+        file: Option<Text>,
+        namespace_labels: Pairs,
+        cluster_limit: Option<bool>,
     }
 
     struct TopologySection {

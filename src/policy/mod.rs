@@ -6,16 +6,21 @@
 mod compile;
 mod diagnostic;
 mod document;
+mod queues;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 pub use diagnostic::{Diagnostic, Severity, yaml_options};
 use smol_str::SmolStr;
 
-use crate::model::{Labels, Namespace, Role, RuleName, SchedulerName, Topology};
+use crate::model::{
+    Labels, Namespace, NamespaceFacts, Pod, Role, RuleName, SchedulerName, Topology,
+};
+use crate::queue;
 use crate::spark::Target;
 
 #[derive(Debug, Default)]
@@ -24,6 +29,15 @@ pub struct Policy {
     /// Besides the default one, the names under which a stock kube-scheduler runs.
     schedulers: Vec<SchedulerName>,
     pub rules: Vec<Rule>,
+    pub queues: Option<Queues>,
+}
+
+#[derive(Debug)]
+pub struct Queues {
+    pub config: Arc<queue::Config>,
+    namespace_labels: Labels,
+    /// Whether the nodes' capacity is root's maximum.
+    pub cluster_limit: bool,
 }
 
 #[derive(Debug)]
@@ -59,6 +73,7 @@ pub struct Setting {
 pub struct Sources {
     pub config: Option<PathBuf>,
     pub spark_conf: Option<PathBuf>,
+    pub queues: Option<PathBuf>,
 }
 
 /// Gives the text of a file, or why it cannot.
@@ -80,8 +95,44 @@ impl Policy {
         name.is_unset() || self.schedulers.contains(name)
     }
 
-    pub fn reads_namespace_labels(&self) -> bool {
-        self.rules.iter().any(|rule| !rule.scope.namespace_labels.is_empty())
+    pub fn reads_namespaces(&self) -> bool {
+        self.queues.is_some()
+            || self.rules.iter().any(|rule| !rule.scope.namespace_labels.is_empty())
+    }
+
+    /// Drops what this policy will not read, since there may be 150,000 pods.
+    pub fn trim(&self, pod: &mut Pod) {
+        match (&self.queues, &mut pod.tenancy) {
+            (Some(queues), Some(tenancy)) => {
+                let is_read =
+                    |key: &str| queues.config.tags().any(|tag| tag.eq_ignore_ascii_case(key));
+                tenancy.tags = std::mem::take(&mut tenancy.tags)
+                    .into_iter()
+                    .filter(|(key, _)| is_read(key))
+                    .collect();
+            }
+            _ => pod.tenancy = None,
+        }
+    }
+
+    /// Whether this policy reads something of pods that `earlier` trimmed away.
+    pub fn reads_more_than(&self, earlier: &Self) -> bool {
+        match (&self.queues, &earlier.queues) {
+            (Some(now), Some(then)) => {
+                now.config.tags().any(|tag| then.config.tags().all(|old| old != tag))
+            }
+            (now, _) => now.is_some(),
+        }
+    }
+}
+
+fn has_all(had: &Labels, wanted: &Labels) -> bool {
+    wanted.iter().all(|(key, value)| had.get(key) == Some(value))
+}
+
+impl Queues {
+    pub fn selects(&self, namespace: &NamespaceFacts) -> bool {
+        has_all(&namespace.labels, &self.namespace_labels)
     }
 }
 
@@ -96,17 +147,10 @@ impl Rule {
 }
 
 impl Scope {
-    pub fn matches(
-        &self,
-        namespace: &Namespace,
-        namespace_labels: &Labels,
-        labels: &Labels,
-    ) -> bool {
-        let within =
-            |wanted: &Labels, had: &Labels| wanted.iter().all(|(k, v)| had.get(k) == Some(v));
-        self.namespaces.as_ref().is_none_or(|names| names.contains(namespace))
+    pub fn matches(&self, namespace: &NamespaceFacts, labels: &Labels) -> bool {
+        self.namespaces.as_ref().is_none_or(|names| names.contains(&namespace.name))
             && self.role.is_none_or(|role| Role::of(labels) == Some(role))
-            && within(&self.namespace_labels, namespace_labels)
-            && within(&self.labels, labels)
+            && has_all(&namespace.labels, &self.namespace_labels)
+            && has_all(labels, &self.labels)
     }
 }

@@ -75,10 +75,14 @@ async fn readiness(State(cluster): State<Arc<Cluster>>) -> impl IntoResponse {
 }
 
 async fn scrape(State(cluster): State<Arc<Cluster>>) -> impl IntoResponse {
-    let (holds, gated) = {
+    let (holds, gated, queues) = {
         let state = cluster.state.lock();
-        (state.ledger.holds(), state.gate.gated())
+        let queues = state.gate.books().tree.all();
+        let queues = queues
+            .map(|(path, queue)| (path.clone(), queue.used.resources.clone(), queue.waiting.pods));
+        (state.ledger.holds(), state.gate.gated(), queues.collect())
     };
+    cluster.metrics.set_queues(queues);
     cluster.metrics.gated.set(metrics::level(gated));
     cluster.metrics.holds.set(metrics::level(holds));
     let format =

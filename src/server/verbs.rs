@@ -17,8 +17,10 @@ use crate::cluster::Cluster;
 use crate::ledger::Ledger;
 use crate::model::Pod;
 use crate::place::{self, Offer, Scene, Verdict};
-use crate::wire::admission;
+use crate::policy::Policy;
+use crate::wire::admission::{self, Review, Subject};
 use crate::wire::extender::{self, PreemptReply, Score};
+use crate::wire::patch;
 
 /// 5,000 whole nodes of 50 KiB each.
 const EXTENDER_LIMIT: usize = 256 << 20;
@@ -66,8 +68,8 @@ impl Options {
     }
 }
 
-fn scene<'a>(cluster: &'a Cluster, ledger: &'a Ledger) -> Scene<'a> {
-    Scene { ledger, topology: &cluster.policy.topology, now: Timestamp::now() }
+fn scene<'a>(policy: &'a Policy, ledger: &'a Ledger) -> Scene<'a> {
+    Scene { ledger, topology: &policy.topology, now: Timestamp::now() }
 }
 
 pub async fn filter(State(cluster): State<Arc<Cluster>>, uri: Uri, body: Body) -> Response {
@@ -79,7 +81,7 @@ pub async fn filter(State(cluster): State<Arc<Cluster>>, uri: Uri, body: Body) -
 
         let mut locked = cluster.state.lock();
         let state = &mut *locked;
-        let scene @ Scene { now, .. } = scene(&cluster, &state.ledger);
+        let scene @ Scene { now, .. } = scene(&state.policy, &state.ledger);
         let verdict = place::filter(scene, &pod, &offers);
         if !options.dry_run {
             state.gate.filtered(scene, &pod, &verdict);
@@ -110,7 +112,7 @@ pub async fn prioritize(State(cluster): State<Arc<Cluster>>, uri: Uri, body: Bod
         let offers = offered.offers();
 
         let mut state = cluster.state.lock();
-        let scene @ Scene { now, .. } = scene(&cluster, &state.ledger);
+        let scene @ Scene { now, .. } = scene(&state.policy, &state.ledger);
         let (scores, choice) = place::scores(scene, &pod, &offers);
         options.record(&mut state.ledger, pod, choice, now);
         drop(state);
@@ -127,7 +129,9 @@ pub async fn preempt(State(cluster): State<Arc<Cluster>>, body: Body) -> Respons
         let (pod, victims) = extender::read_preemption(&read_body(body, EXTENDER_LIMIT).await?)?;
         cluster.is_ready().then_some(()).ok_or(Failure::NotReady)?;
         let offers: Vec<_> = victims.keys().map(|name| Offer { name, node: None }).collect();
-        let kept = place::preemptible(scene(&cluster, &cluster.state.lock().ledger), &pod, &offers);
+        let state = cluster.state.lock();
+        let kept = place::preemptible(scene(&state.policy, &state.ledger), &pod, &offers);
+        drop(state);
         let outcome = if kept.is_empty() { "refused" } else { "allowed" };
         let victims =
             kept.into_iter().filter_map(|name| Some((name, victims.get(name)?))).collect();
@@ -140,26 +144,39 @@ pub async fn mutate(State(cluster): State<Arc<Cluster>>, body: Body) -> Response
     timed(&cluster, "mutate", async {
         let review = admission::read(&read_body(body, ADMISSION_LIMIT).await?)?;
         cluster.is_ready().then_some(()).ok_or(Failure::NotReady)?;
-        let Some(pod) = &review.pod else {
-            return Ok(reply("unchanged", review.reply(&Ok(Admitted::default()))));
+        let allow = |operations: Vec<_>, warnings: &[String]| {
+            reply(
+                if operations.is_empty() { "unchanged" } else { "patched" },
+                review.allow(operations, warnings),
+            )
         };
-        let decision = cluster.admit(pod, &review.namespace).await?;
+        let Review { namespace, user, subject, .. } = &review;
+        let pod = match subject {
+            Subject::Pod(pod) => pod,
+            Subject::Workload(workload) => {
+                return Ok(allow(
+                    workload.patch(&cluster.stamp(&workload.template, namespace, user).await?),
+                    &[],
+                ));
+            }
+            Subject::Other => return Ok(allow(Vec::new(), &[])),
+        };
+        let decision = cluster.admit(pod, namespace, user).await?;
 
         // Spark shows neither warnings nor denials of executors, so the log has to.
-        let (namespace, pod) = (&*review.namespace, pod.metadata.name.as_str());
-        let outcome = match &decision {
+        let (namespace, name) = (&**namespace, pod.metadata.name.as_str());
+        Ok(match decision {
             Ok(Admitted { edits, warnings }) => {
-                for warning in warnings {
-                    tracing::warn!(namespace, pod, warning, "admitted with a warning");
+                for warning in &warnings {
+                    tracing::warn!(namespace, pod = name, warning, "admitted with a warning");
                 }
-                if edits.is_empty() { "unchanged" } else { "patched" }
+                allow(patch::for_edits(pod, &edits), &warnings)
             }
             Err(denial) => {
-                tracing::info!(namespace, pod, reason = denial.to_string(), "denied");
-                "denied"
+                tracing::info!(namespace, pod = name, reason = denial.to_string(), "denied");
+                reply("denied", review.deny(&denial))
             }
-        };
-        Ok(reply(outcome, review.reply(&decision)))
+        })
     })
     .await
 }

@@ -2,14 +2,16 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use smol_str::SmolStr;
 
-use super::{BadRequest, from_json, patch};
-use crate::admit::{Admitted, Denial};
+use super::workload::{Workload, template_path};
+use super::{BadRequest, from_json};
+use crate::admit::Denial;
 use crate::model::object::{PodObject, or_default};
-use crate::model::{Namespace, Uid};
+use crate::model::{Namespace, Uid, User};
 
 #[derive(Deserialize)]
 #[serde(expecting = "an AdmissionReview")]
@@ -27,9 +29,13 @@ struct Request<'a> {
     sub_resource: SmolStr,
     operation: Option<SmolStr>,
     namespace: Option<Namespace>,
-    /// Not read until we know that it is a pod.
+    #[serde(default, deserialize_with = "or_default")]
+    user_info: User,
+    /// Not read until we know what it is.
     #[serde(borrow)]
     object: Option<&'a RawValue>,
+    #[serde(borrow)]
+    old_object: Option<&'a RawValue>,
 }
 
 #[derive(Deserialize)]
@@ -42,45 +48,71 @@ struct ObjectKind {
 pub struct Review {
     pub uid: Uid,
     pub namespace: Namespace,
-    /// `None` unless a pod is being created: most of a pod cannot change afterwards.
-    pub pod: Option<PodObject>,
+    pub user: User,
+    pub subject: Subject,
+}
+
+pub enum Subject {
+    /// Only a new one: most of a pod cannot change afterwards.
+    Pod(Box<PodObject>),
+    Workload(Workload),
+    Other,
+}
+
+fn parse<T: DeserializeOwned>(object: &RawValue) -> Result<T, BadRequest> {
+    serde_json::from_str(object.get()).map_err(BadRequest::Object)
+}
+
+impl Request<'_> {
+    fn subject(&self) -> Result<Subject, BadRequest> {
+        let (group, kind) =
+            self.kind.as_ref().map_or(("", "Pod"), |kind| (&kind.group, &kind.kind));
+        let object = || self.object.ok_or(BadRequest::Missing("pod in request.object"));
+        Ok(match (self.operation.as_deref().unwrap_or("CREATE"), template_path(group, kind)) {
+            _ if !self.sub_resource.is_empty() => Subject::Other,
+            ("CREATE", _) if (group, kind) == ("", "Pod") => Subject::Pod(parse(object()?)?),
+            ("CREATE" | "UPDATE", Some(path)) => {
+                let old = self.old_object.map(parse).transpose()?;
+                Workload::read(path, &parse(object()?)?, old.as_ref())
+                    .map_or(Subject::Other, Subject::Workload)
+            }
+            _ => Subject::Other,
+        })
+    }
 }
 
 pub fn read(body: &[u8]) -> Result<Review, BadRequest> {
     let envelope: Envelope<'_> = from_json(body, "an AdmissionReview")?;
     let request = envelope.request.ok_or(BadRequest::Missing("\"request\" field"))?;
-    let creates_pod = request.operation.is_none_or(|operation| operation == "CREATE")
-        && request.kind.is_none_or(|kind| kind.group.is_empty() && kind.kind == "Pod")
-        && request.sub_resource.is_empty();
-    let pod: Option<PodObject> = creates_pod
-        .then(|| {
-            let object = request.object.ok_or(BadRequest::Missing("pod in request.object"))?;
-            serde_json::from_str(object.get()).map_err(BadRequest::Object)
-        })
-        .transpose()?;
-    let namespace = request.namespace.or_else(|| Some(pod.as_ref()?.metadata.namespace.clone()));
-    Ok(Review { uid: request.uid, namespace: namespace.unwrap_or_default().or_default(), pod })
+    let subject = request.subject()?;
+    let namespace = match (request.namespace, &subject) {
+        (None, Subject::Pod(pod)) => pod.metadata.namespace.or_default(),
+        (namespace, _) => namespace.unwrap_or_default().or_default(),
+    };
+    Ok(Review { uid: request.uid, namespace, user: request.user_info, subject })
 }
 
 impl Review {
-    pub fn reply(&self, decision: &Result<Admitted, Denial>) -> Value {
-        let mut response = json!({"uid": self.uid, "allowed": decision.is_ok()});
-        match decision {
-            Err(denial) => {
-                response["status"] = json!({"code": 400, "message": denial.to_string()});
-            }
-            Ok(Admitted { edits, warnings }) => {
-                if let Some(pod) = self.pod.as_ref().filter(|_| !edits.is_empty()) {
-                    let patch = Value::from(patch::for_edits(pod, edits)).to_string();
-                    response["patchType"] = "JSONPatch".into();
-                    response["patch"] = BASE64_STANDARD.encode(patch).into();
-                }
-                if !warnings.is_empty() {
-                    response["warnings"] =
-                        warnings.iter().map(|text| format!("berth: {text}")).collect();
-                }
-            }
+    pub fn allow(&self, operations: Vec<Value>, warnings: &[String]) -> Value {
+        let mut response = json!({"uid": self.uid, "allowed": true});
+        if !operations.is_empty() {
+            response["patchType"] = "JSONPatch".into();
+            response["patch"] = BASE64_STANDARD.encode(Value::from(operations).to_string()).into();
         }
-        json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
+        if !warnings.is_empty() {
+            response["warnings"] = warnings.iter().map(|text| format!("berth: {text}")).collect();
+        }
+        envelope(&response)
     }
+
+    pub fn deny(&self, denial: &Denial) -> Value {
+        let is_forbidden = matches!(denial, Denial::NoQueue { .. } | Denial::OverQuota(_));
+        let status =
+            json!({"code": if is_forbidden { 403 } else { 400 }, "message": denial.to_string()});
+        envelope(&json!({"uid": self.uid, "allowed": false, "status": status}))
+    }
+}
+
+fn envelope(response: &Value) -> Value {
+    json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
 }

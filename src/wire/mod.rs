@@ -6,6 +6,7 @@ pub mod objects;
 pub mod patch;
 #[cfg(test)]
 mod tests;
+mod workload;
 pub mod write;
 
 /// A request that cannot be read.

@@ -27,13 +27,13 @@ fn pointer(path: &[&str]) -> String {
 }
 
 /// Sets `path`, of which the first `existing` steps are there already.
-fn add(path: &[&str], existing: usize, value: Value) -> Value {
+pub(super) fn add(path: &[&str], existing: usize, value: Value) -> Value {
     let (target, missing) = path.split_at((existing + 1).min(path.len()));
     let value = missing.iter().rev().fold(value, |inner, key| json!({*key: inner}));
     json!({"op": "add", "path": pointer(target), "value": value})
 }
 
-fn remove(path: &[&str]) -> Value {
+pub(super) fn remove(path: &[&str]) -> Value {
     json!({"op": "remove", "path": pointer(path)})
 }
 

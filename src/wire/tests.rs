@@ -6,9 +6,10 @@ use serde_json::{Value, json};
 use super::patch;
 use crate::admit::{Admitted, Context, Denial, Via, admit};
 use crate::ledger::Ledger;
-use crate::model::{Labels, keys};
+use crate::model::{NamespaceFacts, User, keys};
 use crate::place::{self, Offer, Verdict};
 use crate::policy::Policy;
+use crate::queue::Books;
 use crate::samples::{Sample, ledger, node, pod, policy, scene};
 
 fn cluster() -> Ledger {
@@ -21,12 +22,22 @@ fn cluster() -> Ledger {
 }
 
 fn decide(policy: &Policy, pod: &Sample) -> Result<Admitted, Denial> {
-    let namespace_labels = &Labels::from([("tier".into(), "gold".into())]);
-    let (ledger, namespace) = (&cluster(), &"etl".into());
-    admit(
-        &pod.object(),
-        &Context { policy, via: Via::Both, ledger, namespace, namespace_labels, game_server: None },
-    )
+    let namespace = &NamespaceFacts {
+        labels: [("tier".into(), "gold".into())].into(),
+        ..NamespaceFacts::named(&"etl".into())
+    };
+    let (ledger, books, creator) = (&cluster(), &Books::default(), &User::nobody());
+    let context = Context {
+        policy,
+        via: Via::Both,
+        ledger,
+        books,
+        namespace,
+        creator,
+        game_server: None,
+        found_lead: None,
+    };
+    admit(&pod.object(), &context)
 }
 
 fn operations(policy: &Policy, pod: &Sample) -> Vec<Value> {

@@ -1,10 +1,13 @@
 //! The gate's actions as request bodies.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde_json::{Value, json};
+use smol_str::SmolStr;
 
 use crate::gate::{Change, Notice, Ungate};
-use crate::model::{PodRef, Release, keys};
+use crate::model::{Assignment, PodRef, Release, keys};
 
 /// The most that the API server takes in an Event's message.
 const MAX_MESSAGE_BYTES: usize = 1024;
@@ -44,6 +47,9 @@ fn ungating(ungate: &Ungate) -> Value {
         }},
         "spec": {"schedulingGates": null},
     });
+    for (key, value) in ungate.assignment.iter().flat_map(Assignment::record) {
+        body["metadata"]["annotations"][key] = json!(value);
+    }
     if let Some(terms) = &ungate.terms {
         body["spec"]["affinity"] = json!({"nodeAffinity": {
             "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms},
@@ -53,10 +59,11 @@ fn ungating(ungate: &Ungate) -> Value {
 }
 
 /// The UID cannot change, so this fails on a later pod of the same name.
-pub fn annotation(pod: &PodRef, key: &str, value: &str) -> PodPatch {
+pub fn annotations(pod: &PodRef, pairs: &[(&str, Option<SmolStr>)]) -> PodPatch {
+    let annotations: BTreeMap<_, _> = pairs.iter().cloned().collect();
     PodPatch {
         to_status: false,
-        body: json!({"metadata": {"uid": pod.uid, "annotations": {key: value}}}),
+        body: json!({"metadata": {"uid": pod.uid, "annotations": annotations}}),
     }
 }
 

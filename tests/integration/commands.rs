@@ -67,6 +67,17 @@ fn the_shipped_policies_have_no_findings() {
 }
 
 #[test]
+fn mutate_shows_the_queue_that_a_user_would_get() {
+    let pod =
+        ["mutate", "--queues=examples/queues.yaml", "-f", "examples/executor.yaml", "--as=ana"];
+    assert!(run(berth().args(pod)).ok().contains("berth.dev/assigned-queue: root.users.ana"));
+    assert_eq!(
+        run(berth().args(["check", "--queues=examples/queues.yaml"])).ok(),
+        "ok: 0 rule(s), 3 queue(s), 0 warning(s)\n"
+    );
+}
+
+#[test]
 fn check_warns_of_keys_that_spark_ignores() {
     let conf = "--spark-conf=tests/fixtures/spark-oracle/oracle-spark-defaults.conf";
     let report: Value =

@@ -7,7 +7,7 @@ use crate::harness::repository;
 /// A module imports only from rows above it.
 const ROWS: &[&[&str]] = &[
     &["model"],
-    &["spark"],
+    &["spark", "queue"],
     &["policy"],
     &["ledger"],
     &["place"],

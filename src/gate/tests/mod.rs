@@ -1,3 +1,4 @@
 mod placing;
 mod properties;
+mod queueing;
 mod world;

@@ -2,7 +2,7 @@ use serde_json::json;
 
 use super::world::World;
 use crate::model::keys;
-use crate::samples::{Sample, node, pod};
+use crate::samples::{Sample, at, node, pod};
 
 fn racked() -> World {
     World::new([
@@ -19,6 +19,62 @@ fn climber(name: &str, relax_to: &str) -> Sample {
 
 fn spreader(name: &str) -> Sample {
     pod(name).gated().distributed()
+}
+
+fn shy(pod: Sample) -> Sample {
+    pod.with(json!({"spec": {"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [{}]}}}}))
+}
+
+#[test]
+fn any_number_of_blocked_pods_leaves_the_gate_idle_and_open_to_others() {
+    let mut world = World::new([node("a", 8)]);
+    for n in 0..200 {
+        world.create(spreader(&format!("p{n}")).annotate(keys::MAX_PER_NODE, "1"));
+    }
+    world.create(spreader("last").annotate(keys::SPREAD_GROUP, "other"));
+    world.settle(0);
+    world.settle(1);
+    assert_eq!((world.outcome("last"), world.gate.gated()), ("nominated=a", 199));
+    assert_eq!(world.gate.next_step(&world.ledger, at(1), 0), None);
+}
+
+#[test]
+fn the_replacement_of_a_stuck_pod_is_pinned_elsewhere_however_late_it_comes() {
+    let mut world = World::new([node("a", 8), node("b", 4)]);
+    world.create(spreader("p").annotate(keys::MAX_PER_NODE, "1"));
+    world.settle(0);
+    world.fail("p");
+    world.settle(0);
+    world.gate.expire(at(3600));
+    world.delete("p");
+    world.create(spreader("q").annotate(keys::MAX_PER_NODE, "1"));
+    world.settle(3600);
+    assert_eq!(world.outcome("q"), "pinned=b");
+}
+
+#[test]
+fn a_ladder_outlives_the_node_that_it_starts_from() {
+    let mut world = racked();
+    world.create(pod("filler").on("a"));
+    world.create(climber("p", "rack"));
+    world.settle(0);
+    world.nodes.remove(0);
+    world.ledger.remove_node("a");
+    world.settle(3);
+    assert_eq!(world.outcome("p"), "nominated=b");
+    world.restart();
+    world.seconds += 5;
+    assert_eq!(world.filter(&world.pods["p"].clone(), &["b", "c"]), ["b"]);
+}
+
+#[test]
+fn a_rack_with_no_nodes_is_left_for_an_autoscaler_to_fill() {
+    let mut world = racked();
+    world.create(pod("p").gated().annotate(keys::RACKS, "r9").annotate(keys::RELAX_TO, "zone"));
+    world.settle(0);
+    world.settle(3);
+    world.nodes.push(node("new", 1).in_rack("z9", "r9"));
+    assert_eq!((world.outcome("p"), world.allowed("p")), ("unplaced", vec!["new".to_owned()]));
 }
 
 #[test]
@@ -121,18 +177,19 @@ fn a_pod_that_names_only_absent_nodes_waits_and_is_told() {
 }
 
 #[test]
-fn a_binding_elsewhere_corrects_the_level_and_spares_the_group_that_node() {
+fn a_binding_elsewhere_corrects_the_level_and_spares_like_pods_that_node() {
     let mut world = World::new([node("a", 8).in_rack("z", "r"), node("b", 4).in_rack("z", "r")]);
-    world.create(climber("p", "rack").distributed());
+    world.create(shy(climber("p", "rack").distributed()));
     world.settle(0);
     world.edit("p", |pod| pod.on("b"));
-    world.create(spreader("q"));
+    world.create(shy(spreader("q")));
+    world.create(spreader("unlike"));
     world.settle(0);
     assert_eq!(
         (world.annotation("p", keys::LEVEL), world.reasons("p")),
         (Some("rack"), vec!["BoundElsewhere"])
     );
-    assert_eq!(world.outcome("q"), "nominated=b");
+    assert_eq!([world.outcome("q"), world.outcome("unlike")], ["nominated=b", "nominated=a"]);
 }
 
 #[test]
@@ -166,10 +223,12 @@ fn skew_counts_only_domains_that_the_pod_could_use() {
         world.create(limits.annotate(keys::AVOID_NODES, "unnamed"));
     }
     world.settle(0);
-    assert_eq!(
-        ["p", "q", "r", "s"].map(|name| world.outcome(name)),
-        ["pinned=a", "pinned=b", "pinned=a", "gated"]
-    );
+    let outcomes = |world: &World| ["p", "q", "r", "s"].map(|name| world.outcome(name)).join(" ");
+    assert_eq!(outcomes(&world), "pinned=a pinned=b gated gated", "a pin may yet be refused");
+    world.edit("p", |pod| pod.on("a"));
+    world.edit("q", |pod| pod.on("b"));
+    world.settle(1);
+    assert_eq!(outcomes(&world), "pinned=a pinned=b pinned=a gated");
     assert!(
         world.events[0].2.contains("1 node(s) that would exceed berth.dev/max-skew=1"),
         "{:?}",

@@ -90,7 +90,7 @@ impl World {
 
     /// One step of the gate; whether it did anything.
     pub fn step(&mut self) -> bool {
-        let actions = self.gate.step(&mut self.ledger, &self.policy, at(self.seconds), 8);
+        let actions = self.gate.step(&mut self.ledger, &self.policy, at(self.seconds), 0);
         let acted = !actions.is_empty();
         for action in actions {
             self.carry_out(action);
@@ -110,8 +110,8 @@ impl World {
                 });
                 self.gate.changed(&pod.uid, written, at(self.seconds));
             }
-            Deed::Annotate(key, value) if current.is_some() => {
-                self.edit(&pod.name, |pod| pod.annotate(key, &value))
+            Deed::Annotate(pairs) if current.is_some() => {
+                self.edit(&pod.name, |sample| sample.with(write::annotations(&pod, &pairs).body))
             }
             Deed::Annotate(..) => {}
             Deed::Tell(notice) => {
@@ -126,7 +126,8 @@ impl World {
         for _ in 0..1000 {
             self.deliver(usize::MAX);
             let now = at(self.seconds);
-            if !self.step() && self.gate.next_step(&self.ledger, now).is_none_or(|next| next > now)
+            if !self.step()
+                && self.gate.next_step(&self.ledger, now, 0).is_none_or(|next| next > now)
             {
                 return;
             }

@@ -59,7 +59,7 @@ impl Berth {
     pub fn metric(&self, series: &str) -> u64 {
         let text = self.http.get("/metrics").text;
         let value = text.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
-        value.map_or(0, |value| value.parse().unwrap())
+        value.map_or(0, |value| value.trim_end_matches(".0").parse().unwrap())
     }
 
     pub fn answered(&self, verb: &str, outcome: &str) -> u64 {

@@ -1,11 +1,12 @@
 //! Real etcd, kube-apiserver, kube-scheduler and berth as local processes, all on loopback.
 
 mod berth;
-pub mod http;
+mod http;
 mod objects;
 mod plane;
 mod process;
 mod scheduler;
+mod watch;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -16,6 +17,7 @@ pub use objects::*;
 pub use plane::{Plane, Version, kubeconfig};
 pub use process::{Process, tool};
 pub use scheduler::{Extender, Route};
+pub use watch::Watch;
 
 /// Generous, because tests share two slow cores. Nothing waits this long unless it fails.
 const PATIENCE: Duration = Duration::from_mins(2);

@@ -23,6 +23,10 @@ pub enum Version {
 const USERS: &str = "admin,admin,1,system:masters
 berth,system:serviceaccount:berth-system:berth,2,system:serviceaccounts
 scheduler,system:kube-scheduler,3
+spark,system:serviceaccount:default:spark,4,workloads
+ana,ana,5,people
+bo,bo,6,people
+cy,cy,7,people
 ";
 
 pub struct Plane {
@@ -130,13 +134,17 @@ impl Plane {
             _etcd: etcd,
             directory,
         };
-        for manifest in ["manifests/namespace.yaml", "manifests/rbac.yaml"] {
-            run(plane
-                .kubectl()
-                .args(["create", "--validate=false", "-f"])
-                .arg(repository(manifest)))
-            .ok();
+        let mut create = plane.kubectl();
+        create.args(["create", "--validate=false"]);
+        for manifest in [
+            "manifests/namespace.yaml",
+            "manifests/rbac.yaml",
+            "manifests/guard.yaml",
+            "tests/fixtures/users.yaml",
+        ] {
+            create.arg(format!("--filename={}", repository(manifest).display()));
         }
+        run(&mut create).ok();
         plane
     }
 
@@ -181,7 +189,21 @@ impl Plane {
     pub fn install(&self, arguments: &[&str]) -> Berth {
         let berth = self.berth(arguments);
         let authority = BASE64_STANDARD.encode(std::fs::read(self.path("berth/ca.crt")).unwrap());
-        let mut webhooks: Value = serde_saphyr::from_str(&read("manifests/webhook.yaml")).unwrap();
+        let shipped = self.write(
+            "webhook.yaml",
+            &read("manifests/webhook.yaml").replace("CA_BUNDLE", &authority),
+        );
+        let as_json = run(self.kubectl().args([
+            "patch",
+            "--local",
+            "--type=merge",
+            "-p={}",
+            "-ojson",
+            "-f",
+            &shipped,
+        ]))
+        .ok();
+        let mut webhooks: Value = serde_json::from_str(&as_json).unwrap();
         for webhook in webhooks["webhooks"].as_array_mut().unwrap() {
             let route = webhook["clientConfig"]["service"]["path"].as_str().unwrap();
             let url = format!("https://127.0.0.1:{}{route}", self.berth_port);
@@ -205,6 +227,15 @@ impl Plane {
 
     pub fn pod(&self, name: &str) -> Value {
         self.api.get(&format!("{PODS}/{name}")).json()
+    }
+
+    pub fn as_user(&self, user: &str) -> Http {
+        Http::from_kubeconfig(&self.path(&format!("{user}.kubeconfig")))
+    }
+
+    pub fn finish(&self, name: &str) {
+        self.api
+            .merge(&format!("{PODS}/{name}/status"), &json!({"status": {"phase": "Succeeded"}}));
     }
 
     pub fn delete(&self, name: &str) {
@@ -277,6 +308,7 @@ impl Plane {
             "--secure-port=0",
             "--leader-elect=false",
             "--kube-api-qps=500",
+            "--use-service-account-credentials",
         ];
         Process::spawn(
             self.program("kube-controller-manager")

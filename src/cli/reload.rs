@@ -1,0 +1,75 @@
+//! Following the policy files while berth runs.
+//!
+//! The files are read again and compared, which sees through a ConfigMap's symlink swaps.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::inputs::read_text;
+use crate::cluster::Cluster;
+use crate::policy::{Compiled, Policy, Severity, Sources};
+
+const POLL: Duration = Duration::from_millis(500);
+
+/// What each file held when it was read.
+pub type Texts = BTreeMap<PathBuf, Result<String, String>>;
+
+fn read(file: &Path) -> Result<String, String> {
+    read_text(file).map_err(|error| error.to_string())
+}
+
+/// Reads the files that `known` lacks, and returns all that the policy is made of.
+pub fn compile(sources: &Sources, known: &Texts) -> (Compiled, Texts) {
+    let used = RefCell::new(Texts::new());
+    let compiled = Policy::compile(sources, &|file| {
+        let first_read = || known.get(file).cloned().unwrap_or_else(|| read(file));
+        used.borrow_mut().entry(file.into()).or_insert_with(first_read).clone()
+    });
+    (compiled, used.into_inner())
+}
+
+/// Standard input and other pipes can be read only once.
+fn read_again(texts: &Texts) -> Texts {
+    let is_pipe = |file: &Path| {
+        file == Path::new("-")
+            || file.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir())
+    };
+    texts
+        .iter()
+        .map(|(file, text)| (file.clone(), if is_pipe(file) { text.clone() } else { read(file) }))
+        .collect()
+}
+
+pub async fn follow(
+    cluster: &Cluster,
+    sources: Sources,
+    mut in_use: Texts,
+) -> std::convert::Infallible {
+    let mut last_seen = in_use.clone();
+    loop {
+        tokio::time::sleep(POLL).await;
+        let seen = read_again(&in_use);
+        // A file that is being written can be valid and wrong, so it has to stand still first.
+        if std::mem::replace(&mut last_seen, seen) != last_seen || last_seen == in_use {
+            continue;
+        }
+        let (compiled, used) = tokio::task::block_in_place(|| compile(&sources, &last_seen));
+        in_use = used;
+        for finding in
+            compiled.diagnostics.iter().filter(|finding| finding.severity != Severity::Note)
+        {
+            tracing::warn!("{finding}");
+        }
+        let outcome = if compiled.policy.is_some() { "applied" } else { "refused" };
+        cluster.metrics.policy_stale.set(compiled.policy.is_none().into());
+        if let Some(policy) = compiled.policy {
+            cluster.reload(policy);
+            tracing::info!("the policy is reloaded");
+        } else {
+            tracing::error!("the policy files have errors; the last good policy stays in force");
+        }
+        cluster.metrics.reloads.get_or_create(&[("outcome", outcome)]).inc();
+    }
+}

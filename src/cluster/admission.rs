@@ -1,0 +1,159 @@
+//! Admission with what it needs from the cluster, asking the API server where the watch is behind.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use kube::Api;
+use kube::api::ListParams;
+
+use super::resource::{Listed, Slim};
+use super::{Cluster, describe};
+use crate::admit::{self, Admitted, Context, Denial, Siblings, Stamp, Template};
+use crate::model::object::{GameServerObject, NamespaceObject, PodObject};
+use crate::model::{Assignment, GameServer, Namespace, NamespaceFacts, Pod, User};
+
+/// Half of the shortest webhook timeout that we ship.
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(1);
+/// Half of the timeout of the webhooks that fail closed.
+const LIST_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A passing fault, as opposed to a denial.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot read {what} from the API server: {cause}")]
+pub struct LookupFailed {
+    what: String,
+    cause: String,
+}
+
+impl Cluster {
+    pub async fn admit(
+        &self,
+        pod: &PodObject,
+        namespace: &Namespace,
+        creator: &User,
+    ) -> Result<Result<Admitted, Denial>, LookupFailed> {
+        let namespace = &self.namespace(namespace).await?;
+        // A denial would put the GameServer in Error, which is worse than one pod unspread.
+        let (game_server, fault) = match self.game_server(pod, &namespace.name).await {
+            Ok(found) => (found, None),
+            Err(fault) => {
+                (None, Some(format!("the pod does not get its Fleet's strategy: {fault}")))
+            }
+        };
+        let decide = |found_lead: Option<&Assignment>| {
+            let state = &mut *self.state.lock();
+            if state.policy.queues.is_some() {
+                // The gate has been told of every change already, so it loses nothing by this.
+                state.gate.catch_up(&mut state.ledger, &state.policy, Timestamp::now());
+            }
+            let (policy, ledger, books) = (&state.policy, &state.ledger, state.gate.books());
+            let game_server = game_server.as_ref();
+            admit::admit(
+                pod,
+                &Context {
+                    policy,
+                    via: self.via,
+                    ledger,
+                    books,
+                    namespace,
+                    creator,
+                    game_server,
+                    found_lead,
+                },
+            )
+        };
+        let mut decision = decide(None);
+        if let Err(Denial::NoQueue { siblings: Some(siblings), .. }) = &decision
+            && let Some(lead) = self.find_lead(&namespace.name, siblings).await?
+        {
+            decision = decide(Some(&lead));
+        }
+        Ok(decision.map(|mut admitted| {
+            admitted.warnings.extend(fault);
+            admitted
+        }))
+    }
+
+    pub async fn stamp(
+        &self,
+        template: &Template,
+        namespace: &Namespace,
+        author: &User,
+    ) -> Result<Stamp, LookupFailed> {
+        let namespace = self.namespace(namespace).await?;
+        let is_queued = self
+            .state
+            .lock()
+            .policy
+            .queues
+            .as_ref()
+            .is_some_and(|queues| queues.selects(&namespace));
+        Ok(admit::stamp(template, author, is_queued))
+    }
+
+    /// A GameServer exists before its pod, but our watch may not have seen it yet.
+    async fn game_server(
+        &self,
+        pod: &PodObject,
+        namespace: &Namespace,
+    ) -> Result<Option<GameServer>, LookupFailed> {
+        let Some(owner) = pod.metadata.game_server() else { return Ok(None) };
+        let known = self.state.lock().ledger.game_server(&owner.uid).cloned();
+        let Some(client) = self.client.clone().filter(|_| known.is_none()) else {
+            return Ok(known);
+        };
+        let found =
+            look_up::<GameServerObject>(Api::namespaced_with(client, namespace, &()), &owner.name)
+                .await?;
+        Ok(found.map(GameServer::from))
+    }
+
+    /// A pod can follow its namespace more quickly than our watch does.
+    async fn namespace(&self, name: &Namespace) -> Result<NamespaceFacts, LookupFailed> {
+        let (known, matters) = {
+            let state = self.state.lock();
+            let matters = state.policy.reads_namespaces();
+            (state.ledger.namespace(name).filter(|_| matters).cloned(), matters)
+        };
+        let found = match self.client.clone().filter(|_| matters && known.is_none()) {
+            Some(client) => {
+                look_up::<NamespaceObject>(Api::all(client), name).await?.map(Into::into)
+            }
+            None => known,
+        };
+        Ok(found.unwrap_or_else(|| NamespaceFacts::named(name)))
+    }
+
+    /// An executor can follow its driver more quickly than our watch does.
+    async fn find_lead(
+        &self,
+        namespace: &Namespace,
+        siblings: &Siblings,
+    ) -> Result<Option<Assignment>, LookupFailed> {
+        let Some(client) = self.client.clone() else { return Ok(None) };
+        let api = Api::<Slim<PodObject>>::namespaced_with(client, namespace, &());
+        let (label_selector, field_selector) =
+            (siblings.selector.clone(), PodObject::FIELD_SELECTOR.map(Into::into));
+        let options = ListParams { label_selector, field_selector, ..ListParams::default() };
+        let list =
+            within(LIST_TIMEOUT, format!("the pods of {namespace}"), api.list(&options)).await?;
+        Ok(siblings.lead_among(list.items.into_iter().map(|slim| Pod::from(slim.object))))
+    }
+}
+
+async fn look_up<T: Listed>(api: Api<Slim<T>>, name: &str) -> Result<Option<T>, LookupFailed> {
+    let found = within(LOOKUP_TIMEOUT, format!("{} {name}", T::PLURAL), api.get_opt(name)).await?;
+    Ok(found.map(|slim| slim.object))
+}
+
+async fn within<T>(
+    limit: Duration,
+    what: String,
+    request: impl Future<Output = kube::Result<T>>,
+) -> Result<T, LookupFailed> {
+    match tokio::time::timeout(limit, request).await {
+        Ok(Ok(found)) => Ok(found),
+        Ok(Err(error)) => Err(LookupFailed { what, cause: describe(&error) }),
+        Err(elapsed) => Err(LookupFailed { what, cause: elapsed.to_string() }),
+    }
+}

@@ -1,0 +1,186 @@
+//! Keeping the queues' books equal to the live pods, and granting quota as it appears.
+
+use std::collections::BTreeSet;
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{Action, Deed, Gate, Notice, PODS_PER_STEP, Step, later};
+use crate::model::{Assignment, NamespaceFacts, Pod, Tenancy, Turn, Uid, User};
+use crate::policy::Queues;
+use crate::queue::{Books, Member, Stage, Submission};
+
+/// How long past its grace period a pod that will not go still holds quota.
+const STUCK_TERMINATING: SignedDuration = SignedDuration::from_mins(5);
+
+#[derive(Default)]
+pub struct Quota {
+    pub books: Books,
+    /// When terminating pods stop counting.
+    lapsing: BTreeSet<(Timestamp, Uid)>,
+    /// Waiting pods that have not been told why.
+    untold: Vec<Uid>,
+}
+
+impl Quota {
+    pub fn is_waiting(&self, uid: &Uid) -> bool {
+        self.books.member(uid).is_some_and(|member| member.stage != Stage::Charged)
+    }
+
+    /// What the gate settled, if the pod does not say so already.
+    pub fn correction(&self, pod: &Pod) -> Option<Assignment> {
+        let (assignment, tenancy) =
+            (&self.books.member(&pod.id.uid)?.assignment, pod.tenancy.as_ref()?);
+        let is_recorded = tenancy.recorded_queue.as_ref() == Some(&assignment.queue)
+            && tenancy.user.as_ref() == Some(&assignment.user);
+        (!is_recorded).then(|| assignment.clone())
+    }
+
+    pub fn lapsed(&mut self, now: Timestamp) -> Vec<Uid> {
+        let still =
+            self.lapsing.split_off(&(later(now, SignedDuration::from_nanos(1)), Uid::default()));
+        std::mem::replace(&mut self.lapsing, still).into_iter().map(|(_, uid)| uid).collect()
+    }
+
+    pub fn next(&self, may_grant: bool, now: Timestamp) -> Option<Timestamp> {
+        let is_due = may_grant && (self.books.may_grant() || !self.untold.is_empty());
+        is_due.then_some(now).or(self.lapsing.first().map(|(at, _)| *at))
+    }
+
+    /// `None` if the pod is nothing to the queues.
+    fn stage(&mut self, pod: &Pod, tenancy: &Tenancy, now: Timestamp) -> Option<Stage> {
+        if let Some(deleted) = tenancy.deleted {
+            let lapses = Some(later(deleted, STUCK_TERMINATING))
+                .filter(|at| pod.node.is_some() && *at > now)?;
+            self.lapsing.insert((lapses, pod.id.uid.clone()));
+        }
+        let Some(pending) = &pod.pending else { return Some(Stage::Charged) };
+        tenancy.user.as_ref()?;
+        let is_granted =
+            self.books.member(&pod.id.uid).is_some_and(|member| member.stage == Stage::Charged);
+        Some(match (pending.gated_by_us && !is_granted, pending.gated_by_others) {
+            (false, _) => Stage::Charged,
+            (true, true) => Stage::Idle,
+            (true, false) => Stage::Waiting,
+        })
+    }
+
+    /// A pod that is still at the gate follows its application's oldest pod. One that is past it
+    /// keeps its queue. Only when that is gone, or it never had one, is it placed again.
+    fn settle(&self, pod: &Pod, tenancy: &Tenancy, namespace: &NamespaceFacts) -> Assignment {
+        let tree = &self.books.tree;
+        let user = tenancy.user.clone().unwrap_or_else(|| User::nobody().into());
+        let followed = self
+            .books
+            .lead(&namespace.name, &tenancy.app, &user)
+            .map(|lead| lead.assignment.clone());
+        let kept = (tenancy.recorded_queue.clone())
+            .filter(|queue| {
+                !queue.is_recovery() && (tenancy.recorded_dynamic || tree.get(queue).is_some())
+            })
+            .map(|queue| tree.assignment(queue, user.clone()));
+        let is_gated = pod.pending.as_ref().is_some_and(|pending| pending.gated_by_us);
+        let known = if is_gated { followed.or(kept) } else { kept.or(followed) };
+        known.unwrap_or_else(|| {
+            tree.recover(&Submission {
+                user: &user,
+                requested_queue: &tenancy.requested_queue,
+                namespace,
+                tags: &tenancy.tags,
+            })
+        })
+    }
+}
+
+fn is_found(queues: &Queues, tenancy: &Tenancy, namespace: &NamespaceFacts) -> bool {
+    // No webhook of ours covers these two, so nothing in them would ever be admitted.
+    !tenancy.looks_exempt
+        && queues.selects(namespace)
+        && !matches!(&*namespace.name, "kube-system" | "berth-system")
+}
+
+impl Gate {
+    pub(super) fn account(&mut self, step: &Step<'_>, uid: &Uid) {
+        let Some(queues) = &step.policy.queues else { return };
+        let member = step.ledger.pod(uid).and_then(|pod| {
+            let (tenancy, namespace) =
+                (pod.tenancy.as_deref()?, step.ledger.namespace_or_name(&pod.id.namespace));
+            let counts = tenancy.user.is_some() || is_found(queues, tenancy, &namespace);
+            Some((
+                pod,
+                tenancy,
+                self.quota.stage(pod, tenancy, step.now).filter(|_| counts)?,
+                namespace,
+            ))
+        });
+        let Some((pod, tenancy, stage, namespace)) = member else {
+            return self.quota.books.remove(uid);
+        };
+
+        let known = self
+            .quota
+            .books
+            .member(uid)
+            .map(|member| (member.stage, member.assignment.queue.clone()));
+        if stage == Stage::Waiting && known.as_ref().is_none_or(|(before, _)| *before != stage) {
+            self.quota.untold.push(uid.clone());
+        }
+        if let Some((_, queue)) = known {
+            self.quota.books.set(uid, stage, &pod.requests);
+            return self.quota.books.apply_namespace_quota(&queue, &namespace);
+        }
+
+        let assignment = self.quota.settle(pod, tenancy, &namespace);
+        let queue = assignment.queue.clone();
+        if stage == Stage::Charged && tenancy.recorded_queue.as_ref() != Some(&queue) {
+            self.outbox.push_back(Action {
+                pod: pod.id.clone(),
+                deed: Deed::Annotate(assignment.record_queue().into()),
+            });
+        }
+        let priority = pod.pending.as_ref().map_or(0, |pending| pending.priority);
+        self.quota.books.insert(Member {
+            namespace: namespace.name.clone(),
+            app: tenancy.app.clone(),
+            assignment,
+            service_account: tenancy.service_account.clone(),
+            turn: Turn::new(priority, tenancy.created, pod.revision, uid.clone()),
+            cost: pod.requests.clone(),
+            stage,
+        });
+        self.quota.books.apply_namespace_quota(&queue, &namespace);
+    }
+
+    pub(super) fn grant(&mut self, step: &mut Step<'_>) {
+        // Until a list is in, what is used may be more than we know.
+        let Some(queues) = step.policy.queues.as_ref().filter(|_| !step.ledger.is_listing_pods())
+        else {
+            return;
+        };
+        self.quota.books.set_capacity(step.ledger.capacity(), queues.cluster_limit);
+        for _ in 0..PODS_PER_STEP {
+            let Some(uid) = self.quota.books.grant_next() else {
+                return self.tell_those_left_waiting();
+            };
+            step.ledger.restart_clock(&uid, step.now);
+            if let Some(unbound) = self.unbound.get(&uid) {
+                self.agenda.now(unbound.turn.clone());
+            }
+        }
+    }
+
+    fn tell_those_left_waiting(&mut self) {
+        let batch =
+            self.quota.untold.split_off(self.quota.untold.len().saturating_sub(8 * PODS_PER_STEP));
+        for uid in batch {
+            let waiting =
+                self.quota.books.member(&uid).filter(|member| member.stage == Stage::Waiting);
+            match waiting.and_then(|member| self.quota.books.shortfall(member, None)) {
+                Some(shortfall) if shortfall.can_never_fit() => {
+                    self.tell(&uid, Notice::NeverFitsQuota(shortfall))
+                }
+                Some(shortfall) => self.tell(&uid, Notice::WaitingForQuota(shortfall)),
+                None => false,
+            };
+        }
+    }
+}

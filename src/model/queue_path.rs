@@ -1,0 +1,34 @@
+//! A queue's name from the root, in lower case: `root.teams.web`.
+
+use super::QueuePath;
+
+impl QueuePath {
+    pub const ROOT: &str = "root";
+    /// For applications found running that no rule places.
+    pub const RECOVERY: &str = "root.@recovery@";
+
+    pub fn is_valid_name(name: &str) -> bool {
+        (1..=64).contains(&name.len())
+            && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"_:#/@-".contains(&b))
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        let text = text.to_ascii_lowercase();
+        let valid =
+            text.split('.').next() == Some(Self::ROOT) && text.split('.').all(Self::is_valid_name);
+        valid.then(|| text.as_str().into())
+    }
+
+    pub fn child(&self, name: &str) -> Self {
+        format!("{self}.{}", name.to_ascii_lowercase()).as_str().into()
+    }
+
+    /// From the root down to this queue.
+    pub fn lineage(&self) -> impl DoubleEndedIterator<Item = &str> {
+        self.match_indices('.').map(|(at, _)| &self[..at]).chain([&**self])
+    }
+
+    pub fn is_recovery(&self) -> bool {
+        self.lineage().nth(1) == Some(Self::RECOVERY)
+    }
+}

@@ -1,0 +1,81 @@
+//! YuniKorn's quantities, which are stricter than those of Kubernetes.
+
+use std::num::NonZeroU64;
+
+use super::{Checker, document};
+use crate::model::syntax::Quoted;
+use crate::model::{Caps, Quantity, Quota};
+use crate::policy::document::Pairs;
+
+fn quantity(name: &str, text: &str) -> Option<Quantity> {
+    let text = text.trim();
+    let (digits, suffix) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let suffix = suffix.trim_start();
+    let is_cpu = name == "vcore";
+    let known =
+        ["", "k", "M", "G", "T", "P", "E", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"].contains(&suffix);
+    if digits.is_empty() || !(known || is_cpu && suffix == "m") {
+        return None;
+    }
+    // YuniKorn keeps cores in thousandths and all else in units, each in 64 bits.
+    Quantity::exact(&format!("{digits}{suffix}"))
+        .filter(|amount| !is_cpu || amount.fits_in_thousandths())
+}
+
+impl Checker<'_> {
+    pub(super) fn caps(&mut self, pairs: &Pairs) -> Caps {
+        let mut caps = Vec::new();
+        for (name, amount) in &pairs.0 {
+            match (name.value.as_str(), quantity(&name.value, &amount.value)) {
+                (_, None) => self.error(
+                    amount.referenced,
+                    format!(
+                        "{} is not a whole number with an optional suffix such as k, G or Gi (or m, for vcore)",
+                        Quoted(&amount.value)
+                    ),
+                ),
+                ("cpu", Some(_)) => self.warn(name.referenced, "cpu limits nothing here, as in YuniKorn; write vcore"),
+                ("vcore", Some(amount)) => caps.push(("cpu".into(), amount)),
+                (name, Some(amount)) => caps.push((name.into(), amount)),
+            }
+        }
+        caps.into_iter().collect()
+    }
+
+    pub(super) fn quota(&mut self, resources: &document::Resources, applications: u64) -> Quota {
+        let [max, guaranteed] = [&resources.max, &resources.guaranteed]
+            .map(|pairs| pairs.as_ref().map(|p| self.caps(p)).unwrap_or_default());
+        if let Some((name, _)) =
+            resources.max.iter().flat_map(|pairs| &pairs.0).next().filter(|_| max.is_all_zero())
+        {
+            self.warn(
+                name.referenced,
+                "a max of nothing but zeros is no limit at all, as in YuniKorn",
+            );
+        }
+        Quota {
+            max: max.unless_all_zero(),
+            guaranteed: guaranteed.unless_all_zero(),
+            max_applications: NonZeroU64::new(applications),
+        }
+    }
+
+    /// An error unless `inner` is within `outer` for each resource that both name.
+    pub(super) fn must_fit(
+        &mut self,
+        at: serde_saphyr::Location,
+        inner: (&str, &Caps),
+        outer: (&str, &Caps),
+    ) {
+        for (name, amount) in inner.1.iter() {
+            if let Some(limit) = outer.1.get(name).filter(|limit| amount > *limit) {
+                let name = if name == "cpu" { "vcore" } else { name };
+                self.error(
+                    at,
+                    format!("{} of {amount} {name} is more than {} of {limit}", inner.0, outer.0),
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! Finding `queues.yaml` inside YuniKorn's ConfigMaps.
+
+use std::io::Read as _;
+use std::path::PathBuf;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::Deserialize;
+
+use super::Checker;
+use crate::model::object::{Named, or_default};
+use crate::model::syntax::Quoted;
+use crate::policy::document::{Pairs, Text};
+use crate::policy::{Diagnostic, yaml_options};
+
+/// Sixty-four times what a ConfigMap can hold.
+const MAX_UNZIPPED: u64 = 64 << 20;
+const POLICY_GROUP: &str = "service.policyGroup";
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Outer {
+    kind: Option<Text>,
+    metadata: Option<Named>,
+    #[serde(deserialize_with = "or_default")]
+    data: Pairs,
+    #[serde(deserialize_with = "or_default")]
+    binary_data: Pairs,
+    /// YuniKorn's examples show a ConfigMap's data with nothing round it.
+    #[serde(rename = "queues.yaml")]
+    fragment: Option<Text>,
+}
+
+/// The text of the queues, and the name under which to report its mistakes.
+pub fn unwrap(checker: &mut Checker<'_>, text: &str) -> Option<(PathBuf, String)> {
+    let mut maps: Vec<Outer> = serde_saphyr::from_str_multiple_with_options(text, yaml_options())
+        .map_err(|error| checker.findings.push(Diagnostic::from_yaml(checker.file, &error)))
+        .ok()?;
+    if let Some(fragment) = maps.iter().find_map(|outer| outer.fragment.as_ref()) {
+        return Some(in_place(checker, text, fragment));
+    }
+    if maps.iter().all(|outer| outer.kind.is_none()) {
+        return Some((checker.file.into(), text.into()));
+    }
+    if let Some(kind) =
+        maps.iter().filter_map(|outer| outer.kind.as_ref()).find(|kind| kind.value != "ConfigMap")
+    {
+        checker.error(
+            kind.referenced,
+            format!("this is a {}; give queues.yaml or its ConfigMap", Quoted(&kind.value)),
+        );
+        return None;
+    }
+
+    // yunikorn-configs overrides yunikorn-defaults key by key.
+    maps.sort_by_key(|map| {
+        map.metadata.as_ref().is_some_and(|metadata| metadata.name != "yunikorn-defaults")
+    });
+    let entries = || maps.iter().flat_map(|map| map.data.0.iter().chain(&map.binary_data.0));
+    let group = entries()
+        .rfind(|(key, _)| key.value == POLICY_GROUP)
+        .map_or("queues", |(_, group)| &group.value);
+    let wanted = |key: &Text| key.value.trim_end_matches(".gz") == format!("{group}.yaml");
+    for (key, _) in entries().filter(|(key, _)| !wanted(key) && key.value != POLICY_GROUP) {
+        checker.unused(key.referenced, format!("the ConfigMap key {}", Quoted(&key.value)));
+    }
+    match entries().rfind(|(key, _)| wanted(key)) {
+        None => {
+            let at = maps.iter().find_map(|map| map.kind.as_ref())?.referenced;
+            checker.warn(at, format!("there is no key {group}.yaml, so each namespace gets a queue that is open to all"));
+            Some((checker.file.into(), String::new()))
+        }
+        Some((key, value)) if key.value.strip_suffix(".gz").is_some() => {
+            match unzipped(&value.value) {
+                Ok(text) => Some((within(checker), text)),
+                Err(cause) => {
+                    checker.error(key.referenced, format!("this is not gzip in base64: {cause}"));
+                    None
+                }
+            }
+        }
+        Some((_, value)) => Some(in_place(checker, text, value)),
+    }
+}
+
+fn within(checker: &Checker<'_>) -> PathBuf {
+    format!("{} (within its queues.yaml)", checker.file.display()).into()
+}
+
+/// A literal block is padded back to where it stood, so that positions are those of the file.
+fn in_place(checker: &Checker<'_>, outer: &str, inner: &Text) -> (PathBuf, String) {
+    let body: Vec<&str> = inner.value.trim_end().lines().collect();
+    let lines: Vec<&str> = outer.lines().collect();
+    let near = usize::try_from(inner.referenced.line()).unwrap_or(0).saturating_sub(1);
+    let is_block_at = |start: &usize| {
+        let block = lines.get(*start..start + body.len());
+        block.is_some_and(|block| {
+            block.iter().zip(&body).all(|(outer, inner)| outer.trim() == inner.trim())
+        })
+    };
+    match (near.saturating_sub(1)..near + 2).find(is_block_at) {
+        Some(start) => {
+            (checker.file.into(), "\n".repeat(start) + &lines[start..start + body.len()].join("\n"))
+        }
+        None => (within(checker), inner.value.clone()),
+    }
+}
+
+fn unzipped(base64: &str) -> Result<String, Box<dyn std::error::Error>> {
+    let zipped = BASE64_STANDARD.decode(base64.split_whitespace().collect::<String>())?;
+    let mut text = String::new();
+    let mut limited = flate2::read::GzDecoder::new(zipped.as_slice()).take(MAX_UNZIPPED);
+    limited.read_to_string(&mut text)?;
+    if limited.limit() == 0 {
+        return Err(format!("it unpacks to over {} MiB", MAX_UNZIPPED >> 20).into());
+    }
+    Ok(text)
+}

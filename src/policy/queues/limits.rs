@@ -1,0 +1,124 @@
+//! User and group limits.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU64;
+
+use serde_saphyr::Spanned;
+use smol_str::SmolStr;
+
+use super::{Checker, document};
+use crate::model::Quota;
+use crate::model::syntax::Quoted;
+use crate::policy::document::Text;
+use crate::queue::{Allowance, Limit, WILDCARD, is_group_name, is_user_name};
+
+/// What the queues above allow each user, then each group.
+pub type Inherited = [BTreeMap<SmolStr, Allowance>; 2];
+
+impl Checker<'_> {
+    pub(super) fn limits(
+        &mut self,
+        written: &[Spanned<document::Limit>],
+        quota: &Quota,
+    ) -> Vec<Limit> {
+        let (mut users_seen, mut groups_seen) = (Vec::new(), Vec::new());
+        let limit = |entry: &Spanned<document::Limit>| {
+            let (at, document::Limit { users, groups, maxresources, maxapplications, .. }) =
+                (entry.referenced, &entry.value);
+            if users.is_empty() && groups.is_empty() {
+                self.error(at, "a limit needs users or groups");
+            }
+            if groups_seen.is_empty() && groups.first().is_some_and(|group| group.value == WILDCARD)
+            {
+                self.error(at, "the group * needs a named group before it");
+            }
+            let allowance = Allowance {
+                resources: self.caps(maxresources),
+                applications: NonZeroU64::new(*maxapplications),
+            };
+            if maxresources.0.is_empty() && allowance.applications.is_none() {
+                self.error(at, "a limit needs maxresources, or a maxapplications above 0");
+            }
+            if allowance.resources.is_all_zero() {
+                self.error(at, "maxresources cannot be all zeros");
+            }
+            self.must_fit(at, ("the limit", &allowance.resources), ("the queue's max", &quota.max));
+            if let Some(most) =
+                quota.max_applications.filter(|most| allowance.applications > Some(*most))
+            {
+                self.error(
+                    at,
+                    format!("the limit's maxapplications is more than the queue's of {most}"),
+                );
+            }
+            Limit {
+                users: self.holders(users, &mut users_seen, is_user_name),
+                groups: self.holders(groups, &mut groups_seen, is_group_name),
+                allowance,
+            }
+        };
+        written.iter().map(limit).collect()
+    }
+
+    fn holders(
+        &mut self,
+        names: &[Text],
+        seen: &mut Vec<SmolStr>,
+        is_valid: fn(&str) -> bool,
+    ) -> Vec<SmolStr> {
+        let start = seen.len();
+        for name in names {
+            let problem = if name.value != WILDCARD && !is_valid(&name.value) {
+                Some("is not a valid name here")
+            } else if seen.iter().any(|earlier| *earlier == name.value) {
+                Some("has a limit on this queue already")
+            } else {
+                seen.iter()
+                    .any(|earlier| earlier == WILDCARD)
+                    .then_some("comes after *, which has to be last")
+            };
+            problem.inspect(|problem| {
+                self.error(name.referenced, format!("{} {problem}", Quoted(&name.value)))
+            });
+            seen.push(name.value.as_str().into());
+        }
+        seen[start..].to_vec()
+    }
+
+    /// No limit may be looser than the one above it for the same name, or else for `*`.
+    pub(super) fn inherit_limits(
+        &mut self,
+        written: &[Spanned<document::Limit>],
+        limits: &[Limit],
+        inherited: &mut Inherited,
+    ) {
+        let above = inherited.clone();
+        for (entry, Limit { users, groups, allowance }) in written.iter().zip(limits) {
+            for (kind, name) in [users, groups]
+                .into_iter()
+                .enumerate()
+                .flat_map(|(kind, names)| names.iter().map(move |name| (kind, name)))
+            {
+                if let Some(outer) = above[kind].get(name).or_else(|| above[kind].get(WILDCARD)) {
+                    let whose = format!("an ancestor's limit for {name}");
+                    self.must_fit(
+                        entry.referenced,
+                        ("the limit", &allowance.resources),
+                        (&whose, &outer.resources),
+                    );
+                    if let Some(most) = outer
+                        .applications
+                        .filter(|most| allowance.applications.is_none_or(|own| own > *most))
+                    {
+                        self.error(entry.referenced, format!("{whose} is {most} applications, so this needs maxapplications from 1 to {most}"));
+                    }
+                }
+                let merged = inherited[kind].entry(name.clone()).or_default();
+                *merged = Allowance {
+                    resources: merged.resources.least_with(&allowance.resources),
+                    applications: allowance.applications,
+                };
+            }
+        }
+    }
+}

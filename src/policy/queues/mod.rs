@@ -1,0 +1,132 @@
+//! YuniKorn's `queues.yaml`, with all of its validation.
+
+mod amounts;
+mod config_map;
+mod document;
+mod limits;
+mod rules;
+#[cfg(test)]
+mod tests;
+mod tree;
+
+use std::fmt::Display;
+use std::path::Path;
+
+use document::{Document, Partition};
+use serde_saphyr::{Location, Spanned};
+
+use super::diagnostic::Place;
+use super::document::Text;
+use super::{Diagnostic, Severity, yaml_options};
+use crate::model::syntax::Quoted;
+use crate::queue::Config;
+
+/// What YuniKorn uses when it is given nothing.
+const DEFAULT: &str = "partitions:
+- placementrules: [{name: tag, value: namespace, create: true}]
+  queues: [{name: root, submitacl: '*'}]";
+
+/// The configuration is of no use if an error was added to `findings`.
+pub fn compile(file: &Path, text: &str, findings: &mut Vec<Diagnostic>) -> Config {
+    let Some((file, text)) = config_map::unwrap(&mut Checker { file, findings }, text) else {
+        return Config::default();
+    };
+    let text = if text.trim().is_empty() { DEFAULT } else { &text };
+    match serde_saphyr::from_str_with_options::<Option<Document>>(text, yaml_options()) {
+        Ok(document) => Checker { file: &file, findings }.document(&document.unwrap_or_default()),
+        Err(error) => {
+            findings.push(Diagnostic::from_yaml(&file, &error));
+            Config::default()
+        }
+    }
+}
+
+struct Checker<'a> {
+    file: &'a Path,
+    findings: &'a mut Vec<Diagnostic>,
+}
+
+fn text_of(text: Option<&Text>) -> &str {
+    text.map_or("", |text| &text.value)
+}
+
+impl Checker<'_> {
+    fn report(&mut self, severity: Severity, at: Location, message: impl Display) {
+        self.findings.push(Place::yaml(self.file, at).finding(severity, message));
+    }
+
+    fn error(&mut self, at: Location, message: impl Display) {
+        self.report(Severity::Error, at, message);
+    }
+
+    fn warn(&mut self, at: Location, message: impl Display) {
+        self.report(Severity::Warning, at, message);
+    }
+
+    fn unused(&mut self, at: Location, what: impl Display) {
+        self.report(Severity::Note, at, format!("berth accepts {what} but does not act on it"));
+    }
+
+    fn document(&mut self, document: &Document) -> Config {
+        if let Some(checksum) = &document.checksum {
+            self.unused(checksum.referenced, "checksum");
+        }
+        let (mut default, mut names) = (None, Vec::new());
+        for partition in &document.partitions {
+            let name = match text_of(partition.value.name.as_ref()) {
+                "" => "default".to_owned(),
+                name => name.to_lowercase(),
+            };
+            if names.contains(&name) {
+                self.error(
+                    partition.referenced,
+                    format!("another partition is named {}", Quoted(&name)),
+                );
+            }
+            let config = self.partition(partition);
+            if name == "default" {
+                default = Some(config);
+            } else {
+                self.unused(partition.referenced, format!("the partition {}", Quoted(&name)));
+            }
+            names.push(name);
+        }
+        default.unwrap_or_else(|| {
+            let whole = Place { file: self.file, position: None };
+            self.findings.push(whole.finding(
+                Severity::Warning,
+                "no partition is named default, so every pod is denied",
+            ));
+            Config::default()
+        })
+    }
+
+    fn partition(&mut self, partition: &Spanned<Partition>) -> Config {
+        let Partition { placementrules, nodesortpolicy, preemption, usergroupresolver, .. } =
+            &partition.value;
+        if let Some(sort) = nodesortpolicy {
+            self.unused(sort.referenced, "nodesortpolicy");
+            if let Some(kind) = sort
+                .value
+                .kind
+                .as_ref()
+                .filter(|kind| !matches!(&*kind.value, "" | "fair" | "binpacking"))
+            {
+                self.error(kind.referenced, "the node sort type must be fair or binpacking");
+            }
+            for (_, weight) in &sort.value.resourceweights.0 {
+                if !weight.value.parse::<f64>().is_ok_and(|weight| weight >= 0.0) {
+                    self.error(weight.referenced, "a weight must be a number of 0 or more");
+                }
+            }
+        }
+        preemption.as_ref().inspect(|section| self.unused(section.referenced, "preemption"));
+        usergroupresolver
+            .as_ref()
+            .inspect(|section| self.unused(section.referenced, "usergroupresolver"));
+
+        let tree = self.tree(partition);
+        let rules = self.rules(placementrules, &tree);
+        Config { queues: tree.queues, rules }
+    }
+}

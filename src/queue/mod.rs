@@ -1,0 +1,18 @@
+//! YuniKorn's queues as plain rules: the tree, who may use it, where an application goes, and which
+//! waiting pod is next.
+
+mod access;
+mod books;
+mod config;
+mod placement;
+mod shortfall;
+#[cfg(test)]
+mod tests;
+mod tree;
+mod waiting;
+
+pub use access::{Acl, Filter, Names, is_group_name, is_user_name};
+pub use books::{Books, Member, Stage};
+pub use config::{Allowance, Config, Limit, Order, Rule, Settings, Source, Template, WILDCARD};
+pub use placement::{Rejection, Submission, is_unset_tag};
+pub use shortfall::Shortfall;

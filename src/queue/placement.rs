@@ -1,0 +1,226 @@
+//! Which queue an application goes to.
+
+use std::sync::Arc;
+
+use smol_str::SmolStr;
+
+use super::tree::{Standing, Tree};
+use super::{Rule, Source, is_user_name};
+use crate::model::syntax::Quoted;
+use crate::model::{Assignment, Labels, NamespaceFacts, QueuePath, User};
+
+const DEFAULT_QUEUE: &str = "root.default";
+
+pub struct Submission<'a> {
+    pub user: &'a User,
+    pub requested_queue: &'a str,
+    pub namespace: &'a NamespaceFacts,
+    pub tags: &'a Labels,
+}
+
+/// Why one rule gave no queue.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Miss {
+    #[error("the pod asks for no queue")]
+    NoRequest,
+    #[error("the tag {} is not set", Quoted(.0))]
+    NoTag(SmolStr),
+    #[error("its filter leaves this user out")]
+    Filtered,
+    #[error("{0} does not exist")]
+    Absent(QueuePath),
+    #[error("{0} is a parent queue")]
+    Parent(QueuePath),
+    #[error("{0} is draining")]
+    Draining(QueuePath),
+    #[error("{0} is a leaf, so no queue can be made below it")]
+    BelowLeaf(QueuePath),
+    #[error("the user may not submit to {0}")]
+    Closed(QueuePath),
+    #[error("{} is not a valid queue name", Quoted(.0))]
+    BadName(SmolStr),
+    #[error("its parent rule gives the leaf {0}")]
+    LeafAsParent(QueuePath),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Rejection {
+    #[error("{} is not a user name that queues accept", Quoted(.0))]
+    BadUser(SmolStr),
+    #[error("no queue takes this pod of user {}: {}", Quoted(user), listed(misses))]
+    NoQueue { user: SmolStr, misses: Vec<(String, Miss)> },
+}
+
+fn listed(misses: &[(String, Miss)]) -> String {
+    misses.iter().map(|(rule, miss)| format!("{rule}: {miss}")).collect::<Vec<_>>().join("; ")
+}
+
+impl Miss {
+    /// A fault ends the search.
+    fn is_fault(&self) -> bool {
+        matches!(self, Self::BadName(_) | Self::LeafAsParent(_))
+    }
+}
+
+/// YuniKorn's own tags that cannot name a queue. berth never sets them, and no label stands in.
+pub fn is_unset_tag(key: &str) -> bool {
+    let key = key.to_ascii_lowercase();
+    matches!(
+        key.as_str(),
+        "namespace.resourcequota"
+            | "namespace.resourceguaranteed"
+            | "namespace.resourcemaxapps"
+            | "application.create.force"
+            | "yunikorn.apache.org/task-groups"
+            | "yunikorn.apache.org/schedulingpolicyparameters"
+    )
+}
+
+impl Submission<'_> {
+    fn tag(&self, key: &str) -> Option<&str> {
+        if key.eq_ignore_ascii_case("namespace") {
+            Some(&self.namespace.name)
+        } else if key.eq_ignore_ascii_case("namespace.parentqueue") {
+            self.namespace.parent_queue.as_deref()
+        } else {
+            let found = self.tags.iter().find(|(label, _)| label.eq_ignore_ascii_case(key));
+            found.filter(|_| !is_unset_tag(key)).map(|(_, value)| value.as_str())
+        }
+    }
+}
+
+/// A user with no groups is in one of the same name.
+fn completed(user: &User) -> User {
+    let groups =
+        if user.groups.is_empty() { vec![(*user.name).into()] } else { user.groups.clone() };
+    User { name: user.name.clone(), groups }
+}
+
+impl Tree {
+    pub fn place(&self, submission: &Submission<'_>) -> Result<Assignment, Rejection> {
+        let name = &*submission.user.name;
+        if name.is_empty() || !submission.user.groups.is_empty() && !is_user_name(name) {
+            return Err(Rejection::BadUser(name.into()));
+        }
+        let user = completed(submission.user);
+        let queue =
+            self.by_rules(&Submission { user: &user, ..*submission }).or_else(|mut misses| {
+                let default = QueuePath::from(DEFAULT_QUEUE);
+                if misses.last().is_none_or(|(_, miss)| !miss.is_fault()) {
+                    match self.existing(default).and_then(|path| self.usable(path, &user)) {
+                        Ok(path) => return Ok(path),
+                        Err(miss) => misses.push(("the default queue".into(), miss)),
+                    }
+                }
+                Err(Rejection::NoQueue { user: name.into(), misses })
+            })?;
+        Ok(self.assignment(queue, Arc::new(user)))
+    }
+
+    /// For an application that is running already, and so cannot be refused.
+    pub fn recover(&self, submission: &Submission<'_>) -> Assignment {
+        let user = if submission.user.name.is_empty() {
+            User::nobody()
+        } else {
+            completed(submission.user)
+        };
+        let queue = self.by_rules(&Submission { user: &user, ..*submission });
+        self.assignment(queue.unwrap_or_else(|_| QueuePath::RECOVERY.into()), Arc::new(user))
+    }
+
+    pub fn assignment(&self, queue: QueuePath, user: Arc<User>) -> Assignment {
+        let dynamic = self.get(&queue).is_none_or(|queue| queue.standing == Standing::Dynamic);
+        Assignment { dynamic: dynamic && !queue.is_recovery(), queue, user }
+    }
+
+    fn by_rules(&self, submission: &Submission<'_>) -> Result<QueuePath, Vec<(String, Miss)>> {
+        let mut misses = Vec::new();
+        for (number, rule) in (1..).zip(&self.config.rules) {
+            match self.yielded(rule, submission).and_then(|path| self.usable(path, submission.user))
+            {
+                Ok(path) => return Ok(path),
+                Err(miss) => {
+                    let stop = miss.is_fault();
+                    misses.push((format!("rule {number} ({})", rule.source.name()), miss));
+                    if stop {
+                        break;
+                    }
+                }
+            }
+        }
+        Err(misses)
+    }
+
+    fn existing(&self, path: QueuePath) -> Result<QueuePath, Miss> {
+        if self.get(&path).is_some() { Ok(path) } else { Err(Miss::Absent(path)) }
+    }
+
+    /// Only a parent rule can yield a path that does not start at the root.
+    fn yielded(&self, rule: &Rule, submission: &Submission<'_>) -> Result<QueuePath, Miss> {
+        let text = match &rule.source {
+            Source::Provided => Some(submission.requested_queue)
+                .filter(|text| !text.is_empty())
+                .ok_or(Miss::NoRequest)?,
+            Source::Tag(key) => submission
+                .tag(key)
+                .filter(|text| !text.is_empty())
+                .ok_or_else(|| Miss::NoTag(key.clone()))?,
+            Source::User => &submission.user.name,
+            Source::Fixed(value) => value,
+        };
+        if !rule.filter.lets_through(submission.user) {
+            return Err(Miss::Filtered);
+        }
+        let bad_name = || Miss::BadName(text.into());
+        let path = match rule.source {
+            Source::Fixed(_) if text.starts_with(QueuePath::ROOT) => text.into(),
+            Source::Fixed(_) => self.base(rule, submission)?.child(text),
+            Source::Provided | Source::Tag(_) if text.starts_with("root.") => {
+                QueuePath::parse(text).ok_or_else(bad_name)?
+            }
+            _ => {
+                let name =
+                    Some(text.replace('.', "_dot_")).filter(|name| QueuePath::is_valid_name(name));
+                let name = name.ok_or_else(bad_name)?;
+                self.base(rule, submission)?.child(&name)
+            }
+        };
+        if rule.create { Ok(path) } else { self.existing(path) }
+    }
+
+    fn base(&self, rule: &Rule, submission: &Submission<'_>) -> Result<QueuePath, Miss> {
+        let root = QueuePath::from(QueuePath::ROOT);
+        let Some(parent) = &rule.parent else { return Ok(root) };
+        let path = self.yielded(parent, submission)?;
+        let path = if path.starts_with("root.") { path } else { root.child(&path) };
+        match self.get(&path) {
+            Some(queue) if !queue.settings.is_parent => Err(Miss::LeafAsParent(path)),
+            _ => Ok(path),
+        }
+    }
+
+    fn usable(&self, path: QueuePath, user: &User) -> Result<QueuePath, Miss> {
+        let Some((deepest, queue)) = self.upward(&path).next() else {
+            return Err(Miss::Absent(path));
+        };
+        let exists = deepest == &*path;
+        if path.is_recovery() || !self.may_submit(&path, user) {
+            Err(Miss::Closed(path))
+        } else if queue.standing == Standing::Draining {
+            Err(Miss::Draining(deepest.into()))
+        } else if exists && queue.settings.is_parent {
+            Err(Miss::Parent(path))
+        } else if !exists && !queue.settings.is_parent {
+            Err(Miss::BelowLeaf(deepest.into()))
+        } else {
+            Ok(path)
+        }
+    }
+
+    /// A child cannot take away what an ancestor grants.
+    pub fn may_submit(&self, path: &QueuePath, user: &User) -> bool {
+        self.upward(path).any(|(_, queue)| {
+            queue.settings.submit.grants(user) || queue.settings.admin.grants(user)
+        })
+    }
+}

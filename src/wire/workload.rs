@@ -1,0 +1,80 @@
+//! The pod template inside a workload.
+
+use serde_json::Value;
+
+use super::patch::{add, remove};
+use crate::admit::{Stamp, Template};
+use crate::model::keys;
+
+const STAMP_KEYS: [&str; 2] = [keys::USER, keys::GROUPS];
+
+pub struct Workload {
+    /// To the template's annotations.
+    path: Vec<&'static str>,
+    /// How many steps of the path exist.
+    existing: usize,
+    pub template: Template,
+}
+
+/// `None` for a kind whose pods no built-in controller makes from a template, or does not queue.
+pub fn template_path(group: &str, kind: &str) -> Option<&'static [&'static str]> {
+    match (group, kind) {
+        ("apps", "Deployment" | "ReplicaSet" | "StatefulSet")
+        | ("batch", "Job")
+        | ("", "ReplicationController") => Some(&["spec", "template"]),
+        ("batch", "CronJob") => Some(&["spec", "jobTemplate", "spec", "template"]),
+        _ => None,
+    }
+}
+
+/// The template without its stamp, and the stamp.
+fn split(object: &Value, path: &[&str]) -> Option<(Value, Stamp)> {
+    let mut template =
+        path.iter().try_fold(object, |inner, key| inner.get(key))?.as_object()?.clone();
+    let mut metadata = template
+        .remove("metadata")
+        .and_then(|value| value.as_object().cloned())
+        .unwrap_or_default();
+    let mut annotations = metadata
+        .remove("annotations")
+        .and_then(|value| value.as_object().cloned())
+        .unwrap_or_default();
+    let stamp = STAMP_KEYS.map(|key| Some(annotations.remove(key)?.as_str()?.into()));
+    Some((Value::Array([template, metadata, annotations].map(Value::Object).into()), stamp))
+}
+
+impl Workload {
+    pub fn read(path: &[&'static str], object: &Value, old: Option<&Value>) -> Option<Self> {
+        let (rest, stamp) = split(object, path)?;
+        let before = old.and_then(|old| split(old, path)).filter(|(old_rest, _)| *old_rest == rest);
+        let path = [path, &["metadata", "annotations"]].concat();
+        let present = path.iter().scan(object, |inner, key| {
+            *inner = inner.get(key).filter(|value| value.is_object())?;
+            Some(())
+        });
+        let template = Template { stamp, unchanged_from: before.map(|(_, stamp)| stamp) };
+        Some(Self { existing: present.count(), path, template })
+    }
+
+    pub fn patch(&self, wanted: &Stamp) -> Vec<Value> {
+        let mut existing = self.existing;
+        let differing = STAMP_KEYS
+            .iter()
+            .zip(&self.template.stamp)
+            .zip(wanted)
+            .filter(|((_, had), wanted)| had != wanted);
+        differing
+            .map(|((key, _), wanted)| {
+                let path = [&self.path, &[*key][..]].concat();
+                match wanted {
+                    Some(value) => add(
+                        &path,
+                        std::mem::replace(&mut existing, self.path.len()),
+                        value.as_str().into(),
+                    ),
+                    None => remove(&path),
+                }
+            })
+            .collect()
+    }
+}
