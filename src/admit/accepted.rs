@@ -1,10 +1,10 @@
 //! Whether the API server would accept an injected value on this pod. Its own refusal would not
 //! name berth, and Spark would retry for ever.
 
+use crate::model::Target;
 use crate::model::keys;
 use crate::model::object::PodObject;
 use crate::model::syntax::{self, Quoted};
-use crate::spark::Target;
 
 const APPARMOR: &str = "container.apparmor.security.beta.kubernetes.io/";
 const SECCOMP: &str = "container.seccomp.security.alpha.kubernetes.io/";
@@ -15,14 +15,16 @@ const TOLERATIONS: &str = "scheduler.alpha.kubernetes.io/tolerations";
 /// annotations whose values Kubernetes reads.
 pub fn check(pod: &PodObject, target: &Target, value: &str) -> Result<(), String> {
     match target {
-        Target::Label(key) => syntax::label_value(value).map_err(|rule| {
-            format!("the label {key}, since {} is not valid: {rule}", Quoted(value))
-        }),
+        Target::Label(key) | Target::NodeSelector(key) => syntax::label_value(value)
+            .map_err(|rule| format!("{key}, since {} is not valid: {rule}", Quoted(value))),
+        Target::SchedulerName => {
+            syntax::name(value).map_err(|rule| format!("the scheduler {}: {rule}", Quoted(value)))
+        }
         Target::Annotation(key) => match objection(pod, key, value) {
             Some(reason) => Err(format!("the annotation {key}, since {reason}")),
             None => Ok(()),
         },
-        Target::SchedulerName | Target::NodeSelector(_) => Ok(()),
+        Target::PriorityClass | Target::RequiredNodes | Target::Item(..) => Ok(()),
     }
 }
 

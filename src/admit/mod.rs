@@ -4,11 +4,12 @@
 //! nothing, and its own output needs no further edit.
 
 mod accepted;
+mod draft;
 mod inject;
 mod queueing;
 mod stamp;
 
-use inject::Marks;
+use draft::{Draft, MAX_ANNOTATION_BYTES};
 pub use queueing::Siblings;
 use smol_str::SmolStr;
 pub use stamp::{Stamp, Template, stamp};
@@ -18,16 +19,12 @@ use crate::model::ask::{Ask, BadAsk};
 use crate::model::object::PodObject;
 use crate::model::syntax::{self, Quoted};
 use crate::model::{
-    Assignment, GameServer, Labels, NamespaceFacts, RuleName, SchedulerName, Term, User, keys,
+    Assignment, GameServer, Labels, List, NamespaceFacts, Role, RuleName, Target, Term, User, keys,
 };
 use crate::place::Ladder;
 use crate::place::affinity::{self, TooLarge};
 use crate::policy::Policy;
 use crate::queue::{Books, Rejection, Shortfall};
-use crate::spark::Target;
-
-/// The API server's limit on a pod's annotations.
-const MAX_ANNOTATION_BYTES: usize = 256 << 10;
 
 /// How berth's choice of node reaches the scheduler.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +37,8 @@ pub enum Via {
 pub struct Context<'a> {
     pub policy: &'a Policy,
     pub via: Via,
+    /// The whole pod, as it was sent.
+    pub json: &'a str,
     pub ledger: &'a Ledger,
     pub books: &'a Books,
     pub namespace: &'a NamespaceFacts,
@@ -56,6 +55,13 @@ pub enum Edit {
     Set(Target, SmolStr),
     RemoveAnnotation(SmolStr),
     RequiredTerms(Vec<Term>),
+    /// `existing` counts the steps of the list's path that the pod has.
+    Item {
+        list: List,
+        existing: usize,
+        replaces: Option<usize>,
+        value: serde_json::Value,
+    },
     /// Adds the resource that makes the scheduler call the extender.
     MarkManaged,
     AddGate,
@@ -75,6 +81,12 @@ pub enum Denial {
     AskedByLabel(&'static str),
     #[error("the rule {0} matches a label that the rules then change; match on another label")]
     Unsettled(RuleName),
+    #[error(
+        "annotation {}: the pod has no owner, so name its gang with {}",
+        keys::GANG_SIZE,
+        keys::APP_ID
+    )]
+    GangOfOne,
     #[error("{rejection}")]
     NoQueue { rejection: Rejection, siblings: Option<Box<Siblings>> },
     #[error("a pod with spec.nodeName cannot wait for quota, and {0}")]
@@ -97,81 +109,89 @@ pub fn admit(pod: &PodObject, context: &Context<'_>) -> Result<Admitted, Denial>
         return Err(Denial::AskedByLabel(key));
     }
 
-    let mut admitted = Admitted::default();
-    let Marks { labels, mut annotations } = inject::apply_rules(pod, context, &mut admitted)?;
-    for key in labels.keys().filter(|key| key.starts_with(keys::PREFIX)) {
+    let mut draft = inject::apply_rules(pod, context)?;
+    if let Some(server) = context.game_server.filter(|_| pod.spec.node_name.is_empty()) {
+        follow_fleet(server, &mut draft.annotations);
+    }
+    let is_queued = queueing::is_queued(pod, context);
+    if is_queued {
+        queueing::assign(&mut draft, context)?;
+    }
+    let has_gate_steps =
+        inject::apply_steps(&mut draft, context, &queueing::submitter(pod, context.creator))?;
+    warn_of_idle_keys(&mut draft, is_queued);
+    let ask = Ask::read(&draft.annotations)?;
+    if ask.gang_size.is_some() && draft.metadata().application().is_none() {
+        return Err(Denial::GangOfOne);
+    }
+
+    let mut last_edits = Vec::new();
+    if pod.spec.node_name.is_empty() {
+        let waits_for_node =
+            ask.is_placed_by_us() && route(&mut draft, &ask, context, &mut last_edits)?;
+        let waits_for_crew = ask.gang_size.is_some()
+            || match Role::of(&draft.labels) {
+                Some(Role::Driver) => {
+                    context.policy.whole_application(context.namespace, &draft.labels).is_some()
+                }
+                Some(Role::Executor) => context.policy.may_admit_whole(context.namespace),
+                None => false,
+            };
+        if (is_queued || has_gate_steps || waits_for_node || waits_for_crew)
+            && !pod.spec.has_our_gate()
+        {
+            last_edits.push(Edit::AddGate);
+        }
+    } else if ask.is_placed_by_us() {
+        draft.warnings.push("the pod sets spec.nodeName, so berth does not place it".into());
+    }
+    let mut edits = draft.edits(&context.policy.rules)?;
+    edits.append(&mut last_edits);
+    Ok(Admitted { edits, warnings: draft.warnings })
+}
+
+fn warn_of_idle_keys(draft: &mut Draft<'_>, is_queued: bool) {
+    for key in draft.labels.keys().filter(|key| key.starts_with(keys::PREFIX)) {
         if let Some(likely) = syntax::closest(key, keys::ASKED.iter().copied()) {
-            admitted.warnings.push(format!(
+            draft.warnings.push(format!(
                 "the label {} has no effect; did you mean the annotation {likely}?",
                 Quoted(key)
             ));
         }
     }
-    if let Some(server) = context.game_server.filter(|_| pod.spec.node_name.is_empty()) {
-        follow_fleet(server, &mut annotations);
+    if !is_queued
+        && [&draft.labels, &draft.annotations].iter().any(|map| map.contains_key(keys::QUEUE))
+    {
+        draft.warnings.push(format!("{} has no effect: this pod is not queued", keys::QUEUE));
     }
-    let ask = Ask::read(&annotations)?;
-    let is_queued = queueing::is_queued(pod, context);
-    if is_queued {
-        queueing::assign(pod, labels, &mut annotations, context, &mut admitted)?;
-    } else if labels.contains_key(keys::QUEUE) || annotations.contains_key(keys::QUEUE) {
-        admitted.warnings.push(format!("{} has no effect: this pod is not queued", keys::QUEUE));
-    }
-
-    if pod.spec.node_name.is_empty() {
-        let waits_for_node = ask.is_placed_by_us() && route(pod, &ask, context, &mut admitted)?;
-        let is_gated = pod.spec.scheduling_gates.iter().any(|gate| gate.name == keys::GATE);
-        if (is_queued || waits_for_node) && !is_gated {
-            admitted.edits.push(Edit::AddGate);
-        }
-    } else if ask.is_placed_by_us() {
-        admitted.warnings.push("the pod sets spec.nodeName, so berth does not place it".into());
-    }
-    edit_annotations(&pod.metadata.annotations, annotations, &mut admitted.edits)?;
-    Ok(admitted)
 }
 
 /// Writes the pod's locality, and says whether berth has to choose its node at the gate.
 fn route(
-    pod: &PodObject,
+    draft: &mut Draft<'_>,
     ask: &Ask,
     context: &Context<'_>,
-    admitted: &mut Admitted,
+    edits: &mut Vec<Edit>,
 ) -> Result<bool, Denial> {
-    let own = pod.spec.required_terms();
-    let terms =
-        affinity::for_locality(own, &ask.locality, &context.policy.topology, context.ledger)?;
-    if terms != own {
-        if terms.iter().all(Term::is_contradictory) {
-            let warning = "the pod's own node affinity rules out its locality, so it will never be \
-                           scheduled; if it is a copy, remove spec.affinity";
-            admitted.warnings.push(warning.into());
-        }
-        admitted.edits.push(Edit::RequiredTerms(terms));
+    let Context { policy, ledger, via, .. } = context;
+    draft.terms = affinity::for_locality(&draft.terms, &ask.locality, &policy.topology, ledger)?;
+    if !draft.terms.is_empty() && draft.terms.iter().all(Term::is_contradictory) {
+        let warning = "the pod's own node affinity rules out its locality, so it will never be \
+                       scheduled; if it is a copy, remove spec.affinity";
+        draft.warnings.push(warning.into());
     }
-    let marked = (pod.spec.containers.iter().filter_map(|container| container.resources.as_ref()))
-        .any(|demands| demands.limits.contains_key(keys::MANAGED));
-    if context.via != Via::Gate && !marked {
-        admitted.edits.push(Edit::MarkManaged);
-    }
+    let marked =
+        (draft.pod.spec.containers.iter().filter_map(|container| container.resources.as_ref()))
+            .any(|demands| demands.limits.contains_key(keys::MANAGED));
+    edits.extend((*via != Via::Gate && !marked).then_some(Edit::MarkManaged));
 
     // With no nodes at all, as offline, there is nothing to compare the names with.
-    if context.ledger.nodes().next().is_some() {
-        let missing =
-            Ladder::names_nothing(&ask.locality, &context.policy.topology, context.ledger);
-        admitted.warnings.extend(missing.map(|missing| missing.to_string()));
+    if ledger.nodes().next().is_some() {
+        let missing = Ladder::names_nothing(&ask.locality, &policy.topology, ledger);
+        draft.warnings.extend(missing.map(|missing| missing.to_string()));
     }
-    let scheduler = scheduler_after(pod, &admitted.edits);
-    let spreads = ask.spread.is_some() && context.policy.is_kube_scheduler(&scheduler);
-    Ok(ask.locality.has_ladder() || spreads && context.via != Via::Extender)
-}
-
-fn scheduler_after(pod: &PodObject, edits: &[Edit]) -> SchedulerName {
-    let injected = edits.iter().find_map(|edit| match edit {
-        Edit::Set(Target::SchedulerName, name) => Some(name.as_str().into()),
-        _ => None,
-    });
-    injected.unwrap_or_else(|| pod.spec.scheduler_name.clone())
+    let spreads = ask.spread.is_some() && policy.is_kube_scheduler(&draft.scheduler());
+    Ok(ask.locality.has_ladder() || spreads && *via != Via::Extender)
 }
 
 /// Written on the pod, so that nothing later has to look the GameServer up.
@@ -183,16 +203,4 @@ fn follow_fleet(server: &GameServer, annotations: &mut Labels) {
     if let Some(fleet) = &server.fleet {
         annotations.entry(keys::SPREAD_GROUP.into()).or_insert(fleet.clone());
     }
-}
-
-fn edit_annotations(before: &Labels, after: Labels, edits: &mut Vec<Edit>) -> Result<(), Denial> {
-    let bytes = after.iter().map(|(key, value)| key.len() + value.len()).sum();
-    if bytes > MAX_ANNOTATION_BYTES && after != *before {
-        return Err(Denial::AnnotationsTooLarge(bytes));
-    }
-    let removed = before.keys().filter(|key| !after.contains_key(*key));
-    edits.extend(removed.cloned().map(Edit::RemoveAnnotation));
-    let changed = after.into_iter().filter(|(key, value)| before.get(key) != Some(value));
-    edits.extend(changed.map(|(key, value)| Edit::Set(Target::Annotation(key), value)));
-    Ok(())
 }

@@ -1,14 +1,14 @@
 //! The queue and the user that a new pod gets. Any replica admits, so this is provisional until the
 //! gate settles it.
 
-use super::{Admitted, Context, Denial};
-use crate::model::object::{Metadata, PodObject};
+use super::{Context, Denial, Draft};
+use crate::model::object::PodObject;
 use crate::model::syntax::Quoted;
-use crate::model::{AppId, Assignment, Labels, Pod, Tenancy, Turn, User, keys};
+use crate::model::{AppId, Assignment, Pod, Tenancy, Turn, User, keys};
 use crate::queue::{Member, Stage, Submission};
 
 /// Who is really behind the pod: a controller only copies the template that berth stamped.
-fn submitter(pod: &PodObject, creator: &User) -> User {
+pub fn submitter(pod: &PodObject, creator: &User) -> User {
     let stamped = creator.copies_templates().then(|| User::recorded(&pod.metadata.annotations));
     stamped.flatten().unwrap_or_else(|| creator.clone())
 }
@@ -20,22 +20,14 @@ pub fn is_queued(pod: &PodObject, context: &Context<'_>) -> bool {
         && context.policy.queues.as_ref().is_some_and(|queues| queues.selects(context.namespace))
 }
 
-/// `labels` and `annotations` are as the rules leave them.
-pub fn assign(
-    pod: &PodObject,
-    labels: Labels,
-    annotations: &mut Labels,
-    context: &Context<'_>,
-    admitted: &mut Admitted,
-) -> Result<(), Denial> {
-    let Context { books, namespace, .. } = context;
-    let metadata = Metadata { labels, annotations: annotations.clone(), ..pod.metadata.clone() };
+pub fn assign(draft: &mut Draft<'_>, context: &Context<'_>) -> Result<(), Denial> {
+    let (Context { books, namespace, .. }, pod, metadata) = (context, draft.pod, draft.metadata());
     let Tenancy { requested_queue, tags, service_account, .. } =
         Tenancy::new(&metadata.uid, &metadata, &pod.spec);
     if let Some(other) =
         metadata.requested_queues().find(|other| !other.eq_ignore_ascii_case(&requested_queue))
     {
-        admitted.warnings.push(format!(
+        draft.warnings.push(format!(
             "the pod asks for the queues {} and {}; the first counts",
             Quoted(&requested_queue),
             Quoted(other)
@@ -67,7 +59,7 @@ pub fn assign(
     };
     let recorded =
         assignment.record().chain([(keys::ASSIGNED_APP, app.as_deref().map(Into::into))]);
-    annotations.extend(recorded.filter_map(|(key, value)| Some((key.into(), value?))));
+    draft.annotations.extend(recorded.filter_map(|(key, value)| Some((key.into(), value?))));
 
     if pod.spec.node_name.is_empty() {
         return Ok(());
@@ -98,16 +90,19 @@ pub struct Siblings {
 
 impl Siblings {
     pub fn lead_among(&self, pods: impl Iterator<Item = Pod>) -> Option<Assignment> {
-        let leads = pods.filter_map(|pod| {
-            let (seniority, tenancy) = (pod.seniority(), pod.tenancy?);
-            let (queue, user) = (tenancy.recorded_queue?, tenancy.user?);
-            let leads = tenancy.app == self.app
-                && self.submitter.follows(&user, &pod.id.namespace, &tenancy.service_account);
-            leads.then_some((
-                seniority,
-                Assignment { queue, dynamic: tenancy.recorded_dynamic, user },
-            ))
-        });
-        leads.min_by_key(|(seniority, _)| *seniority).map(|(_, assignment)| assignment)
+        let mut pods: Vec<Pod> = pods
+            .filter(|pod| pod.tenancy.as_ref().is_some_and(|tenancy| tenancy.app == self.app))
+            .collect();
+        pods.sort_by_key(Pod::seniority);
+        let mut users = std::collections::BTreeSet::new();
+        pods.into_iter().find_map(|pod| {
+            let tenancy = pod.tenancy?;
+            let (queue, user) = (
+                tenancy.recorded_queue?,
+                tenancy.user.filter(|user| users.insert(user.name.clone()))?,
+            );
+            let leads = self.submitter.follows(&user, &pod.id.namespace, &tenancy.service_account);
+            leads.then_some(Assignment { queue, made_under: tenancy.recorded_under, user })
+        })
     }
 }

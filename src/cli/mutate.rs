@@ -63,8 +63,10 @@ impl Mutate {
         let groups = self.as_group.iter().map(|group| group.as_str().into()).collect();
         let user = User { name: self.user.as_str().into(), groups };
         let cluster = Cluster::fixed(policy, self.via.into(), ledger);
-        let admitted =
-            cluster.admit(&pod, &namespace, &user).await?.context("the pod would be denied")?;
+        let admitted = cluster
+            .admit(&pod, &whole.to_string(), &namespace, &user)
+            .await?
+            .context("the pod would be denied")?;
         for warning in &admitted.warnings {
             eprintln!("warning: {warning}");
         }

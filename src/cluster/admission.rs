@@ -29,6 +29,7 @@ impl Cluster {
     pub async fn admit(
         &self,
         pod: &PodObject,
+        json: &str,
         namespace: &Namespace,
         creator: &User,
     ) -> Result<Result<Admitted, Denial>, LookupFailed> {
@@ -53,6 +54,7 @@ impl Cluster {
                 &Context {
                     policy,
                     via: self.via,
+                    json,
                     ledger,
                     books,
                     namespace,

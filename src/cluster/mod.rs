@@ -1,6 +1,7 @@
 //! Our copy of the cluster, and the traffic with the API server that keeps it true.
 
 mod admission;
+mod prepare;
 mod resource;
 mod snapshot;
 mod watch;

@@ -10,9 +10,10 @@ use kube::core::Request;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 
-use super::{Cluster, State, describe};
-use crate::gate::{Action, Change, Deed, Notice};
+use super::{Cluster, State, describe, prepare};
+use crate::gate::{Action, Change, Deed, Notice, Prepared};
 use crate::model::{PodRef, Revision};
 use crate::wire::write::{self, PodPatch};
 
@@ -83,6 +84,23 @@ impl Writer {
                 let patch = write::annotations(&pod, &pairs);
                 self.persist(&pod, || self.patch(&pod, &patch)).await;
             }
+            Deed::ReadSize(name) => {
+                let outcome =
+                    timeout(WRITE_TIMEOUT, prepare::read_size(&self.client, &pod, &name)).await;
+                self.prepared(
+                    &pod,
+                    outcome.unwrap_or_else(|late| Prepared::NotYet(late.to_string())),
+                );
+            }
+            Deed::Create(resources) => {
+                let outcome =
+                    timeout(WRITE_TIMEOUT, prepare::create_all(&self.client, &pod, resources))
+                        .await;
+                self.prepared(
+                    &pod,
+                    outcome.unwrap_or_else(|late| Prepared::NotCreated(late.to_string())),
+                );
+            }
             Deed::Tell(notice) => {
                 let (namespace, reason) = (&*pod.namespace, notice.reason());
                 tracing::info!(
@@ -130,6 +148,10 @@ impl Writer {
         }
     }
 
+    fn prepared(&self, pod: &PodRef, outcome: Prepared) {
+        self.cluster.state.lock().gate.prepared(&pod.uid, outcome, Timestamp::now());
+    }
+
     fn report(&self, pod: &PodRef, failed: &Failed) {
         if let Failed::Other(cause) = failed {
             tracing::warn!(namespace = &*pod.namespace, pod = &*pod.name, cause, "a write failed");
@@ -158,7 +180,7 @@ impl Writer {
         request: Result<axum::http::Request<Vec<u8>>, kube::core::request::Error>,
     ) -> Result<Revision, Failed> {
         let request = request.map_err(|error| Failed::Other(error.to_string()))?;
-        match tokio::time::timeout(WRITE_TIMEOUT, self.client.request::<Written>(request)).await {
+        match timeout(WRITE_TIMEOUT, self.client.request::<Written>(request)).await {
             Ok(Ok(written)) => Ok(written.metadata.resource_version),
             Ok(Err(kube::Error::Api(status))) if is_overtaken(&status) => Err(Failed::Overtaken),
             Ok(Err(error)) => Err(Failed::Other(describe(&error))),

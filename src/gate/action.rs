@@ -20,6 +20,10 @@ pub enum Deed {
     /// `None` removes the annotation.
     Annotate(Vec<(&'static str, Option<SmolStr>)>),
     Tell(Notice),
+    /// From the ConfigMap of this name. This and `Create` are answered with `Gate::prepared`.
+    ReadSize(SmolStr),
+    /// Resources for the pod to own.
+    Create(Vec<serde_json::Value>),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -40,6 +44,7 @@ pub struct Ungate {
     pub level: Option<Level>,
     /// The queue and user that the gate settled, if admission guessed otherwise.
     pub assignment: Option<Assignment>,
+    pub annotations: Vec<(&'static str, Option<SmolStr>)>,
 }
 
 impl Deed {
@@ -64,6 +69,18 @@ pub enum Notice {
     WaitingForQuota(Shortfall),
     #[error("{0}")]
     NeverFitsQuota(Shortfall),
+    #[error("waiting at the gate behind an older application that needs {0}")]
+    WaitingInLine(String),
+    #[error("waiting at the gate until the nodes have room for all {0} pods at once")]
+    WaitingForRoom(usize),
+    #[error("let go after {0:#} with no room found, so that an autoscaler can see the demand")]
+    ReleasedWithoutRoom(jiff::SignedDuration),
+    #[error("waiting at the gate: {present} of the gang's {size} pods exist")]
+    GangIncomplete { present: usize, size: usize },
+    #[error("going on without the executors' size: {0}")]
+    SizeUnknown(String),
+    #[error("waiting at the gate to create a step's resource, and trying again: {0}")]
+    ResourceNotCreated(String),
     #[error("waiting at the gate: {0}")]
     WaitingForNode(Blocked),
     #[error("no node has room, so the scheduler is left to place the pod: {0}")]
@@ -98,6 +115,13 @@ impl Notice {
     }
 
     pub fn is_warning(&self) -> bool {
-        !matches!(self, Self::WaitingForQuota(_) | Self::WaitingForNode(_) | Self::NoRoom(_))
+        !matches!(
+            self,
+            Self::WaitingForQuota(_)
+                | Self::WaitingInLine(_)
+                | Self::WaitingForRoom(_)
+                | Self::WaitingForNode(_)
+                | Self::NoRoom(_)
+        )
     }
 }

@@ -5,6 +5,7 @@
 
 mod action;
 mod agenda;
+mod crew;
 mod follow;
 mod quota;
 mod release;
@@ -19,6 +20,7 @@ use std::sync::Arc;
 
 pub use action::{Action, Change, Deed, Notice, Ungate};
 use agenda::Agenda;
+pub use crew::Prepared;
 use foldhash::{HashMap, HashSet};
 use jiff::{SignedDuration, Timestamp};
 use scale_down::ScaleDown;
@@ -48,6 +50,7 @@ pub struct Gate {
     last_blocked: Option<(Version, Uid)>,
     shunned: shun::Shunned,
     quota: quota::Quota,
+    crews: crew::Crews,
     refused: HashMap<Uid, wake::Refused>,
     freed: Option<wake::Freed>,
     scale_down: ScaleDown,
@@ -97,12 +100,13 @@ impl Gate {
         let mut changed: Vec<Uid> =
             ledger.take_changed().into_iter().chain(self.quota.lapsed(now)).collect();
         if let Some(queues) = &policy.queues {
+            self.quota.is_on = true;
             if !Arc::ptr_eq(&queues.config, &self.quota.books.tree.config) {
                 self.quota.books.reconfigure(queues.config.clone());
             }
             // Each pod has to find the one that it follows already in the books.
             changed.sort_by_cached_key(|uid| ledger.pod(uid).and_then(Pod::seniority));
-        } else if !self.quota.books.tree.config.queues.is_empty() {
+        } else if self.quota.is_on {
             self.quota = quota::Quota::default();
         }
         let step = &Step { ledger, policy, now };
@@ -122,7 +126,9 @@ impl Gate {
     ) -> Vec<Action> {
         self.catch_up(ledger, policy, now);
         let step = &mut Step { ledger, policy, now };
+        self.tend_crews(step);
         self.grant(step);
+        self.find_nodes_for_crews(step);
         self.agenda.advance(step.ledger.version(), now);
         self.wake_those_in_the_way(step);
         self.outbox.extend(self.scale_down.due(step.scene()));
@@ -152,6 +158,7 @@ impl Gate {
             self.freed.as_ref().map(|freed| freed.due),
             self.agenda.next(ledger.version(), now),
             self.scale_down.next(),
+            self.crews.next(ledger.version(), now),
             self.quota.next(!ledger.is_listing_pods(), now),
         ];
         times.into_iter().flatten().min().filter(|_| in_flight < WRITES)
@@ -187,8 +194,9 @@ impl Gate {
     }
 
     fn observe(&mut self, step: &Step<'_>, uid: &Uid) {
-        self.account(step, uid);
         let pod = step.ledger.pod(uid).filter(|pod| !pod.terminating);
+        self.crews.observe(uid, pod);
+        self.account(step, uid);
         self.scale_down.observe(uid, pod, step.now);
         let pending = pod.and_then(|pod| pod.pending.as_deref());
         if pending.is_some_and(|pending| pending.gated_by_us) {

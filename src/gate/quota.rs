@@ -6,6 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{Action, Deed, Gate, Notice, PODS_PER_STEP, Step, later};
 use crate::model::{Assignment, NamespaceFacts, Pod, Tenancy, Turn, Uid, User};
+use crate::place::Placer;
 use crate::policy::Queues;
 use crate::queue::{Books, Member, Stage, Submission};
 
@@ -15,6 +16,7 @@ const STUCK_TERMINATING: SignedDuration = SignedDuration::from_mins(5);
 #[derive(Default)]
 pub struct Quota {
     pub books: Books,
+    pub is_on: bool,
     /// When terminating pods stop counting.
     lapsing: BTreeSet<(Timestamp, Uid)>,
     /// Waiting pods that have not been told why.
@@ -75,20 +77,37 @@ impl Quota {
             .map(|lead| lead.assignment.clone());
         let kept = (tenancy.recorded_queue.clone())
             .filter(|queue| {
-                !queue.is_recovery() && (tenancy.recorded_dynamic || tree.get(queue).is_some())
+                !queue.is_recovery()
+                    && tree.get(tenancy.recorded_under.as_ref().unwrap_or(queue)).is_some()
             })
             .map(|queue| tree.assignment(queue, user.clone()));
         let is_gated = pod.pending.as_ref().is_some_and(|pending| pending.gated_by_us);
         let known = if is_gated { followed.or(kept) } else { kept.or(followed) };
         known.unwrap_or_else(|| {
-            tree.recover(&Submission {
+            let submission = Submission {
                 user: &user,
                 requested_queue: &tenancy.requested_queue,
                 namespace,
                 tags: &tenancy.tags,
-            })
+            };
+            // A pod that has not run yet may still have the default queue, and its limits.
+            is_gated
+                .then(|| tree.place(&submission).ok())
+                .flatten()
+                .unwrap_or_else(|| tree.recover(&submission))
         })
     }
+}
+
+/// Whether no node could ever run the pod. It still takes its queue's quota, but it must not keep
+/// every other queue out of a cluster that it does not use.
+fn is_homeless(step: &Step<'_>, pod: &Pod) -> bool {
+    if let Some(node) = &pod.node {
+        return step.ledger.node(node).is_none();
+    }
+    let has_failed = pod.pending.as_ref().is_some_and(|pending| pending.attempts.failure.is_some());
+    has_failed
+        && Placer::new(step.scene(), pod).is_none_or(|placer| placer.reach().next().is_none())
 }
 
 fn is_found(queues: &Queues, tenancy: &Tenancy, namespace: &NamespaceFacts) -> bool {
@@ -116,16 +135,18 @@ impl Gate {
             return self.quota.books.remove(uid);
         };
 
-        let known = self
-            .quota
-            .books
-            .member(uid)
-            .map(|member| (member.stage, member.assignment.queue.clone()));
-        if stage == Stage::Waiting && known.as_ref().is_none_or(|(before, _)| *before != stage) {
-            self.quota.untold.push(uid.clone());
-        }
-        if let Some((_, queue)) = known {
-            self.quota.books.set(uid, stage, &pod.requests);
+        let terms = self.crews.terms(uid);
+        let stands_back = stage == Stage::Waiting && terms.is_some_and(|terms| terms.stands_back);
+        let stage = if stands_back { Stage::Idle } else { stage };
+        let mut cost = pod.requests.clone();
+        terms.inspect(|terms| cost.add(&terms.extra));
+
+        self.quota.untold.extend((stage == Stage::Waiting).then(|| uid.clone()));
+        self.quota.books.set_homeless(uid, is_homeless(step, pod).then_some(&pod.requests));
+        if let Some(queue) =
+            self.quota.books.member(uid).map(|member| member.assignment.queue.clone())
+        {
+            self.quota.books.set(uid, stage, &cost);
             return self.quota.books.apply_namespace_quota(&queue, &namespace);
         }
 
@@ -144,7 +165,7 @@ impl Gate {
             assignment,
             service_account: tenancy.service_account.clone(),
             turn: Turn::new(priority, tenancy.created, pod.revision, uid.clone()),
-            cost: pod.requests.clone(),
+            cost,
             stage,
         });
         self.quota.books.apply_namespace_quota(&queue, &namespace);
@@ -161,6 +182,7 @@ impl Gate {
             let Some(uid) = self.quota.books.grant_next() else {
                 return self.tell_those_left_waiting();
             };
+            self.crews.granted(&uid);
             step.ledger.restart_clock(&uid, step.now);
             if let Some(unbound) = self.unbound.get(&uid) {
                 self.agenda.now(unbound.turn.clone());

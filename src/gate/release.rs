@@ -1,16 +1,41 @@
 //! The decision for a pod at the gate.
 
+use std::collections::BTreeMap;
+
 use super::{Change, Gate, Notice, Step, Ungate};
-use crate::model::{Pending, Pod, Release, Uid};
+use crate::model::{NodeName, Pending, Pod, Release, Term, Uid};
 use crate::place::{Choice, Placer, affinity};
+
+/// What the pod's crew adds to its own wishes.
+struct Bounds {
+    /// Nodes on which room was set aside for it.
+    kept: BTreeMap<NodeName, u32>,
+    zone: Option<Term>,
+}
 
 impl Gate {
     /// Holds the pod's node, if it gets one. `None` means that it goes on waiting.
     pub(super) fn release(&mut self, step: &mut Step<'_>, uid: &Uid) -> Option<Change> {
         step.ledger.end_hold(uid);
-        if self.quota.is_waiting(uid) {
+        let terms = self.crews.terms(uid);
+        if self.quota.is_waiting(uid) || terms.is_some_and(|terms| terms.waits) {
             return None;
         }
+        let zone = self.zone_of(step, step.ledger.pod(uid)?);
+        let zone = zone.map(|zone| affinity::labelled(&step.policy.topology.zone_label, [zone]));
+        let mut kept = self.open_room(step, uid);
+        kept.extend(terms.and_then(|terms| Some((terms.node.clone()?, 1))));
+        let change = self.release_within(step, uid, &Bounds { kept, zone });
+        self.settle_room(step, uid);
+        change
+    }
+
+    fn release_within(
+        &mut self,
+        step: &mut Step<'_>,
+        uid: &Uid,
+        bounds: &Bounds,
+    ) -> Option<Change> {
         let pod = step.ledger.pod(uid)?;
         let pending = pod.pending.as_deref()?;
         if let Err(bad) = &pending.ask {
@@ -18,14 +43,30 @@ impl Gate {
             return None;
         }
         let placer = Placer::new(step.scene(), pod)?;
-        let choice = self.choose(step, &placer);
-        let Some(mut ungate) = ungate(step, &placer, choice.as_ref()) else {
+        // While room is kept, every pod gets a node from us, or the scheduler might put it there.
+        let keeps_room = step.ledger.keeps_room();
+        let needs_node = placer.ask.is_placed_by_us()
+            || keeps_room
+            || !bounds.kept.is_empty()
+            || bounds.zone.is_some();
+        let choice = needs_node.then(|| self.choose(step, &placer, bounds)).flatten();
+        let would_intrude = choice.is_none() && keeps_room && placer.blocked().by_held_room();
+        let Some(mut ungate) = ungate(step, &placer, choice.as_ref()).filter(|_| !would_intrude)
+        else {
             self.tell_once(uid, "WaitingForNode", || Notice::WaitingForNode(placer.blocked()));
             self.retry_when_answer_may_change(step, &placer);
             // A nomination from before a crash would keep other pods off that node.
             return pending.nominated.is_some().then_some(Change::Withdraw { clear: true });
         };
+        if let Some(zone) = &bounds.zone {
+            ungate.terms = Some(affinity::and(
+                ungate.terms.as_ref().unwrap_or(&pending.constraints.required),
+                zone,
+            ));
+        }
         ungate.assignment = self.quota.correction(pod);
+        ungate.annotations =
+            self.crews.terms(uid).map(|terms| terms.annotations.clone()).unwrap_or_default();
         match choice {
             Some(Choice { node, .. }) => {
                 let pod = pod.clone();
@@ -40,11 +81,23 @@ impl Gate {
         Some(Change::Ungate(ungate))
     }
 
-    fn choose(&mut self, step: &Step<'_>, placer: &Placer<'_>) -> Option<Choice> {
+    fn choose(&mut self, step: &Step<'_>, placer: &Placer<'_>, bounds: &Bounds) -> Option<Choice> {
         let (pod, version) = (placer.pod, step.ledger.version());
+        if !bounds.kept.is_empty() || bounds.zone.is_some() {
+            let in_zone = |name: &str| {
+                bounds.zone.as_ref().is_none_or(|zone| {
+                    step.ledger.node(name).is_some_and(|node| zone.matches(name, &node.labels))
+                })
+            };
+            return placer
+                .best(|name| bounds.kept.contains_key(name))
+                .or_else(|| placer.best(in_zone));
+        }
         let blocked = self.last_blocked.as_ref().filter(|(then, _)| *then == version);
-        let twin = blocked.and_then(|(_, uid)| step.ledger.pod(uid));
-        if !placer.ask.is_placed_by_us() || twin.is_some_and(|twin| are_alike(twin, pod)) {
+        if blocked
+            .and_then(|(_, uid)| step.ledger.pod(uid))
+            .is_some_and(|twin| are_alike(twin, pod))
+        {
             return None;
         }
         let Some(best) = placer.best(|_| true) else {
@@ -105,8 +158,7 @@ fn ungate(step: &Step<'_>, placer: &Placer<'_>, choice: Option<&Choice>) -> Opti
             };
             let labels = &step.ledger.node(node)?.labels;
             let allows_choice = |terms: &Vec<_>| {
-                terms.is_empty()
-                    || terms.iter().any(|term: &crate::model::Term| term.matches(node, labels))
+                terms.is_empty() || terms.iter().any(|term: &Term| term.matches(node, labels))
             };
             (release, confined(rung).filter(allows_choice).unwrap_or_else(|| pinned(node)))
         }
@@ -115,6 +167,7 @@ fn ungate(step: &Step<'_>, placer: &Placer<'_>, choice: Option<&Choice>) -> Opti
         release,
         renominate: false,
         assignment: None,
+        annotations: Vec::new(),
         terms: (terms != *own).then_some(terms),
         level: choice.filter(|_| has_ladder).map(|choice| choice.level),
     };

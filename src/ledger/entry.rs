@@ -90,7 +90,7 @@ impl Entry {
 
     /// The gate's choice is read from the pod, so it survives a restart. A pinned pod that failed
     /// frees its room, but stays counted: it may bind there at any moment.
-    fn position(&self) -> Option<(&NodeName, bool)> {
+    pub fn position(&self) -> Option<(&NodeName, bool)> {
         let Some(pending) = &self.pod.pending else { return Some((self.pod.node.as_ref()?, true)) };
         let failed = pending.attempts.failure.is_some();
         match (&pending.released, &self.hold) {

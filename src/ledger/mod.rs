@@ -8,6 +8,7 @@ mod entry;
 mod nodes;
 #[cfg(test)]
 mod recount;
+mod room;
 #[cfg(test)]
 mod tests;
 mod view;
@@ -18,7 +19,7 @@ use foldhash::{HashMap, HashSet};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::model::{
-    GameServer, Group, Namespace, NamespaceFacts, Node, NodeName, Pod, Resources, Uid,
+    AppId, GameServer, Group, Namespace, NamespaceFacts, Node, NodeName, Pod, Resources, Uid,
 };
 use entry::{Claim, Entry, Hold};
 use nodes::Nodes;
@@ -52,6 +53,7 @@ pub struct Ledger {
     pods: HashMap<Uid, Box<Entry>>,
     groups: HashMap<Group, HashMap<NodeId, Peers>>,
     held: HashSet<Uid>,
+    kept: HashMap<(Namespace, AppId), room::Kept>,
     deleted: HashMap<Uid, Timestamp>,
     namespaces: HashMap<Namespace, (NamespaceFacts, Epoch)>,
     changed_namespaces: HashSet<Namespace>,

@@ -20,6 +20,8 @@ pub struct Slot {
     epoch: Epoch,
     claims: u32,
     pub used: Resources,
+    /// Kept for executors that do not exist yet.
+    pub held: Resources,
     /// Sorted, with one entry for each claim.
     pub host_ports: Vec<HostPort>,
     /// [`Node::free_share`], kept so that ranking a node costs no division.
@@ -104,6 +106,19 @@ impl Nodes {
 
     pub fn take_back(&mut self, claim: &Claim) -> Option<NodeId> {
         self.shrink(&claim.node, |slot| slot.take_back(claim))
+    }
+
+    pub fn keep(&mut self, node: &NodeName, amount: &Resources) {
+        let slot = self.intern(node);
+        slot.claims += 1;
+        slot.held.add(amount);
+    }
+
+    pub fn give_up(&mut self, node: &str, amount: &Resources) {
+        self.shrink(node, |slot| {
+            slot.claims -= 1;
+            slot.held.subtract(amount);
+        });
     }
 
     fn intern(&mut self, name: &NodeName) -> &mut Slot {

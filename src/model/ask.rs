@@ -7,10 +7,12 @@ use jiff::SignedDuration;
 use smol_str::SmolStr;
 
 use super::syntax::{self, Malformed, Quoted};
-use super::{Labels, keys};
+use super::{Labels, Resources, keys};
 
 /// The most names in one list: every node of the largest cluster that Kubernetes supports.
 pub const MAX_NAMES: usize = 5000;
+/// Every pod of the largest cluster.
+pub const MAX_PODS: u32 = 150_000;
 /// The most levels above the node in `spread-by`.
 pub const MAX_DOMAINS: usize = 4;
 /// Spark's `spark.locality.wait`.
@@ -25,6 +27,9 @@ pub struct Ask {
     pub spread: Option<Spread>,
     pub group: Option<SmolStr>,
     pub keep_spread: bool,
+    pub gang_size: Option<NonZeroU32>,
+    pub executors: Option<u32>,
+    pub executor_resources: Option<Resources>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -123,7 +128,7 @@ impl Ask {
                 let [_, rack, zone, any] = Level::ALL.map(|level| (level.as_str(), level));
                 self.locality.relax_to = keyword(value, &[("none", Level::Node), rack, zone, any])?;
             }
-            keys::LOCALITY_WAIT => self.locality.wait = Some(wait(value)?),
+            keys::LOCALITY_WAIT => self.locality.wait = Some(duration(value)?),
             keys::SPREAD => {
                 let choices = [Strategy::Distributed, Strategy::Packed].map(|s| (s.as_str(), s));
                 self.spread().strategy = keyword(value, &choices)?;
@@ -138,6 +143,13 @@ impl Ask {
                 return Err("it is empty; name the group, or remove the annotation".into());
             }
             keys::SPREAD_GROUP => self.group = Some(value.into()),
+            keys::GANG_SIZE => self.gang_size = Some(count(value)?),
+            keys::EXECUTORS => {
+                self.executors = Some(if value == "0" { 0 } else { count(value)?.get() })
+            }
+            keys::EXECUTOR_RESOURCES => {
+                self.executor_resources = Some(Resources::from_pairs(value)?)
+            }
             keys::APP_ID | keys::QUEUE => {}
             _ => return Err(unknown_key(key)),
         }
@@ -267,7 +279,7 @@ impl Spread {
     }
 }
 
-fn wait(value: &str) -> Result<SignedDuration, String> {
+pub fn duration(value: &str) -> Result<SignedDuration, String> {
     let parsed = if value == "0" {
         Some(SignedDuration::ZERO)
     } else {
@@ -279,7 +291,8 @@ fn wait(value: &str) -> Result<SignedDuration, String> {
 }
 
 fn count(value: &str) -> Result<NonZeroU32, String> {
-    value.parse().map_err(|_| format!("{} is not a whole number of 1 or more", Quoted(value)))
+    (value.parse().ok().filter(|count: &NonZeroU32| count.get() <= MAX_PODS))
+        .ok_or_else(|| format!("{} is not a whole number from 1 to {MAX_PODS}", Quoted(value)))
 }
 
 fn unknown_key(key: &str) -> String {
@@ -357,7 +370,7 @@ mod tests {
             (&[(keys::RELAX_TO, "row")], "use none or rack or zone or any"),
             (&[(keys::LOCALITY_WAIT, "3")], "such as 500ms, 3s"),
             (&[(keys::LOCALITY_WAIT, "-3s")], "from 0s"),
-            (&[(keys::MAX_PER_NODE, "0")], "1 or more"),
+            (&[(keys::MAX_PER_NODE, "0")], "from 1 to 150000"),
             (&[(keys::SPREAD_BY, "node,zone")], "widest first"),
             (&[(keys::SPREAD_BY, "rack,zone")], "widest first"),
             (&[(keys::SPREAD_BY, "zones")], "without the s"),

@@ -13,6 +13,9 @@ pub const LOCALITY_WAIT: &str = "berth.dev/locality-wait";
 pub const SPREAD_BY: &str = "berth.dev/spread-by";
 pub const MAX_PER_NODE: &str = "berth.dev/max-per-node";
 pub const MAX_SKEW: &str = "berth.dev/max-skew";
+pub const GANG_SIZE: &str = "berth.dev/gang-size";
+pub const EXECUTORS: &str = "berth.dev/executors";
+pub const EXECUTOR_RESOURCES: &str = "berth.dev/executor-resources";
 pub const KEEP_SPREAD: &str = "berth.dev/keep-spread";
 
 /// These two may be labels as well as annotations.
@@ -33,6 +36,9 @@ pub const ASKED: &[&str] = &[
     MAX_PER_NODE,
     MAX_SKEW,
     KEEP_SPREAD,
+    GANG_SIZE,
+    EXECUTORS,
+    EXECUTOR_RESOURCES,
 ];
 
 pub const APPLIED: &str = "berth.dev/applied";

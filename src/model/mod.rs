@@ -1,6 +1,7 @@
 //! Quantities, resources, selectors, and the few facts we keep of a pod or node.
 
 pub mod ask;
+mod crew;
 mod game_server;
 pub mod keys;
 mod name;
@@ -14,9 +15,11 @@ mod queue_path;
 mod resources;
 mod selector;
 pub mod syntax;
+pub mod target;
 mod tenancy;
 mod turn;
 
+pub use crew::{Crew, Details, Early, Held, Part};
 pub use game_server::GameServer;
 pub use name::{
     AppId, GroupName, Namespace, NodeName, PodName, QueuePath, Revision, RuleName, SchedulerName,
@@ -29,5 +32,6 @@ pub use pod::{Group, HostPort, Pod, PodRef, Role};
 pub use quantity::Quantity;
 pub use resources::{Caps, Resources};
 pub use selector::{Labels, Operator, Requirement, Term};
+pub use target::{List, Target};
 pub use tenancy::{Assignment, Tenancy, User};
 pub use turn::Turn;

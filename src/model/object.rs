@@ -67,7 +67,10 @@ lenient! {
     struct PodSpec {
         node_name: NodeName,
         scheduler_name: SchedulerName,
-        priority: i32,
+        priority: Option<i32>,
+        priority_class_name: SmolStr,
+        preemption_policy: Option<IgnoredAny>,
+        volumes: Vec<Volume>,
         service_account_name: SmolStr,
         image_pull_secrets: Vec<Named>,
         containers: Vec<Container>,
@@ -84,6 +87,11 @@ lenient! {
     struct SecurityContext {
         seccomp_profile: Option<IgnoredAny>,
         app_armor_profile: Option<IgnoredAny>,
+    }
+
+    struct Volume {
+        name: SmolStr,
+        config_map: Option<Named>,
     }
 
     struct Named {
@@ -197,6 +205,10 @@ impl Metadata {
 }
 
 impl PodSpec {
+    pub fn has_our_gate(&self) -> bool {
+        self.scheduling_gates.iter().any(|gate| gate.name == super::keys::GATE)
+    }
+
     pub fn node_affinity(&self) -> Option<&NodeAffinity> {
         self.affinity.as_ref()?.node_affinity.as_ref()
     }

@@ -34,7 +34,7 @@ pub struct Constraints {
     pub preferred: Vec<Preference>,
     /// Required affinity or anti-affinity to other pods, which berth does not model.
     pub has_pod_affinity: bool,
-    tolerations: Vec<Toleration>,
+    pub tolerations: Vec<Toleration>,
 }
 
 /// What the `PodScheduled` condition says of the scheduler's attempts.
@@ -95,11 +95,11 @@ impl Pending {
         spec: PodSpec,
         status: PodStatus,
     ) -> Self {
-        let gated_by_us = spec.scheduling_gates.iter().any(|gate| gate.name == keys::GATE);
+        let gated_by_us = spec.has_our_gate();
         let released = metadata.annotations.get(keys::RELEASED).filter(|_| !gated_by_us);
         Self {
             ask,
-            priority: spec.priority,
+            priority: spec.priority.unwrap_or(0),
             created: metadata.creation_timestamp,
             gated_by_us,
             gated_by_others: spec.scheduling_gates.len() > usize::from(gated_by_us),

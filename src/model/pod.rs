@@ -6,8 +6,8 @@ use smol_str::SmolStr;
 use super::ask::{Ask, Spread};
 use super::object::{Container, Metadata, PodObject, PodSpec, PodStatus};
 use super::{
-    Labels, Namespace, NodeName, Pending, PodName, Quantity, Resources, Revision, Tenancy, Uid,
-    keys,
+    Crew, Labels, Namespace, NodeName, Pending, PodName, Quantity, Resources, Revision, Tenancy,
+    Uid, keys,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -23,6 +23,7 @@ pub struct Pod {
     /// Present until the pod is bound.
     pub pending: Option<Box<Pending>>,
     pub kept_spread: Option<Box<KeptSpread>>,
+    pub crew: Option<Box<Crew>>,
     /// Dropped when there are no queues.
     pub tenancy: Option<Box<Tenancy>>,
 }
@@ -122,6 +123,7 @@ impl From<PodObject> for Pod {
             finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
             group: group(&metadata, &namespace, ask.as_ref().ok()),
             kept_spread: ask.as_ref().ok().and_then(|ask| kept_spread(&metadata, ask)),
+            crew: Crew::of(&metadata, &spec, ask.as_ref().ok()),
             tenancy: Some(Box::new(Tenancy::new(&uid, &metadata, &spec))),
             id: PodRef { namespace, name: metadata.name.as_str().into(), uid },
             pending: node.is_none().then(|| Box::new(Pending::new(ask, &metadata, spec, status))),

@@ -22,6 +22,29 @@ impl Quantity {
     pub const ONE: Self = Self(1000);
     const MAX: Self = Self(i64::MAX as i128 * 1000);
 
+    pub fn units(count: u64) -> Self {
+        Self(i128::from(count) * 1000).min(Self::MAX)
+    }
+
+    /// Capped as parsing is.
+    pub fn times(self, count: u32) -> Self {
+        Self(self.0.saturating_mul(count.into())).min(Self::MAX)
+    }
+
+    /// How many times `each` fits in this amount.
+    pub fn holds(self, each: Self) -> u32 {
+        self.0
+            .max(0)
+            .checked_div(each.0)
+            .and_then(|count| count.try_into().ok())
+            .unwrap_or(u32::MAX)
+    }
+
+    /// As Kubernetes counts the resource: CPU in thousandths, and all else in units.
+    pub fn whole_number(self, resource: &str) -> i64 {
+        i64::try_from(if resource == "cpu" { self.0 } else { self.0 / 1000 }).unwrap_or(i64::MAX)
+    }
+
     /// Unlike parsing, refuses an amount that is too large.
     pub fn exact(text: &str) -> Option<Self> {
         thousandths(text).map(Self).filter(|amount| *amount <= Self::MAX)

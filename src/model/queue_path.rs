@@ -7,6 +7,9 @@ impl QueuePath {
     /// For applications found running that no rule places.
     pub const RECOVERY: &str = "root.@recovery@";
 
+    /// A user can name the path, and every level costs work under the lock.
+    pub const MAX_DEPTH: usize = 32;
+
     pub fn is_valid_name(name: &str) -> bool {
         (1..=64).contains(&name.len())
             && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"_:#/@-".contains(&b))
@@ -14,8 +17,9 @@ impl QueuePath {
 
     pub fn parse(text: &str) -> Option<Self> {
         let text = text.to_ascii_lowercase();
-        let valid =
-            text.split('.').next() == Some(Self::ROOT) && text.split('.').all(Self::is_valid_name);
+        let valid = text.split('.').next() == Some(Self::ROOT)
+            && text.split('.').all(Self::is_valid_name)
+            && text.split('.').count() <= Self::MAX_DEPTH;
         valid.then(|| text.as_str().into())
     }
 

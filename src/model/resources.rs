@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize, Serializer};
 use smol_str::SmolStr;
 
 use super::Quantity;
+use super::syntax::{self, Quoted};
 
 /// Resources as an object lists them, where a zero differs from no entry.
 pub type ResourceList = BTreeMap<SmolStr, Quantity>;
@@ -71,8 +72,32 @@ impl Resources {
         self.combine(other, |ours, theirs| ours - theirs);
     }
 
+    pub fn times(&self, count: u32) -> Self {
+        let mut product = Self::default();
+        self.iter().for_each(|(name, amount)| product.set(name, amount.times(count)));
+        product
+    }
+
+    /// Reads `cpu=2,memory=4Gi`.
+    pub fn from_pairs(text: &str) -> Result<Self, String> {
+        let pair = |pair: &str| {
+            let (name, amount) = (pair
+                .split_once('=')
+                .filter(|(name, _)| syntax::label_key(name.trim()).is_ok()))
+            .ok_or_else(|| format!("{} is not a pair such as cpu=2 or memory=4Gi", Quoted(pair)))?;
+            Ok((name.trim().into(), amount.parse::<Quantity>().map_err(|bad| bad.to_string())?))
+        };
+        text.split(',').map(pair).collect::<Result<ResourceList, _>>().map(Self::from)
+    }
+
     pub fn raise_to(&mut self, other: &Self) {
         self.combine(other, Quantity::max);
+    }
+}
+
+impl Serialize for Resources {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.iter().map(|(name, amount)| (name, amount.to_string())))
     }
 }
 

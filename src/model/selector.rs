@@ -80,14 +80,13 @@ impl Term {
         self.match_expressions.is_empty() && self.match_fields.is_empty()
     }
 
+    pub fn requirements(&self) -> impl Iterator<Item = &Requirement> {
+        self.match_expressions.iter().chain(&self.match_fields)
+    }
+
     /// Whether it wants one key to be in two sets that have nothing in common.
     pub fn is_contradictory(&self) -> bool {
-        let sets = || {
-            self.match_expressions
-                .iter()
-                .chain(&self.match_fields)
-                .filter(|r| r.operator == Operator::In)
-        };
+        let sets = || self.requirements().filter(|r| r.operator == Operator::In);
         sets().any(|one| {
             sets().any(|other| {
                 one.key == other.key && !one.values.iter().any(|value| other.values.contains(value))

@@ -52,6 +52,14 @@ pub fn label_key(text: &str) -> Result<(), Malformed> {
     }
 }
 
+/// Any text as a valid label value.
+pub fn label_safe(text: &str) -> String {
+    let replaced = text.replace(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c), "-");
+    let is_edge = |c: char| !c.is_ascii_alphanumeric();
+    let start = replaced.trim_start_matches(is_edge);
+    start[..start.len().min(63)].trim_end_matches(is_edge).to_owned()
+}
+
 /// As a label key, except that the prefix may hold capitals.
 pub fn annotation_key(text: &str) -> Result<(), Malformed> {
     label_key(&text.to_ascii_lowercase())

@@ -22,8 +22,8 @@ pub struct User {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Assignment {
     pub queue: QueuePath,
-    /// A rule made the queue, so it is not gone just because the file does not list it.
-    pub dynamic: bool,
+    /// If a rule made the queue: the configured one above it, with which it stands or falls.
+    pub made_under: Option<QueuePath>,
     pub user: Arc<User>,
 }
 
@@ -35,7 +35,7 @@ pub struct Tenancy {
     pub service_account: SmolStr,
     pub tags: Labels,
     pub recorded_queue: Option<QueuePath>,
-    pub recorded_dynamic: bool,
+    pub recorded_under: Option<QueuePath>,
     /// `None` if berth never admitted the pod.
     pub user: Option<Arc<User>>,
     /// It looks like a DaemonSet's or a kubelet's. Believed only of a pod that berth did not queue.
@@ -164,7 +164,7 @@ impl Assignment {
     pub fn record_queue(&self) -> [(&'static str, Option<SmolStr>); 2] {
         [
             (keys::ASSIGNED_QUEUE, Some((*self.queue).into())),
-            (keys::DYNAMIC_QUEUE, self.dynamic.then(|| "true".into())),
+            (keys::DYNAMIC_QUEUE, self.made_under.as_deref().map(Into::into)),
         ]
     }
 
@@ -201,7 +201,9 @@ impl Tenancy {
             recorded_queue: annotations
                 .get(keys::ASSIGNED_QUEUE)
                 .and_then(|path| QueuePath::parse(path)),
-            recorded_dynamic: annotations.contains_key(keys::DYNAMIC_QUEUE),
+            recorded_under: annotations
+                .get(keys::DYNAMIC_QUEUE)
+                .and_then(|path| QueuePath::parse(path)),
             user: user.map(Arc::new),
             looks_exempt: metadata.is_daemon() || annotations.contains_key(keys::MIRROR),
             created: metadata.creation_timestamp,

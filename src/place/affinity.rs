@@ -31,7 +31,15 @@ pub fn for_locality(
 ) -> Result<Vec<Term>, TooLarge> {
     let is_fixed = !locality.has_ladder();
     if is_fixed && !locality.nodes.is_empty() {
-        return one_of_nodes(own, &(&locality.nodes - &locality.avoid));
+        // `matchFields` lets the scheduler skip all other nodes, but takes one name a term.
+        return and_one_of(
+            own,
+            &locality
+                .nodes
+                .difference(&locality.avoid)
+                .map(|name| only_node(name))
+                .collect::<Vec<_>>(),
+        );
     }
     let mut wanted = avoiding(&locality.avoid, ledger);
     for (names, label) in
@@ -72,11 +80,7 @@ pub fn for_rung(
             members().filter_map(|node| node.label(keys::HOSTNAME).cloned()).collect(),
         ),
     };
-    (!values.is_empty()).then(|| {
-        let mut wanted = Term::default();
-        wanted.match_expressions.push(Requirement::new(label, Operator::In, values));
-        and(own, &wanted)
-    })
+    (!values.is_empty()).then(|| and(own, &labelled(label, values)))
 }
 
 /// Uses the hostname label, because Karpenter ignores any pod with `matchFields`. That label can
@@ -121,35 +125,47 @@ fn narrowed(own: &Term, wanted: &Term) -> Term {
     term
 }
 
+pub fn labelled(label: &str, values: impl IntoIterator<Item = SmolStr>) -> Term {
+    let mut term = Term::default();
+    term.match_expressions.push(Requirement::new(label, Operator::In, values));
+    term
+}
+
 pub fn only_node(name: &str) -> Term {
     let mut term = Term::default();
     term.match_fields.push(Requirement::node_name(Operator::In, name));
     term
 }
 
-/// `matchFields` lets the scheduler skip all other nodes, but takes one name, so each term is
-/// repeated for each node. The copies go last, so the patch only adds.
-fn one_of_nodes(own: &[Term], names: &Names) -> Result<Vec<Term>, TooLarge> {
-    let wanted: Vec<Term> = names.iter().map(|name| only_node(name)).collect();
+/// Each term is repeated for each alternative, unless it has one already. The copies go last, so
+/// the patch only adds.
+pub fn and_one_of(own: &[Term], wanted: &[Term]) -> Result<Vec<Term>, TooLarge> {
     let wanted_bytes: usize = wanted.iter().map(size).sum();
     if own.is_empty() {
-        return within_limit(wanted_bytes).map(|()| wanted);
+        return within_limit(wanted_bytes).map(|()| wanted.to_vec());
+    }
+    // By first requirement, so that 5,000 terms are not each compared with 5,000 others.
+    let mut by_first = foldhash::HashMap::<_, Vec<&Term>>::default();
+    for term in wanted {
+        let first = term.requirements().next().map(|first| (&first.key, &first.values));
+        by_first.entry(first).or_default().push(term);
     }
     let is_settled = |term: &Term| {
-        let names_ours = |field: &Requirement| {
-            field.operator == Operator::In && field.values.iter().all(|name| names.contains(name))
-        };
-        term.is_empty() || term.match_fields.iter().any(names_ours)
+        let mut likely = term
+            .requirements()
+            .filter_map(|own| by_first.get(&Some((&own.key, &own.values))))
+            .flatten();
+        term.is_empty() || likely.any(|alternative| narrowed(term, alternative) == *term)
     };
     let open = own.iter().filter(|term| !is_settled(term));
-    within_limit(open.map(|term| size(term) * names.len() + wanted_bytes).sum())?;
+    within_limit(open.map(|term| size(term) * wanted.len() + wanted_bytes).sum())?;
 
     let (mut terms, mut copies) = (Vec::new(), Vec::new());
     for term in own {
         if is_settled(term) {
             terms.push(term.clone());
         } else {
-            let mut each = wanted.iter().map(|node| narrowed(term, node));
+            let mut each = wanted.iter().map(|alternative| narrowed(term, alternative));
             terms.extend(each.next());
             copies.extend(each);
         }
@@ -161,7 +177,7 @@ fn one_of_nodes(own: &[Term], names: &Names) -> Result<Vec<Term>, TooLarge> {
 /// Roughly the bytes that a term takes when stored.
 fn size(term: &Term) -> usize {
     let text = |text: &SmolStr| text.len() + 3;
-    (term.match_expressions.iter().chain(&term.match_fields))
+    term.requirements()
         .map(|requirement| {
             16 + text(&requirement.key) + requirement.values.iter().map(text).sum::<usize>()
         })

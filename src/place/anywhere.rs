@@ -74,6 +74,13 @@ impl Placer<'_> {
     }
 }
 
+impl Blocked {
+    /// Whether the scheduler, left to itself, would put the pod in room that we keep.
+    pub fn by_held_room(&self) -> bool {
+        self.0.iter().any(|(_, refusal)| *refusal == Refusal::Held)
+    }
+}
+
 impl fmt::Display for Blocked {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.0.is_empty() {

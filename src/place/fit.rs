@@ -3,7 +3,7 @@
 
 use super::Refusal;
 use crate::ledger::Slot;
-use crate::model::{Constraints, Node, Pod, Resources};
+use crate::model::{Constraints, Node, Pod, Quantity, Resources};
 
 /// Whether the pod could run on the node if it were empty.
 pub fn usable(pod: &Pod, constraints: &Constraints, node: &Node) -> Result<(), Refusal> {
@@ -29,7 +29,16 @@ pub fn has_room(pod: &Pod, node: &Node, slot: &Slot) -> Result<(), Refusal> {
     {
         return Err(Refusal::PortTaken);
     }
-    Ok(())
+    spares_held_room(pod, node, slot)
+}
+
+/// The one part of fitting that the scheduler cannot check.
+pub fn spares_held_room(pod: &Pod, node: &Node, slot: &Slot) -> Result<(), Refusal> {
+    let is_taken = |(name, held)| {
+        let wanted = pod.requests.get(name);
+        wanted > Quantity::ZERO && slot.used.get(name) + held + wanted > node.allocatable.get(name)
+    };
+    if slot.held.iter().any(is_taken) { Err(Refusal::Held) } else { Ok(()) }
 }
 
 fn enough(pod: &Pod, node: &Node, used: &Resources) -> Result<(), Refusal> {

@@ -106,6 +106,12 @@ impl<'a> Ladder<'a> {
         }
     }
 
+    /// Whether the node is on some rung, open or not.
+    pub fn reaches(&self, node: &Node) -> bool {
+        !self.locality.avoid.contains(&*node.name)
+            && self.level_of(&node.name, Some(node)) <= self.last
+    }
+
     pub fn label_values(&self, rung: Level) -> Option<(&str, &Names)> {
         match rung {
             Level::Rack => Some((&self.topology.rack_label, &self.racks)),

@@ -7,6 +7,7 @@ mod fit;
 mod ladder;
 mod offer;
 mod placer;
+pub mod room;
 #[cfg(test)]
 mod tests;
 
@@ -44,6 +45,8 @@ pub enum Refusal {
     Short(SmolStr),
     #[error("node(s) where a host port is taken")]
     PortTaken,
+    #[error("node(s) whose room berth keeps for an application's executors")]
+    Held,
     #[error("node(s) in {}", keys::AVOID_NODES)]
     Avoided,
     #[error("node(s) whose labels berth has not seen yet")]

@@ -42,8 +42,8 @@ fn with_placer<T>(
     if let Some(Err(bad)) = pod.pending.as_ref().map(|pending| &pending.ask) {
         return Err(Refusal::BadAsk(Box::new(bad.clone())));
     }
-    let placer =
-        Placer::with_offers(scene, pod, offers).filter(|placer| placer.ask.is_placed_by_us());
+    let placer = Placer::with_offers(scene, pod, offers)
+        .filter(|placer| placer.ask.is_placed_by_us() || scene.ledger.keeps_room());
     Ok(placer.map(|placer| decide(&placer)))
 }
 

@@ -76,6 +76,11 @@ impl<'a> Placer<'a> {
 
     pub(super) fn rank(&self, candidate: Candidate<'_>) -> Result<Rank, Refusal> {
         let level = self.ladder.check(candidate.name, candidate.node)?;
+        if let Some((node, slot)) =
+            candidate.node.zip(candidate.slot).filter(|(_, slot)| slot.held.pods > Quantity::ZERO)
+        {
+            fit::spares_held_room(self.pod, node, slot)?;
+        }
         let Some(crowd) = &self.crowd else {
             return Ok(Rank { level, crowding: Crowding::default() });
         };

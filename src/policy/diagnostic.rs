@@ -82,7 +82,8 @@ fn with_suggestion(message: &str) -> String {
 
 /// Errors never quote the lines around them, where a secret may stand.
 pub fn yaml_options() -> Options {
-    serde_saphyr::options! { with_snippet: false }
+    // Many queues may share one anchor. The limit on what aliases expand to stays.
+    serde_saphyr::options! { with_snippet: false, budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false } }
 }
 
 impl fmt::Display for Diagnostic {

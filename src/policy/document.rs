@@ -6,6 +6,7 @@ use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_saphyr::Spanned;
 
+use super::template::PodTemplate;
 use crate::model::Role;
 use crate::model::object::or_default;
 
@@ -54,6 +55,25 @@ sections! {
         shared_group: Option<Text>,
         spark: SparkSection,
         set: SetSection,
+        pod_template: Option<PodTemplate>,
+        steps: Vec<Spanned<StepSection>>,
+        whole_application: Option<WholeSection>,
+    }
+
+    struct StepSection {
+        role: Option<Role>,
+        when: Option<Text>,
+        set: SetSection,
+        resource: Option<Spanned<serde_json::Value>>,
+        built_in: Option<BuiltIn>,
+        pod_group_template_file: Option<Text>,
+    }
+
+    struct WholeSection {
+        one_zone: bool,
+        capacity_wait: Option<Text>,
+        hold_time: Option<Text>,
+        sizing_wait: Option<Text>,
     }
 
     struct SparkSection {
@@ -80,6 +100,14 @@ pub struct MatchSection {
     #[serde(deserialize_with = "or_default")]
     pub labels: Pairs,
     pub role: Option<Role>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum BuiltIn {
+    Volcano,
+    Coscheduling,
+    Yunikorn,
 }
 
 fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(

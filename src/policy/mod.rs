@@ -7,6 +7,8 @@ mod compile;
 mod diagnostic;
 mod document;
 mod queues;
+mod steps;
+mod template;
 #[cfg(test)]
 mod tests;
 
@@ -15,13 +17,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use diagnostic::{Diagnostic, Severity, yaml_options};
+use jiff::SignedDuration;
 use smol_str::SmolStr;
+pub use steps::{Facts, Step};
 
+use crate::model::Target;
 use crate::model::{
     Labels, Namespace, NamespaceFacts, Pod, Role, RuleName, SchedulerName, Topology,
 };
 use crate::queue;
-use crate::spark::Target;
 
 #[derive(Debug, Default)]
 pub struct Policy {
@@ -30,6 +34,27 @@ pub struct Policy {
     schedulers: Vec<SchedulerName>,
     pub rules: Vec<Rule>,
     pub queues: Option<Queues>,
+    pub templates: steps::Templates,
+}
+
+/// Admission of a Spark application or a gang as a whole.
+#[derive(Clone, Copy, Debug)]
+pub struct Whole {
+    pub one_zone: bool,
+    pub capacity_wait: SignedDuration,
+    pub hold_time: SignedDuration,
+    pub sizing_wait: SignedDuration,
+}
+
+impl Default for Whole {
+    fn default() -> Self {
+        Self {
+            one_zone: false,
+            capacity_wait: SignedDuration::from_mins(2),
+            hold_time: SignedDuration::from_mins(10),
+            sizing_wait: SignedDuration::from_secs(30),
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -40,11 +65,13 @@ pub struct Queues {
     pub cluster_limit: bool,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Rule {
     pub name: RuleName,
     pub scope: Scope,
     pub enforce: bool,
+    pub steps: Vec<Step>,
+    whole: Option<Whole>,
     any_pod: Settings,
     driver: Settings,
     executor: Settings,
@@ -93,6 +120,23 @@ impl Policy {
     /// Other schedulers follow no nomination and call no extender.
     pub fn is_kube_scheduler(&self, name: &SchedulerName) -> bool {
         name.is_unset() || self.schedulers.contains(name)
+    }
+
+    pub fn matching<'a>(
+        &'a self,
+        namespace: &NamespaceFacts,
+        labels: &Labels,
+    ) -> impl Iterator<Item = &'a Rule> {
+        self.rules.iter().filter(move |rule| rule.scope.matches(namespace, labels))
+    }
+
+    pub fn whole_application(&self, namespace: &NamespaceFacts, labels: &Labels) -> Option<Whole> {
+        self.matching(namespace, labels).filter_map(|rule| rule.whole).last()
+    }
+
+    /// Whether some driver of the namespace may have room kept. Its executors need not match the rule.
+    pub fn may_admit_whole(&self, namespace: &NamespaceFacts) -> bool {
+        self.rules.iter().any(|rule| rule.whole.is_some() && rule.scope.covers(namespace))
     }
 
     pub fn reads_namespaces(&self) -> bool {
@@ -147,10 +191,14 @@ impl Rule {
 }
 
 impl Scope {
-    pub fn matches(&self, namespace: &NamespaceFacts, labels: &Labels) -> bool {
+    fn covers(&self, namespace: &NamespaceFacts) -> bool {
         self.namespaces.as_ref().is_none_or(|names| names.contains(&namespace.name))
-            && self.role.is_none_or(|role| Role::of(labels) == Some(role))
             && has_all(&namespace.labels, &self.namespace_labels)
+    }
+
+    pub fn matches(&self, namespace: &NamespaceFacts, labels: &Labels) -> bool {
+        self.covers(namespace)
+            && self.role.is_none_or(|role| Role::of(labels) == Some(role))
             && has_all(labels, &self.labels)
     }
 }

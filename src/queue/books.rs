@@ -60,6 +60,8 @@ pub struct Books {
     by_id: HashMap<(Namespace, AppId), BTreeSet<Seniority>>,
     applications: HashMap<AppKey, Application>,
     waiting: Waiting,
+    /// Charged pods that no node can run.
+    homeless: HashMap<Uid, Resources>,
 }
 
 impl Member {
@@ -79,6 +81,9 @@ impl Books {
     pub fn reconfigure(&mut self, config: Arc<Config>) {
         let tree = self.tree.reconfigured(config);
         let old = std::mem::replace(self, Self { tree, ..Self::default() });
+        for (uid, cost) in &old.homeless {
+            self.set_homeless(uid, Some(cost));
+        }
         for (member, payer) in old.members.into_values() {
             let key = (member.namespace.clone(), member.app.clone(), payer);
             let (uid, was_running) = (
@@ -99,6 +104,15 @@ impl Books {
         }
     }
 
+    pub fn set_homeless(&mut self, uid: &Uid, cost: Option<&Resources>) {
+        self.homeless.remove(uid).inspect(|old| self.tree.homeless.subtract(old));
+        if let Some(cost) = cost {
+            self.homeless.insert(uid.clone(), cost.clone());
+            self.tree.homeless.add(cost);
+            self.waiting.reopen(&QueuePath::ROOT.into());
+        }
+    }
+
     pub fn apply_namespace_quota(&mut self, queue: &QueuePath, namespace: &NamespaceFacts) {
         if self.tree.set_quota(queue, &namespace.quota) {
             self.waiting.reopen(queue);
@@ -112,7 +126,10 @@ impl Books {
     /// The oldest pod of the application that a new pod by `creator` would join.
     pub fn lead(&self, namespace: &Namespace, app: &AppId, creator: &User) -> Option<&Member> {
         let pods = self.by_id.get(&(namespace.clone(), app.clone()))?;
-        pods.iter().filter_map(|(.., uid)| self.member(uid)).find(|member| member.leads(creator))
+        let mut users = BTreeSet::new();
+        let mut oldest_of_each = (pods.iter().filter_map(|(.., uid)| self.member(uid)))
+            .filter(|member| users.insert(&member.assignment.user.name));
+        oldest_of_each.find(|member| member.leads(creator))
     }
 
     pub fn insert(&mut self, mut member: Member) {
@@ -136,6 +153,7 @@ impl Books {
     }
 
     pub fn remove(&mut self, uid: &Uid) {
+        self.set_homeless(uid, None);
         self.set(uid, Stage::Idle, &Resources::default());
         let Some((member, payer)) = self.members.remove(uid) else { return };
         let (seniority, id) = (member.seniority(), (member.namespace, member.app));
@@ -195,6 +213,14 @@ impl Books {
         let cost = self.member(&uid)?.cost.clone();
         self.set(&uid, Stage::Charged, &cost);
         Some(uid)
+    }
+
+    /// For a pod whose quota, and whose room in the cluster, were set aside for it.
+    pub fn grant_out_of_turn(&mut self, uid: &Uid) -> bool {
+        let fits =
+            |member: &&Member| self.shortfall(member, None).is_none_or(|limit| limit.is_capacity());
+        let cost = self.member(uid).filter(fits).map(|member| member.cost.clone());
+        cost.inspect(|cost| self.set(uid, Stage::Charged, cost)).is_some()
     }
 
     pub fn may_grant(&self) -> bool {

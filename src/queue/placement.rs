@@ -37,7 +37,7 @@ pub enum Miss {
     BelowLeaf(QueuePath),
     #[error("the user may not submit to {0}")]
     Closed(QueuePath),
-    #[error("{} is not a valid queue name", Quoted(.0))]
+    #[error("{} is not a valid queue name, or is over {} levels deep", Quoted(.0), QueuePath::MAX_DEPTH)]
     BadName(SmolStr),
     #[error("its parent rule gives the leaf {0}")]
     LeafAsParent(QueuePath),
@@ -129,8 +129,11 @@ impl Tree {
     }
 
     pub fn assignment(&self, queue: QueuePath, user: Arc<User>) -> Assignment {
-        let dynamic = self.get(&queue).is_none_or(|queue| queue.standing == Standing::Dynamic);
-        Assignment { dynamic: dynamic && !queue.is_recovery(), queue, user }
+        let configured = self.upward(&queue).find(|(_, above)| above.standing != Standing::Dynamic);
+        let made_under = configured
+            .filter(|(path, _)| *path != &*queue && !queue.is_recovery())
+            .map(|(path, _)| path.into());
+        Assignment { queue, made_under, user }
     }
 
     fn by_rules(&self, submission: &Submission<'_>) -> Result<QueuePath, Vec<(String, Miss)>> {

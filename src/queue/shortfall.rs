@@ -35,6 +35,17 @@ impl Shortfall {
         matches!(self.limit, Exceeded::Resource { wanted, max, .. } if wanted > max)
     }
 
+    /// Whether this limit is on that pod too.
+    pub fn binds(&self, member: &super::Member) -> bool {
+        let crate::model::Assignment { queue, user, .. } = &member.assignment;
+        queue.lineage().any(|step| step == &*self.queue)
+            && match &self.holder {
+                Holder::Everyone => true,
+                Holder::User(name) => *name == user.name,
+                Holder::Group(name) => user.groups.contains(name),
+            }
+    }
+
     pub fn is_capacity(&self) -> bool {
         matches!(self.limit, Exceeded::Capacity { .. })
     }
@@ -99,7 +110,8 @@ impl Tree {
         let root = self.get(QueuePath::ROOT).filter(|_| self.capacity_is_limit);
         demand.cost.iter().filter_map(move |(name, wanted)| {
             let capacity = self.capacity.get(name);
-            let short = root?.used.resources.get(name) + wanted - capacity;
+            let short =
+                root?.used.resources.get(name) - self.homeless.get(name) + wanted - capacity;
             (capacity > Quantity::ZERO && short > Quantity::ZERO).then(|| Shortfall {
                 queue: QueuePath::ROOT.into(),
                 holder: Holder::Everyone,

@@ -327,3 +327,25 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn only_the_service_account_of_the_oldest_pod_inherits() {
+    let mut books = books("[{name: q}]");
+    for (second, (name, account)) in
+        (0..).zip([("app.driver", "spark"), ("app.executor", "default")])
+    {
+        books.insert(Member {
+            service_account: account.into(),
+            ..member(&books, name, "root.q", "ana", (0, second))
+        });
+    }
+    let inherits = |account: &str| {
+        let creator = User {
+            name: format!("system:serviceaccount:default:{account}").as_str().into(),
+            groups: Vec::new(),
+        };
+        books.lead(&"default".into(), &"app".into(), &creator).is_some()
+    };
+    assert_eq!((inherits("spark"), inherits("default")), (true, false));
+    assert_eq!(QueuePath::parse(&format!("root{}", ".x".repeat(32))), None);
+}

@@ -61,6 +61,8 @@ pub struct Tree {
     /// The nodes' allocatable resources, which are the measure of a share when nothing else is.
     pub capacity: Resources,
     pub capacity_is_limit: bool,
+    /// The part of root's usage that is on no node and never will be.
+    pub homeless: Resources,
 }
 
 impl Queue {
@@ -125,6 +127,7 @@ impl Tree {
             queues,
             capacity: self.capacity.clone(),
             capacity_is_limit: self.capacity_is_limit,
+            homeless: Resources::default(),
         }
     }
 

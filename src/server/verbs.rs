@@ -142,7 +142,8 @@ pub async fn preempt(State(cluster): State<Arc<Cluster>>, body: Body) -> Respons
 
 pub async fn mutate(State(cluster): State<Arc<Cluster>>, body: Body) -> Response {
     timed(&cluster, "mutate", async {
-        let review = admission::read(&read_body(body, ADMISSION_LIMIT).await?)?;
+        let body = read_body(body, ADMISSION_LIMIT).await?;
+        let review = admission::read(&body)?;
         cluster.is_ready().then_some(()).ok_or(Failure::NotReady)?;
         let allow = |operations: Vec<_>, warnings: &[String]| {
             reply(
@@ -151,8 +152,8 @@ pub async fn mutate(State(cluster): State<Arc<Cluster>>, body: Body) -> Response
             )
         };
         let Review { namespace, user, subject, .. } = &review;
-        let pod = match subject {
-            Subject::Pod(pod) => pod,
+        let (pod, json) = match subject {
+            Subject::Pod(pod, json) => (pod, json),
             Subject::Workload(workload) => {
                 return Ok(allow(
                     workload.patch(&cluster.stamp(&workload.template, namespace, user).await?),
@@ -161,7 +162,7 @@ pub async fn mutate(State(cluster): State<Arc<Cluster>>, body: Body) -> Response
             }
             Subject::Other => return Ok(allow(Vec::new(), &[])),
         };
-        let decision = cluster.admit(pod, namespace, user).await?;
+        let decision = cluster.admit(pod, json, namespace, user).await?;
 
         // Spark shows neither warnings nor denials of executors, so the log has to.
         let (namespace, name) = (&**namespace, pod.metadata.name.as_str());

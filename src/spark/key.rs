@@ -1,25 +1,24 @@
 //! The `spark.kubernetes.` keys that berth applies, and the near misses that Spark ignores.
 
-use crate::model::{Labels, Role, keys};
+use crate::model::{Labels, Role, Target, keys};
 
 const PREFIX: &str = "spark.kubernetes.";
 const APP_ID: &str = "{{APP_ID}}";
 const EXECUTOR_ID: &str = "{{EXECUTOR_ID}}";
-
-/// The part of a pod that a setting writes.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Target {
-    SchedulerName,
-    Label(smol_str::SmolStr),
-    Annotation(smol_str::SmolStr),
-    NodeSelector(smol_str::SmolStr),
-}
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Key {
     /// `None` for a generic key, which is for both roles.
     pub role: Option<Role>,
     pub target: Target,
+}
+
+pub const TEMPLATE_FILE: &str = "podTemplateFile";
+pub const FEATURE_STEPS: &str = "pod.featureSteps";
+pub const POD_GROUP_TEMPLATE: &str = "spark.kubernetes.scheduler.volcano.podGroupTemplateFile";
+
+pub fn role_key(role: Role, rest: &str) -> String {
+    format!("{PREFIX}{}.{rest}", role.as_str())
 }
 
 fn split_role(key: &str) -> (Option<Role>, &str) {
@@ -52,15 +51,12 @@ impl Key {
 /// A warning for a key that [`Key::parse`] does not know, if its author likely expects an effect.
 pub fn not_applied(key: &str) -> Option<String> {
     let (role, rest) = split_role(key.strip_prefix(PREFIX).unwrap_or_default());
-    if role.is_some() && matches!(rest, "podTemplateFile" | "pod.featureSteps") {
-        return Some("berth does not apply this key; it works only where Spark reads it".into());
-    }
     let meant = match (role, rest) {
         (_, "scheduler") => Some(format!("{key}.name")),
         (Some(_), "label" | "annotation") | (_, "node.selector") => {
             Some(format!("{key}.KEY, one line for each"))
         }
-        (None, "podTemplateFile") => {
+        (None, TEMPLATE_FILE | FEATURE_STEPS) => {
             Some(format!("{PREFIX}driver.{rest} and {PREFIX}executor.{rest}"))
         }
         _ => likely_meant(key),

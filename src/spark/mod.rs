@@ -1,6 +1,11 @@
-//! Spark's configuration: the file format, and the keys that shape pods.
+//! Spark's configuration: the file format, the keys that shape pods, and an application's size.
 
 mod key;
 pub mod properties;
+mod size;
 
-pub use key::{Key, Target, expand, has_placeholder, is_reserved_label, not_applied};
+pub use key::{
+    FEATURE_STEPS, Key, POD_GROUP_TEMPLATE, TEMPLATE_FILE, expand, has_placeholder,
+    is_reserved_label, not_applied, role_key,
+};
+pub use size::{Size, Stated, TASK_GROUP_NAME, TASK_GROUPS};

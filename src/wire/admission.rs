@@ -45,16 +45,16 @@ struct ObjectKind {
     kind: SmolStr,
 }
 
-pub struct Review {
+pub struct Review<'a> {
     pub uid: Uid,
     pub namespace: Namespace,
     pub user: User,
-    pub subject: Subject,
+    pub subject: Subject<'a>,
 }
 
-pub enum Subject {
+pub enum Subject<'a> {
     /// Only a new one: most of a pod cannot change afterwards.
-    Pod(Box<PodObject>),
+    Pod(Box<PodObject>, &'a str),
     Workload(Workload),
     Other,
 }
@@ -63,14 +63,16 @@ fn parse<T: DeserializeOwned>(object: &RawValue) -> Result<T, BadRequest> {
     serde_json::from_str(object.get()).map_err(BadRequest::Object)
 }
 
-impl Request<'_> {
-    fn subject(&self) -> Result<Subject, BadRequest> {
+impl<'a> Request<'a> {
+    fn subject(&self) -> Result<Subject<'a>, BadRequest> {
         let (group, kind) =
             self.kind.as_ref().map_or(("", "Pod"), |kind| (&kind.group, &kind.kind));
         let object = || self.object.ok_or(BadRequest::Missing("pod in request.object"));
         Ok(match (self.operation.as_deref().unwrap_or("CREATE"), template_path(group, kind)) {
             _ if !self.sub_resource.is_empty() => Subject::Other,
-            ("CREATE", _) if (group, kind) == ("", "Pod") => Subject::Pod(parse(object()?)?),
+            ("CREATE", _) if (group, kind) == ("", "Pod") => {
+                Subject::Pod(parse(object()?)?, object()?.get())
+            }
             ("CREATE" | "UPDATE", Some(path)) => {
                 let old = self.old_object.map(parse).transpose()?;
                 Workload::read(path, &parse(object()?)?, old.as_ref())
@@ -81,18 +83,18 @@ impl Request<'_> {
     }
 }
 
-pub fn read(body: &[u8]) -> Result<Review, BadRequest> {
+pub fn read(body: &[u8]) -> Result<Review<'_>, BadRequest> {
     let envelope: Envelope<'_> = from_json(body, "an AdmissionReview")?;
     let request = envelope.request.ok_or(BadRequest::Missing("\"request\" field"))?;
     let subject = request.subject()?;
     let namespace = match (request.namespace, &subject) {
-        (None, Subject::Pod(pod)) => pod.metadata.namespace.or_default(),
+        (None, Subject::Pod(pod, _)) => pod.metadata.namespace.or_default(),
         (namespace, _) => namespace.unwrap_or_default().or_default(),
     };
     Ok(Review { uid: request.uid, namespace, user: request.user_info, subject })
 }
 
-impl Review {
+impl Review<'_> {
     pub fn allow(&self, operations: Vec<Value>, warnings: &[String]) -> Value {
         let mut response = json!({"uid": self.uid, "allowed": true});
         if !operations.is_empty() {

@@ -7,9 +7,9 @@ use json_patch::jsonptr::PointerBuf;
 use serde_json::{Value, json};
 
 use crate::admit::Edit;
+use crate::model::Target;
 use crate::model::object::PodObject;
 use crate::model::{Labels, Term, keys};
-use crate::spark::Target;
 
 const ANNOTATIONS: [&str; 2] = ["metadata", "annotations"];
 const LABELS: [&str; 2] = ["metadata", "labels"];
@@ -37,49 +37,85 @@ pub(super) fn remove(path: &[&str]) -> Value {
     json!({"op": "remove", "path": pointer(path)})
 }
 
-/// One of the pod's maps of text, and whether it exists at this point of the patch.
-struct TextMap {
-    path: [&'static str; 2],
-    exists: bool,
+/// Operations so far, and the paths that they have made.
+#[derive(Default)]
+struct Patch<'a> {
+    operations: Vec<Value>,
+    made: Vec<Vec<&'a str>>,
 }
 
-impl TextMap {
-    /// An empty map is as good as none: replacing it loses nothing.
-    fn new(path: [&'static str; 2], map: &Labels) -> Self {
-        Self { path, exists: !map.is_empty() }
+impl<'a> Patch<'a> {
+    /// How many steps of `path` exist now, if `existing` did in the pod as it came.
+    fn reach(&self, path: &[&str], existing: usize) -> usize {
+        let shared = |made: &Vec<&str>| {
+            made.iter().zip(path).take_while(|(made, wanted)| made == wanted).count()
+        };
+        self.made.iter().map(shared).fold(existing, usize::max)
     }
 
-    fn set(&mut self, key: &str, value: &str) -> Value {
-        let existing = 1 + usize::from(std::mem::replace(&mut self.exists, true));
-        add(&[self.path[0], self.path[1], key], existing, value.into())
+    fn set(&mut self, path: &[&'a str], existing: usize, value: Value) {
+        self.operations.push(add(path, self.reach(path, existing), value));
+        self.made.push(path.into());
+    }
+
+    /// An empty map is as good as none: replacing it loses nothing.
+    fn insert(&mut self, [parent, map]: [&'a str; 2], before: &Labels, key: &'a str, value: &str) {
+        self.set(&[parent, map, key], 1 + usize::from(!before.is_empty()), value.into());
+    }
+
+    fn push(&mut self, list: &[&'a str], existing: usize, item: Value) {
+        if self.reach(list, existing) == list.len() {
+            self.operations.push(add(&[list, &["-"]].concat(), list.len(), item));
+        } else {
+            self.set(list, existing, json!([item]));
+        }
+    }
+
+    fn assign(&mut self, pod: &PodObject, target: &'a Target, value: &str) {
+        let PodObject { metadata, spec, .. } = pod;
+        match target {
+            Target::SchedulerName => self.set(&["spec", "schedulerName"], 1, value.into()),
+            Target::Label(key) => self.insert(LABELS, &metadata.labels, key, value),
+            Target::Annotation(key) => self.insert(ANNOTATIONS, &metadata.annotations, key, value),
+            Target::NodeSelector(key) => {
+                self.insert(NODE_SELECTOR, &spec.node_selector, key, value)
+            }
+            Target::PriorityClass => {
+                self.set(&["spec", "priorityClassName"], 1, value.into());
+                // The API server has filled these in from the old class, and refuses a mismatch.
+                self.operations.extend(spec.priority.map(|_| remove(&["spec", "priority"])));
+                self.operations
+                    .extend(spec.preemption_policy.map(|_| remove(&["spec", "preemptionPolicy"])));
+            }
+            // These have edits of their own.
+            Target::RequiredNodes | Target::Item(..) => {}
+        }
     }
 }
 
 pub fn for_edits(pod: &PodObject, edits: &[Edit]) -> Vec<Value> {
-    let mut labels = TextMap::new(LABELS, &pod.metadata.labels);
-    let mut annotations = TextMap::new(ANNOTATIONS, &pod.metadata.annotations);
-    let mut node_selector = TextMap::new(NODE_SELECTOR, &pod.spec.node_selector);
-    let mut operations = Vec::with_capacity(edits.len());
+    let mut patch = Patch::default();
     for edit in edits {
         match edit {
-            Edit::Set(target, value) => operations.push(match target {
-                Target::SchedulerName => add(&["spec", "schedulerName"], 1, value.as_str().into()),
-                Target::Label(key) => labels.set(key, value),
-                Target::Annotation(key) => annotations.set(key, value),
-                Target::NodeSelector(key) => node_selector.set(key, value),
-            }),
+            Edit::Set(target, value) => patch.assign(pod, target, value),
             Edit::RemoveAnnotation(key) => {
-                operations.push(remove(&[ANNOTATIONS[0], ANNOTATIONS[1], key]));
+                patch.operations.push(remove(&[ANNOTATIONS[0], ANNOTATIONS[1], key]))
             }
-            Edit::RequiredTerms(terms) => operations.extend(required_terms(pod, terms)),
-            Edit::AddGate => operations.push(match pod.spec.scheduling_gates.len() {
-                0 => add(&["spec", "schedulingGates"], 1, json!([{"name": keys::GATE}])),
-                _ => add(&["spec", "schedulingGates", "-"], 2, json!({"name": keys::GATE})),
-            }),
-            Edit::MarkManaged => operations.push(mark_managed(pod)),
+            Edit::RequiredTerms(terms) => required_terms(&mut patch, pod, terms),
+            Edit::Item { list, existing, replaces: None, value } => {
+                patch.push(list.path(), *existing, value.clone())
+            }
+            Edit::Item { list, replaces: Some(at), value, .. } => {
+                patch.operations.push(json!({"op": "replace", "path": format!("{}/{at}", pointer(list.path())), "value": value}));
+            }
+            Edit::AddGate => {
+                let existing = 1 + usize::from(!pod.spec.scheduling_gates.is_empty());
+                patch.push(&["spec", "schedulingGates"], existing, json!({"name": keys::GATE}));
+            }
+            Edit::MarkManaged => patch.operations.push(mark_managed(pod)),
         }
     }
-    operations
+    patch.operations
 }
 
 fn mark_managed(pod: &PodObject) -> Value {
@@ -88,7 +124,7 @@ fn mark_managed(pod: &PodObject) -> Value {
     add(&["spec", "containers", "0", "resources", "limits", keys::MANAGED], existing, "0".into())
 }
 
-fn required_terms(pod: &PodObject, terms: &[Term]) -> Vec<Value> {
+fn required_terms(patch: &mut Patch<'_>, pod: &PodObject, terms: &[Term]) {
     let own = pod.spec.required_terms();
     if own.is_empty() {
         let node_affinity = pod.spec.node_affinity();
@@ -97,7 +133,7 @@ fn required_terms(pod: &PodObject, terms: &[Term]) -> Vec<Value> {
             node_affinity.is_some(),
             node_affinity.is_some_and(|affinity| affinity.required.is_some()),
         ];
-        return vec![add(&TERMS, 1 + parents.into_iter().filter(|had| *had).count(), json!(terms))];
+        return patch.set(&TERMS, 1 + parents.into_iter().filter(|had| *had).count(), json!(terms));
     }
     // Terms only grow at their ends, so the difference is a list of additions.
     let mut difference = json!(json_patch::diff(&json!(own), &json!(terms)));
@@ -106,7 +142,7 @@ fn required_terms(pod: &PodObject, terms: &[Term]) -> Vec<Value> {
         let within = operation["path"].as_str().unwrap_or_default();
         operation["path"] = format!("{}{within}", pointer(&TERMS)).into();
     }
-    operations
+    patch.operations.append(&mut operations);
 }
 
 pub fn apply(

@@ -47,7 +47,9 @@ fn ungating(ungate: &Ungate) -> Value {
         }},
         "spec": {"schedulingGates": null},
     });
-    for (key, value) in ungate.assignment.iter().flat_map(Assignment::record) {
+    for (key, value) in
+        ungate.assignment.iter().flat_map(Assignment::record).chain(ungate.annotations.clone())
+    {
         body["metadata"]["annotations"][key] = json!(value);
     }
     if let Some(terms) = &ungate.terms {

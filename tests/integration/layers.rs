@@ -20,8 +20,18 @@ const ROWS: &[&[&str]] = &[
 
 /// The rows that decide. They are synchronous, and are handed the time and their files.
 const DECIDING_ROWS: usize = 6;
-const EFFECTS: &[&str] =
-    &["kube::", "k8s_openapi", "axum", "tokio", "async ", "std::fs", "std::io", "::now("];
+const EFFECTS: &[&str] = &[
+    "kube::",
+    "k8s_openapi",
+    "axum",
+    "tokio",
+    "async ",
+    "std::fs",
+    "std::net",
+    "std::env",
+    "stdin",
+    "::now(",
+];
 
 fn sources(path: &Path) -> Vec<PathBuf> {
     match path.read_dir() {

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, reason = "a panic is how a test fails")]
 
 mod agones;
+mod applications;
 mod commands;
 mod deployments;
 mod gate;
@@ -15,4 +16,5 @@ mod locality;
 mod quotas;
 mod routes;
 mod spark;
+mod spark_steps;
 mod spreading;

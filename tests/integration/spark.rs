@@ -1,12 +1,10 @@
 //! Pods made by the real `spark-submit`, and the conf file against what Spark made of it.
 
-use std::process::Command;
-
 use serde_json::{Value, json};
 
+use crate::harness::spark::{self, JAR, submit_driver};
 use crate::harness::{
-    Extender, PODS, Plane, Process, Version, berth, counts, name_of, nodes, read, run, tool,
-    wait_for,
+    Extender, PODS, Plane, Process, Version, berth, counts, name_of, nodes, read, run,
 };
 
 const CONF: &str = "
@@ -21,56 +19,8 @@ spark.kubernetes.executor.annotation.berth.dev/spread  Distributed
 spark.hadoop.fs.s3a.secret.key                         hunter2
 ";
 
-/// Asks for executors and lives as long as its JVM. No container ever runs, so none connects.
-const JOB: &str = "
-import os, time, pyspark
-parent = os.getppid()
-context = pyspark.SparkContext()
-while os.getppid() == parent:
-    time.sleep(0.2)
-os._exit(0)
-";
-
-fn spark_submit(plane: &Plane, conf: &[&str]) -> Command {
-    let mut command = Command::new(tool("spark/bin/spark-submit"));
-    command
-        .env_clear()
-        .current_dir(plane.path(""))
-        .env("PATH", format!("{}:/usr/bin:/bin", tool("spark/bin").display()))
-        .env("JAVA_HOME", tool("java/lib/jvm"))
-        .env("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")
-        .env("KUBECONFIG", plane.path("admin.kubeconfig"))
-        .env("SPARK_LOCAL_IP", "127.0.0.1")
-        .env("SPARK_LOCAL_DIRS", plane.path(""))
-        .args(["--master", &format!("k8s://{}", plane.server)]);
-    for setting in conf.iter().chain(&["spark.kubernetes.container.image=none"]) {
-        command.args(["--conf", setting]);
-    }
-    command
-}
-
-fn submit_driver(plane: &Plane) -> Value {
-    let mut submit = spark_submit(plane, &["spark.kubernetes.submission.waitAppCompletion=false"]);
-    run(submit.args(["--deploy-mode", "cluster", "--class", "Job", "local:///job.jar"])).ok();
-    plane.items(&format!("{PODS}?labelSelector=spark-role%3Ddriver")).remove(0)
-}
-
-/// Runs a driver here, as the driver pod's container would, and returns its four executors.
 fn run_driver(plane: &Plane, conf: &[&str]) -> (Process, Vec<Value>) {
-    let local = [
-        "spark.driver.host=127.0.0.1",
-        "spark.ui.enabled=false",
-        "spark.executor.instances=4",
-        "spark.scheduler.minRegisteredResourcesRatio=0",
-    ];
-    let mut submit = spark_submit(plane, &[&local, conf].concat());
-    let mut driver =
-        Process::spawn(submit.args(["--deploy-mode", "client", &plane.write("job.py", JOB)]));
-    let executors = wait_for("four executors", || {
-        driver.assert_running();
-        Some(plane.pods("executors")).filter(|executors| executors.len() == 4)
-    });
-    (driver, executors)
+    spark::run_driver(plane, &[conf, &["spark.executor.instances=4"]].concat(), "set=executors", 4)
 }
 
 fn assert_injected(executor: &Value, scheduler: &str, owner: &str) {
@@ -89,7 +39,7 @@ fn cluster_mode_gives_a_driver_and_executors_the_configured_settings() {
     let berth =
         plane.install(&["--log=trace", "--spark-conf", &plane.write("spark-defaults.conf", CONF)]);
 
-    let driver = submit_driver(&plane);
+    let driver = submit_driver(&plane, "driver", &[], JAR);
     let application = driver["metadata"]["labels"]["spark-app-selector"].as_str().unwrap();
     assert_eq!(driver["spec"]["schedulerName"], "driver-scheduler");
     assert_eq!(driver["metadata"]["labels"]["example.com/team"], "data");
@@ -143,11 +93,7 @@ fn the_oracle_conf_gives_what_spark_made_of_it() {
             "tests/fixtures/spark-oracle/oracle-{role}-expected.json"
         )))
         .unwrap();
-        let template_only = json!({
-            "metadata": {"labels": {"tpl-only": null}, "annotations": {"tpl-only": null}},
-            "spec": {"nodeSelector": {"tpl-only": null}, "containers": [{"name": "spark"}]},
-        });
-        json_patch::merge(&mut expected, &template_only);
+        expected["spec"]["containers"] = json!([{"name": "spark"}]);
 
         // The pod as Spark makes it with no conf file: its own labels, and what `--conf` gave.
         let mut pod = expected.clone();
@@ -161,9 +107,15 @@ fn the_oracle_conf_gives_what_spark_made_of_it() {
         let file = directory.path().join("pod.json");
         std::fs::write(&file, pod.to_string()).unwrap();
 
-        let conf = "--spark-conf=tests/fixtures/spark-oracle/oracle-spark-defaults.conf";
-        let printed = run(berth().args(["mutate", "-ojson", conf, "-f"]).arg(file)).ok();
-        expected["metadata"]["annotations"]["berth.dev/applied"] = "spark-conf".into();
+        let config = "--config=tests/fixtures/spark-oracle/berth.yaml";
+        let printed = run(berth().args(["mutate", "-ojson", config, "-f"]).arg(file)).ok();
+        expected["metadata"]["annotations"]["berth.dev/applied"] = "oracle".into();
+        // Spark keeps these of a template as they are.
+        let template: Value =
+            serde_saphyr::from_str(&read("tests/fixtures/spark-oracle/pod-template.yaml")).unwrap();
+        for field in ["tolerations", "affinity", "topologySpreadConstraints"] {
+            expected["spec"][field] = template["spec"][field].clone();
+        }
         assert_eq!(serde_json::from_str::<Value>(&printed).unwrap(), expected, "{role}");
     }
 }

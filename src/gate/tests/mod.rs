@@ -1,3 +1,4 @@
+mod crews;
 mod placing;
 mod properties;
 mod queueing;

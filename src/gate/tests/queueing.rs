@@ -58,8 +58,16 @@ fn a_removed_queue_drains_under_its_old_limit_and_is_gone_after_a_restart() {
     for name in ["p", "q"] {
         world.create(admitted(name, "ana", "root.old"));
     }
-    world.create(admitted("dynamic", "ana", "root.made").annotate(keys::DYNAMIC_QUEUE, "true"));
+    world.create(admitted("dynamic", "ana", "root.made").annotate(keys::DYNAMIC_QUEUE, "root"));
+    world.create(
+        admitted("orphan", "ana", "root.team.ana").annotate(keys::DYNAMIC_QUEUE, "root.team"),
+    );
     world.settle(0);
+    assert_eq!(
+        world.annotation("orphan", keys::ASSIGNED_QUEUE),
+        Some("root.@recovery@"),
+        "its parent is gone"
+    );
     configure(&mut world, "[]");
     world.settle(0);
     assert_eq!((world.outcome("q"), pods_in(&world, "root.old")), ("gated", Quantity::ONE));
@@ -109,4 +117,37 @@ fn a_pod_behind_another_gate_takes_no_quota() {
     world.create(admitted("next", "ana", "root.q"));
     world.settle(0);
     assert_eq!(["held", "next"].map(|name| world.outcome(name)), ["gated", "unplaced"]);
+}
+
+#[test]
+fn a_pod_that_no_node_can_run_does_not_use_up_the_cluster() {
+    let mut world = World::new([crate::samples::node("a", 1)]);
+    configure(&mut world, "[{name: q}]");
+    world.create(
+        admitted("lost", "ana", "root.q").with(json!({"spec": {"nodeSelector": {"no": "such"}}})),
+    );
+    world.create(admitted("next", "ana", "root.q"));
+    world.settle(0);
+    assert_eq!(world.outcome("next"), "gated");
+    world.fail("lost");
+    world.settle(0);
+    assert_eq!(world.outcome("next"), "unplaced");
+}
+
+#[test]
+fn waiting_pods_follow_a_lowered_limit_and_go_when_queues_are_turned_off() {
+    let mut world = world("[{name: q, resources: {max: {vcore: 1}}}]");
+    for name in ["p", "q"] {
+        world.create(admitted(name, "ana", "root.q"));
+    }
+    world.settle(0);
+    configure(&mut world, "[{name: q, resources: {max: {vcore: 500m}}}]");
+    world.settle(0);
+    assert_eq!(world.reasons("q"), ["WaitingForQuota", "NeverFitsQuota"]);
+    for files in [&[("queues.yaml", "# emptied")][..], &[]] {
+        world.policy = compile(files).policy.unwrap();
+        world.ledger.mark_all_changed();
+        world.settle(0);
+    }
+    assert_eq!(world.outcome("q"), "unplaced");
 }

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use serde_json::{Value, json};
 
-use crate::gate::{Action, Deed, Gate};
+use crate::gate::{Action, Deed, Gate, Prepared};
 use crate::ledger::{Kind, Ledger};
 use crate::model::{Pod, Uid, keys};
 use crate::place::{self, Offer, Verdict};
@@ -24,6 +24,7 @@ pub struct World {
     pub seconds: i64,
     /// Pod, reason and message.
     pub events: Vec<(String, &'static str, String)>,
+    pub created: Vec<Value>,
     pub failing_writes: bool,
     /// Pods that the ledger has no way to know are gone.
     pub deleted_unseen: BTreeSet<Uid>,
@@ -114,6 +115,13 @@ impl World {
                 self.edit(&pod.name, |sample| sample.with(write::annotations(&pod, &pairs).body))
             }
             Deed::Annotate(..) => {}
+            Deed::ReadSize(_) => {
+                self.gate.prepared(&pod.uid, Prepared::NotYet("not found".into()), at(self.seconds))
+            }
+            Deed::Create(resources) => {
+                self.created.extend(resources);
+                self.gate.prepared(&pod.uid, Prepared::Created, at(self.seconds));
+            }
             Deed::Tell(notice) => {
                 self.events.push((pod.name.to_string(), notice.reason(), notice.to_string()))
             }

@@ -35,7 +35,11 @@ impl Checker<'_> {
                         Quoted(&amount.value)
                     ),
                 ),
-                ("cpu", Some(_)) => self.warn(name.referenced, "cpu limits nothing here, as in YuniKorn; write vcore"),
+                ("cpu", Some(amount)) => {
+                    self.warn(name.referenced, "cpu limits nothing here, as in YuniKorn; write vcore");
+                    // Kept, under a name that no pod can request, so that a zero beside it still forbids.
+                    caps.push(("(cpu)".into(), amount));
+                }
                 ("vcore", Some(amount)) => caps.push(("cpu".into(), amount)),
                 (name, Some(amount)) => caps.push((name.into(), amount)),
             }

@@ -28,13 +28,21 @@ struct Outer {
     /// YuniKorn's examples show a ConfigMap's data with nothing round it.
     #[serde(rename = "queues.yaml")]
     fragment: Option<Text>,
+    /// Of a `List`, as kubectl prints several.
+    items: Option<Vec<Outer>>,
 }
 
 /// The text of the queues, and the name under which to report its mistakes.
 pub fn unwrap(checker: &mut Checker<'_>, text: &str) -> Option<(PathBuf, String)> {
-    let mut maps: Vec<Outer> = serde_saphyr::from_str_multiple_with_options(text, yaml_options())
-        .map_err(|error| checker.findings.push(Diagnostic::from_yaml(checker.file, &error)))
-        .ok()?;
+    let documents: Vec<Option<Outer>> =
+        serde_saphyr::from_str_multiple_with_options(text, yaml_options())
+            .map_err(|error| checker.findings.push(Diagnostic::from_yaml(checker.file, &error)))
+            .ok()?;
+    let mut maps: Vec<Outer> = documents
+        .into_iter()
+        .flatten()
+        .flat_map(|mut outer| outer.items.take().unwrap_or_else(|| vec![outer]))
+        .collect();
     if let Some(fragment) = maps.iter().find_map(|outer| outer.fragment.as_ref()) {
         return Some(in_place(checker, text, fragment));
     }
@@ -99,7 +107,14 @@ fn in_place(checker: &Checker<'_>, outer: &str, inner: &Text) -> (PathBuf, Strin
     };
     match (near.saturating_sub(1)..near + 2).find(is_block_at) {
         Some(start) => {
-            (checker.file.into(), "\n".repeat(start) + &lines[start..start + body.len()].join("\n"))
+            (checker.file.into(), {
+                // A document marker counts only at the margin.
+                let block = lines[start..]
+                    .iter()
+                    .zip(&body)
+                    .map(|(line, inner)| if inner.trim_end() == "---" { *inner } else { *line });
+                "\n".repeat(start) + &block.collect::<Vec<_>>().join("\n")
+            })
         }
         None => (within(checker), inner.value.clone()),
     }

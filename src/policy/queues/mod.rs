@@ -32,8 +32,19 @@ pub fn compile(file: &Path, text: &str, findings: &mut Vec<Diagnostic>) -> Confi
         return Config::default();
     };
     let text = if text.trim().is_empty() { DEFAULT } else { &text };
-    match serde_saphyr::from_str_with_options::<Option<Document>>(text, yaml_options()) {
-        Ok(document) => Checker { file: &file, findings }.document(&document.unwrap_or_default()),
+    match serde_saphyr::from_str_multiple_with_options::<Option<Document>, Vec<_>>(
+        text,
+        yaml_options(),
+    ) {
+        Ok(documents) => {
+            let (mut checker, mut documents) =
+                (Checker { file: &file, findings }, documents.into_iter().flatten());
+            let config = checker.document(&documents.next().unwrap_or_default());
+            for partition in documents.flat_map(|later| later.partitions) {
+                checker.unused(partition.referenced, "a second YAML document");
+            }
+            config
+        }
         Err(error) => {
             findings.push(Diagnostic::from_yaml(&file, &error));
             Config::default()

@@ -56,6 +56,24 @@ fn the_configs_map_overrides_the_defaults_in_either_order() {
 }
 
 #[test]
+fn the_forms_that_tools_write_all_load() {
+    let good = BARE.replace("1.5", "1");
+    let aliases =
+        (0..150).map(|n| format!("{{name: q{n}, resources: *r}}")).collect::<Vec<_>>().join(",");
+    for text in [
+        format!("{good}---\n"),
+        config_map("x", &format!("---\n{good}")),
+        serde_json::json!({"kind": "List", "items": [{"kind": "ConfigMap", "data": {"queues.yaml": good}}]}).to_string(),
+        format!("partitions: [{{queues: [{{name: batch, resources: &r {{max: {{vcore: 1}}}}}}, {aliases}]}}]"),
+        good.replace("vcore: 1", "cpu: 4, nvidia.com/gpu: 0"),
+    ] {
+        let compiled = compile(&[("queues.yaml", &text)]);
+        let policy = compiled.policy.unwrap_or_else(|| panic!("{text}\n{:?}", compiled.diagnostics));
+        assert!(!policy.queues.unwrap().config.queues["root.batch"].quota.max.is_empty(), "{text}");
+    }
+}
+
+#[test]
 fn whatever_has_no_effect_is_listed() {
     let text = "checksum: x
 partitions:
@@ -65,7 +83,7 @@ partitions:
     queues:
       - name: q
         submitacl: a+b
-        resources: {max: {cpu: 1, memory: 0}}
+        resources: {max: {memory: 0}, guaranteed: {cpu: 1}}
         properties: {preemption.policy: fence, application.sort.policy: fiar}
   - {name: gpu, queues: []}";
     let found = findings(text).join("\n");

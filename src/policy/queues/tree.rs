@@ -138,6 +138,8 @@ impl Checker<'_> {
         );
         let problem = if !QueuePath::is_valid_name(name) {
             "a queue's name is 1 to 64 letters, digits or _:#/@-"
+        } else if QueuePath::parse(&path).is_none() {
+            "queues nest at most 32 deep"
         } else if path.is_recovery() {
             "the recovery queue cannot be configured"
         } else if tree.queues.contains_key(&path) {

@@ -6,7 +6,9 @@ mod objects;
 mod plane;
 mod process;
 mod scheduler;
+pub mod spark;
 mod watch;
+mod webhook;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};

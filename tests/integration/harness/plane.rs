@@ -229,6 +229,11 @@ impl Plane {
         self.api.get(&format!("{PODS}/{name}")).json()
     }
 
+    pub fn apply(&self, manifest: &str) {
+        run(self.kubectl().args(["create", "--validate=false", "-f"]).arg(repository(manifest)))
+            .ok();
+    }
+
     pub fn as_user(&self, user: &str) -> Http {
         Http::from_kubeconfig(&self.path(&format!("{user}.kubeconfig")))
     }

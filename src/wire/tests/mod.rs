@@ -1,5 +1,7 @@
 //! Admission from pod to patched pod.
 
+mod templates;
+
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
@@ -30,6 +32,7 @@ fn decide(policy: &Policy, pod: &Sample) -> Result<Admitted, Denial> {
     let context = Context {
         policy,
         via: Via::Both,
+        json: &pod.0.to_string(),
         ledger,
         books,
         namespace,

@@ -1,25 +1,27 @@
 //! From files to a [`Policy`], collecting every finding on the way.
 
-use std::collections::BTreeMap;
+mod settings;
+mod steps;
+
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use serde::de::DeserializeOwned;
 use serde_saphyr::Spanned;
+use settings::{Conf, Written, set_pairs};
 
 use super::diagnostic::Place;
 use super::document::{
-    Document, MatchSection, Pairs, QueuesSection, RuleSection, SetSection, Text,
+    Document, MatchSection, Pairs, QueuesSection, RuleSection, Text, WholeSection,
 };
 use super::{
     Compiled, Diagnostic, Policy, Queues, Reader, Rule, Scope, Setting, Settings, Severity,
-    Sources, queues, yaml_options,
+    Sources, Whole, queues, yaml_options,
 };
-use crate::model::ask::Ask;
 use crate::model::syntax::{self, Malformed, Quoted};
-use crate::model::{Labels, Role, SchedulerName, keys};
+use crate::model::{Labels, Target, ask, keys};
 use crate::queue;
-use crate::spark::{self, Key, Target, properties};
 
 /// The rule that `--spark-conf` stands for.
 const SHORTCUT_RULE: &str = "spark-conf";
@@ -59,26 +61,6 @@ struct Compiler<'a> {
     policy: Policy,
     diagnostics: Vec<Diagnostic>,
 }
-
-/// A value, with the places to blame for its key and for itself.
-struct Written<'a> {
-    value: String,
-    key_at: Place<'a>,
-    value_at: Place<'a>,
-}
-
-impl<'a> Written<'a> {
-    fn yaml(file: &'a Path, key: &Text, value: &Text) -> Self {
-        Self {
-            value: value.value.clone(),
-            key_at: Place::yaml(file, key.referenced),
-            value_at: Place::yaml(file, value.referenced),
-        }
-    }
-}
-
-/// Spark conf by key; a later value replaces an earlier one.
-type Conf<'a> = BTreeMap<String, Written<'a>>;
 
 impl Compiler<'_> {
     fn error(&mut self, place: Place<'_>, message: impl Display) {
@@ -125,15 +107,50 @@ impl Compiler<'_> {
 
     fn shortcut(&mut self, file: &Path) {
         let conf = self.conf_file(file, None);
-        let [driver, executor] = self.spark_settings(&conf, &Settings::new());
+        let [driver, executor] = self.spark_settings(&conf, &Settings::new(), &Settings::new());
+        let steps = self.steps_of_conf(&conf);
         self.policy.rules.push(Rule {
             name: SHORTCUT_RULE.into(),
-            scope: Scope::default(),
-            enforce: false,
-            any_pod: Settings::new(),
             driver,
             executor,
+            steps,
+            ..Rule::default()
         });
+    }
+
+    fn or_report<T>(
+        &mut self,
+        place: Place<'_>,
+        attempt: impl FnOnce(&mut Self) -> Result<T, String>,
+    ) -> Option<T> {
+        attempt(self).map_err(|problem| self.error(place, problem)).ok()
+    }
+
+    /// `None` also for a file with nothing in it.
+    fn yaml_file<T: DeserializeOwned>(
+        &mut self,
+        file: &Path,
+        named_at: Option<Place<'_>>,
+    ) -> Option<T> {
+        let text = self.text_of(file, named_at)?;
+        let parsed = serde_saphyr::from_str_with_options::<Option<T>>(&text, yaml_options());
+        parsed.map_err(|error| self.diagnostics.push(Diagnostic::from_yaml(file, &error))).ok()?
+    }
+
+    fn whole(&mut self, file: &Path, section: &WholeSection) -> Whole {
+        let defaults = Whole::default();
+        let mut time = |text: &Option<Text>, default| {
+            let given = text.as_ref().and_then(|text| {
+                self.or_report(Place::yaml(file, text.referenced), |_| ask::duration(&text.value))
+            });
+            given.unwrap_or(default)
+        };
+        Whole {
+            one_zone: section.one_zone,
+            capacity_wait: time(&section.capacity_wait, defaults.capacity_wait),
+            hold_time: time(&section.hold_time, defaults.hold_time),
+            sizing_wait: time(&section.sizing_wait, defaults.sizing_wait),
+        }
     }
 
     fn queue_file(&mut self, file: &Path, named_at: Option<Place<'_>>) -> Arc<queue::Config> {
@@ -160,12 +177,7 @@ impl Compiler<'_> {
     }
 
     fn document(&mut self, file: &Path, has_queues_flag: bool) {
-        let Some(text) = self.text_of(file, None) else { return };
-        let parsed = serde_saphyr::from_str_with_options::<Option<Document>>(&text, yaml_options());
-        let document = match parsed {
-            Ok(document) => document.unwrap_or_default(),
-            Err(error) => return self.diagnostics.push(Diagnostic::from_yaml(file, &error)),
-        };
+        let Some(document) = self.yaml_file::<Document>(file, None) else { return };
         for (written, key, expected) in [
             (&document.api_version, "apiVersion", "berth.dev/v1alpha1"),
             (&document.kind, "kind", "Policy"),
@@ -193,7 +205,17 @@ impl Compiler<'_> {
     }
 
     fn rule(&mut self, file: &Path, section: &Spanned<RuleSection>) {
-        let RuleSection { name, scope, enforce, shared_group, spark, set } = &section.value;
+        let RuleSection {
+            name,
+            scope,
+            enforce,
+            shared_group,
+            spark,
+            set,
+            pod_template,
+            steps,
+            whole_application,
+        } = &section.value;
         let Some(name) = name.as_ref().filter(|name| !name.value.is_empty()) else {
             return self.error(Place::yaml(file, section.referenced), "this rule needs a `name`");
         };
@@ -206,10 +228,10 @@ impl Compiler<'_> {
             self.error(Place::yaml(file, name.referenced), message);
         }
 
-        let mut any_pod = self.set_settings(file, set);
+        let mut set = self.plain_settings(set_pairs(file, set));
         if let Some(group) = shared_group {
             let value = self.checked(file, group, syntax::name).into();
-            any_pod.insert(
+            set.insert(
                 Target::Annotation(keys::SHARED_GROUP.into()),
                 Setting { value, expands: false },
             );
@@ -220,7 +242,18 @@ impl Compiler<'_> {
             None => Conf::new(),
         };
         conf.extend(spark.conf.0.iter().map(|(k, v)| (k.value.clone(), Written::yaml(file, k, v))));
-        let [driver, executor] = self.spark_settings(&conf, &any_pod);
+        let mut any_pod = pod_template
+            .as_ref()
+            .map(|inline| self.template_settings(file, inline))
+            .unwrap_or_default();
+        let [driver, executor] = self.spark_settings(&conf, &any_pod, &set);
+        any_pod.extend(set);
+        let steps = self
+            .steps_of_conf(&conf)
+            .into_iter()
+            .chain(steps.iter().filter_map(|step| self.step(file, step, &conf)))
+            .collect();
+        let whole = whole_application.as_ref().map(|section| self.whole(file, section));
         let scope = self.scope(file, scope);
         let name = name.value.as_str().into();
         let undoes_its_match = |(key, value): (&smol_str::SmolStr, &smol_str::SmolStr)| {
@@ -233,7 +266,16 @@ impl Compiler<'_> {
             let message = "this rule overwrites a label that it matches on; match on another label";
             self.error(Place::yaml(file, section.referenced), message);
         }
-        self.policy.rules.push(Rule { name, scope, enforce: *enforce, any_pod, driver, executor });
+        self.policy.rules.push(Rule {
+            name,
+            scope,
+            enforce: *enforce,
+            steps,
+            whole,
+            any_pod,
+            driver,
+            executor,
+        });
     }
 
     fn scope(&mut self, file: &Path, section: &MatchSection) -> Scope {
@@ -264,116 +306,4 @@ impl Compiler<'_> {
         };
         pairs.0.iter().map(pair).collect()
     }
-
-    fn set_settings(&mut self, file: &Path, set: &SetSection) -> Settings {
-        let each = |pairs: &Pairs, target: fn(smol_str::SmolStr) -> Target| -> Vec<_> {
-            (pairs.0.iter())
-                .map(|(key, value)| {
-                    (target(key.value.as_str().into()), Written::yaml(file, key, value))
-                })
-                .collect()
-        };
-        (set.scheduler_name.iter())
-            .map(|name| (Target::SchedulerName, Written::yaml(file, name, name)))
-            .chain(each(&set.labels, Target::Label))
-            .chain(each(&set.annotations, Target::Annotation))
-            .chain(each(&set.node_selector, Target::NodeSelector))
-            .map(|(target, written)| {
-                let setting = self.setting(&target, &written, None);
-                (target, setting)
-            })
-            .collect()
-    }
-
-    fn conf_file<'f>(&mut self, file: &'f Path, named_at: Option<Place<'_>>) -> Conf<'f> {
-        let place = |position| Place { file, position: Some(position) };
-        let text = self.text_of(file, named_at).unwrap_or_default();
-        let properties = properties::parse(&text).unwrap_or_else(|error| {
-            self.error(place(error.0), error);
-            Vec::new()
-        });
-        (properties.into_iter())
-            .map(|property| {
-                let (key_at, value_at) = (place(property.key_at), place(property.value_at));
-                (property.key, Written { value: property.value, key_at, value_at })
-            })
-            .collect()
-    }
-
-    /// For the driver and the executor: the role's key, then the generic key, then `base`.
-    fn spark_settings(&mut self, conf: &Conf<'_>, base: &Settings) -> [Settings; 2] {
-        let mut known = Vec::new();
-        for (text, written) in conf {
-            if let Some(key) = Key::parse(text) {
-                let setting = self.setting(&key.target, written, key.role);
-                known.push((key, setting));
-            } else if let Some(warning) = spark::not_applied(text) {
-                self.warn(written.key_at, format!("{}: {warning}", Quoted(text)));
-            }
-        }
-        Role::ALL.map(|role| {
-            let mut settings = base.clone();
-            for layer in [None, Some(role)] {
-                let of_layer = known.iter().filter(|(key, _)| key.role == layer);
-                settings
-                    .extend(of_layer.map(|(key, setting)| (key.target.clone(), setting.clone())));
-            }
-            settings
-        })
-    }
-
-    /// `role` is that of a Spark key; only those expand placeholders.
-    fn setting(&mut self, target: &Target, written: &Written<'_>, role: Option<Role>) -> Setting {
-        let value = match target {
-            Target::SchedulerName if written.value.is_empty() => &SchedulerName::DEFAULT,
-            _ => written.value.as_str(),
-        };
-        let expanding = role.filter(|_| {
-            matches!(target, Target::Label(_) | Target::Annotation(_))
-                && spark::has_placeholder(value)
-        });
-        if let Err(problem) = check_key(target, role) {
-            self.error(written.key_at, problem);
-        } else {
-            let sample = expanding.map_or_else(|| value.to_owned(), |role| sample_of(value, role));
-            if let Err(problem) = check_value(target, &sample) {
-                self.error(written.value_at, problem);
-            }
-        }
-        Setting { value: value.into(), expands: expanding.is_some() }
-    }
-}
-
-/// The value with the shortest ids filled in: if that is invalid, it is so for every pod.
-fn sample_of(value: &str, role: Role) -> String {
-    let labels =
-        [(keys::SPARK_ROLE, role.as_str()), (keys::SPARK_APP, "a"), (keys::SPARK_EXECUTOR, "1")];
-    spark::expand(value, &labels.into_iter().map(|(k, v)| (k.into(), v.into())).collect())
-}
-
-fn check_key(target: &Target, role: Option<Role>) -> Result<(), String> {
-    let (key, checked) = match target {
-        Target::SchedulerName => return Ok(()),
-        Target::Label(key) if spark::is_reserved_label(key, role) => {
-            return Err(format!("the label {key} is reserved for Spark; remove it"));
-        }
-        Target::Label(key) if keys::ASKED.contains(&key.as_str()) => {
-            return Err(format!("{key} is an annotation, not a label"));
-        }
-        Target::Annotation(key) if keys::WRITTEN.contains(&key.as_str()) => {
-            return Err(format!("only berth writes {key}; remove it"));
-        }
-        Target::Annotation(key) => (key, syntax::annotation_key(key)),
-        Target::Label(key) | Target::NodeSelector(key) => (key, syntax::label_key(key)),
-    };
-    checked.map_err(|rule| format!("{} is not valid: {rule}", Quoted(key)))
-}
-
-fn check_value(target: &Target, value: &str) -> Result<(), String> {
-    let checked = match target {
-        Target::Annotation(key) => return Ask::check(key, value).map_err(|bad| bad.to_string()),
-        Target::SchedulerName => syntax::name(value),
-        Target::Label(_) | Target::NodeSelector(_) => syntax::label_value(value),
-    };
-    checked.map_err(|rule| format!("{} is not valid: {rule}", Quoted(value)))
 }

@@ -1,0 +1,27 @@
+# Optional: for sizing applications, and for the built-in feature steps. A driver's ConfigMap can hold
+# secrets, so prefer a RoleBinding in each Spark namespace to this ClusterRoleBinding.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-spark
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get]
+  # Add the kinds that your own steps create.
+  - apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io]
+    resources: [podgroups]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: berth-spark
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: berth-spark
+subjects:
+  - kind: ServiceAccount
+    name: berth
+    namespace: berth-system

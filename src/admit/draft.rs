@@ -1,0 +1,198 @@
+//! The pod as rules and steps have left it so far.
+
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+use smol_str::SmolStr;
+
+use super::{Denial, Edit};
+use crate::model::object::{Metadata, PodObject};
+use crate::model::target::canonical;
+use crate::model::{Labels, List, SchedulerName, Target, Term, keys};
+use crate::policy::Rule;
+
+/// The API server's limit on a pod's annotations.
+pub const MAX_ANNOTATION_BYTES: usize = 256 << 10;
+
+pub struct Draft<'a> {
+    pub pod: &'a PodObject,
+    /// Parsed only for a template's lists, of which the narrow pod keeps too little.
+    json: (&'a str, OnceCell<Value>),
+    pub labels: Labels,
+    pub annotations: Labels,
+    others: BTreeMap<Target, SmolStr>,
+    pub terms: Vec<Term>,
+    /// The rules that match, and those of them that changed the pod, by position.
+    pub matched: BTreeSet<usize>,
+    pub applied: BTreeSet<usize>,
+    pub enforced: BTreeSet<Target>,
+    pub warnings: Vec<String>,
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(pod: &'a PodObject, json: &'a str) -> Self {
+        let mut annotations = pod.metadata.annotations.clone();
+        annotations.retain(|key, _| !keys::WRITTEN.contains(&key.as_str()));
+        Self {
+            pod,
+            json: (json, OnceCell::new()),
+            labels: pod.metadata.labels.clone(),
+            annotations,
+            others: BTreeMap::new(),
+            terms: pod.spec.required_terms().to_vec(),
+            matched: BTreeSet::new(),
+            applied: BTreeSet::new(),
+            enforced: BTreeSet::new(),
+            warnings: Vec::new(),
+        }
+    }
+
+    /// The values along the path to a list, as far as they exist.
+    fn along(&self, list: List) -> Vec<&Value> {
+        let whole =
+            self.json.1.get_or_init(|| serde_json::from_str(self.json.0).unwrap_or_default());
+        let mut keys = list.path().iter();
+        let steps = std::iter::successors(Some(whole), |inner| {
+            inner.get(keys.next()?).filter(|value| !value.is_null())
+        });
+        steps.skip(1).collect()
+    }
+
+    fn item(&self, list: List, identity: &str) -> Option<(usize, &Value)> {
+        let items = self.along(list).get(list.path().len() - 1)?.as_array()?;
+        items.iter().enumerate().find(|(_, item)| list.identity(item) == identity)
+    }
+
+    /// What the pod came with.
+    pub fn own(&self, target: &Target) -> Option<SmolStr> {
+        let PodObject { metadata, spec, .. } = self.pod;
+        match target {
+            Target::SchedulerName => {
+                (!spec.scheduler_name.is_unset()).then(|| (*spec.scheduler_name).into())
+            }
+            Target::PriorityClass => {
+                Some(spec.priority_class_name.clone()).filter(|name| !name.is_empty())
+            }
+            Target::Label(key) => metadata.labels.get(key).cloned(),
+            Target::Annotation(key) => {
+                metadata.annotations.get(key).filter(|_| !keys::WRITTEN.contains(&&**key)).cloned()
+            }
+            Target::NodeSelector(key) => spec.node_selector.get(key).cloned(),
+            Target::RequiredNodes => Some(spec.required_terms())
+                .filter(|terms| !terms.is_empty())
+                .map(|terms| canonical(&serde_json::json!(terms)).to_string().into()),
+            Target::Item(list, identity) => {
+                self.item(*list, identity).map(|(_, item)| canonical(item).to_string().into())
+            }
+        }
+    }
+
+    fn is_new(&self, target: &Target, value: &str) -> bool {
+        match (self.own(target), target) {
+            (None, Target::SchedulerName) => value != &*SchedulerName::DEFAULT,
+            (own, _) => own.as_deref() != Some(value),
+        }
+    }
+
+    /// Sets a value for a rule, unless the API server would refuse it or the pod is past placing.
+    pub fn set(
+        &mut self,
+        target: &Target,
+        value: SmolStr,
+        (position, rule): (usize, &Rule),
+    ) -> Result<(), Denial> {
+        if !self.pod.spec.node_name.is_empty() && steers_placement(target) {
+            return Ok(());
+        }
+        if let Err(reason) = super::accepted::check(self.pod, target, &value) {
+            self.warnings.push(format!("rule {} left out {reason}", rule.name));
+            return Ok(());
+        }
+        let mut changes = self.is_new(target, &value);
+        match target {
+            Target::Label(key) => drop(self.labels.insert(key.clone(), value)),
+            Target::Annotation(key) => drop(self.annotations.insert(key.clone(), value)),
+            // Replacing the pod's terms could loosen them, so it has to meet both.
+            Target::RequiredNodes => {
+                let wanted: Vec<Term> = serde_json::from_str(&value).unwrap_or_default();
+                self.terms = crate::place::affinity::and_one_of(&self.terms, &wanted)?;
+                changes = self.terms != self.pod.spec.required_terms();
+            }
+            _ => drop(self.others.insert(target.clone(), value)),
+        }
+        self.applied.extend(changes.then_some(position));
+        Ok(())
+    }
+
+    pub fn metadata(&self) -> Metadata {
+        Metadata {
+            labels: self.labels.clone(),
+            annotations: self.annotations.clone(),
+            ..self.pod.metadata.clone()
+        }
+    }
+
+    pub fn scheduler(&self) -> SchedulerName {
+        self.others
+            .get(&Target::SchedulerName)
+            .map_or_else(|| self.pod.spec.scheduler_name.clone(), |name| name.as_str().into())
+    }
+
+    /// The difference from the pod as it came.
+    pub fn edits(&mut self, rules: &[Rule]) -> Result<Vec<Edit>, Denial> {
+        let before = &self.pod.metadata;
+        // On a second call nothing changes, and the record of the first has to stand.
+        let recorded = before.annotations.get(keys::APPLIED).map_or("", SmolStr::as_str);
+        let names = self.matched.iter().map(|at| (at, &*rules[*at].name));
+        let listed = names.filter(|(at, name)| {
+            self.applied.contains(at) || recorded.split(',').any(|old| old == *name)
+        });
+        let names = listed.map(|(_, name)| name).collect::<Vec<_>>().join(",");
+        self.annotations.extend((!names.is_empty()).then(|| (keys::APPLIED.into(), names.into())));
+
+        let bytes = self.annotations.iter().map(|(key, value)| key.len() + value.len()).sum();
+        if bytes > MAX_ANNOTATION_BYTES && self.annotations != before.annotations {
+            return Err(Denial::AnnotationsTooLarge(bytes));
+        }
+        let changed = |after: &Labels,
+                       before: &Labels,
+                       target: fn(SmolStr) -> Target|
+         -> Vec<Edit> {
+            let differing = after.iter().filter(|(key, value)| before.get(*key) != Some(value));
+            differing.map(|(key, value)| Edit::Set(target(key.clone()), value.clone())).collect()
+        };
+        let mut edits = changed(&self.labels, &before.labels, Target::Label);
+        let removed = before.annotations.keys().filter(|key| !self.annotations.contains_key(*key));
+        edits.extend(removed.cloned().map(Edit::RemoveAnnotation));
+        edits.extend(changed(&self.annotations, &before.annotations, Target::Annotation));
+        for (target, value) in
+            self.others.iter().filter(|(target, value)| self.is_new(target, value))
+        {
+            edits.push(match target {
+                Target::Item(list, identity) => Edit::Item {
+                    list: *list,
+                    existing: self.along(*list).len(),
+                    replaces: self.item(*list, identity).map(|(at, _)| at),
+                    value: serde_json::from_str(value).unwrap_or_default(),
+                },
+                _ => Edit::Set(target.clone(), value.clone()),
+            });
+        }
+        if self.terms != self.pod.spec.required_terms() {
+            edits.push(Edit::RequiredTerms(self.terms.clone()));
+        }
+        Ok(edits)
+    }
+}
+
+fn steers_placement(target: &Target) -> bool {
+    match target {
+        Target::Annotation(key) => key != keys::SPREAD_GROUP && keys::ASKED.contains(&key.as_str()),
+        Target::Label(_) | Target::PriorityClass => false,
+        Target::SchedulerName
+        | Target::NodeSelector(_)
+        | Target::RequiredNodes
+        | Target::Item(..) => true,
+    }
+}

@@ -1,0 +1,81 @@
+//! A driver's ConfigMap, and the resources of its feature steps.
+
+use kube::Client;
+use kube::api::{Api, DynamicObject, PostParams};
+use kube::core::{GroupVersionKind, TypeMeta};
+use kube::discovery::{Scope, pinned_kind};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::describe;
+use crate::gate::Prepared;
+use crate::model::{PodRef, syntax};
+use crate::spark::Size;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ConfigMap {
+    data: Properties,
+}
+
+#[derive(Default, Deserialize)]
+struct Properties {
+    #[serde(rename = "spark.properties")]
+    text: Option<String>,
+}
+
+pub async fn read_size(client: &Client, pod: &PodRef, name: &str) -> Prepared {
+    let path = syntax::name(name)
+        .map(|()| format!("/api/v1/namespaces/{}/configmaps/{name}", pod.namespace));
+    let Some(request) =
+        path.ok().and_then(|path| axum::http::Request::get(path).body(Vec::new()).ok())
+    else {
+        return Prepared::Unreadable("its ConfigMap has no valid name".into());
+    };
+    match client.request::<ConfigMap>(request).await.map(|map| map.data.text) {
+        Ok(Some(text)) => Size::from_properties(&text)
+            .map_or_else(|bad| Prepared::Unreadable(bad.to_string()), Prepared::Sized),
+        Ok(None) => Prepared::Unreadable(format!("the ConfigMap {name} has no spark.properties")),
+        Err(kube::Error::Api(status)) if status.code == 403 => Prepared::Unreadable(
+            "berth may not read ConfigMaps; apply manifests/spark-rbac.yaml".into(),
+        ),
+        Err(error) => Prepared::NotYet(describe(&error)),
+    }
+}
+
+pub async fn create_all(client: &Client, driver: &PodRef, resources: Vec<Value>) -> Prepared {
+    for resource in resources {
+        let what = format!(
+            "{} {}",
+            resource["apiVersion"].as_str().unwrap_or_default(),
+            resource["kind"].as_str().unwrap_or_default()
+        );
+        if let Err(cause) = create(client, driver, resource).await {
+            return Prepared::NotCreated(format!("{what}: {cause}"));
+        }
+    }
+    Prepared::Created
+}
+
+/// It is owned from its first moment, so no crash can leave it behind.
+async fn create(client: &Client, driver: &PodRef, mut resource: Value) -> Result<(), String> {
+    let owner = json!({"apiVersion": "v1", "kind": "Pod", "name": driver.name, "uid": driver.uid, "controller": true});
+    json_patch::merge(
+        &mut resource,
+        &json!({"metadata": {"namespace": driver.namespace, "ownerReferences": [owner]}}),
+    );
+    let object = DynamicObject::deserialize(resource).map_err(|error| error.to_string())?;
+    let kind = GroupVersionKind::try_from(object.types.as_ref().unwrap_or(&TypeMeta::default()))
+        .map_err(|error| error.to_string())?;
+    let (resource, capabilities) = pinned_kind(client, &kind)
+        .await
+        .map_err(|error| format!("is its CRD installed? {}", describe(&error)))?;
+    if capabilities.scope != Scope::Namespaced {
+        return Err("it is not namespaced, so a pod cannot own it".into());
+    }
+    let api = Api::<DynamicObject>::namespaced_with(client.clone(), &driver.namespace, &resource);
+    match api.create(&PostParams::default(), &object).await {
+        Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),
+        result => result.map(drop).map_err(|error| describe(&error)),
+    }
+}

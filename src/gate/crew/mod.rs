@@ -1,0 +1,253 @@
+//! Pods that leave the gate together: a driver with room for its executors, or a gang.
+//!
+//! A crew goes through three doors in turn: it is prepared (sized, and its resources made), it gets
+//! quota for all of it, and it gets nodes for all of it.
+
+mod holding;
+mod nodes;
+mod prepare;
+mod turns;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use foldhash::{HashMap, HashSet};
+use jiff::{SignedDuration, Timestamp};
+use smol_str::SmolStr;
+
+pub use prepare::Prepared;
+
+use super::{Gate, Notice, Step, later};
+use crate::ledger::Version;
+use crate::model::{AppId, Held, Namespace, NodeName, Part, Pod, Resources, Turn, Uid};
+use crate::policy::Whole;
+use crate::spark::Size;
+
+/// How long a gang may take to be created before it is called incomplete.
+const GATHERING: SignedDuration = SignedDuration::from_secs(3);
+
+pub type Key = (Namespace, AppId);
+
+#[derive(Default)]
+pub struct Crews {
+    all: HashMap<Key, Crew>,
+    of: HashMap<Uid, Key>,
+    changed: HashSet<Key>,
+    timers: BTreeSet<(Timestamp, Key)>,
+    /// Those that are ready for quota and nodes, in their turn.
+    line: BTreeMap<Turn, Key>,
+    /// The first that waits only for nodes, and since when it has been that.
+    head: Option<(Key, Timestamp)>,
+    /// When the line last looked for nodes, and at which ledger.
+    looked: Option<(Timestamp, Version)>,
+    /// Those let go without room that have not found it yet.
+    early: HashSet<Key>,
+    terms: HashMap<Uid, Terms>,
+}
+
+#[derive(Default)]
+struct Crew {
+    driver: Option<Uid>,
+    /// Executors, or a gang's pods.
+    others: HashSet<Uid>,
+    preparation: prepare::Preparation,
+    request: Option<Request>,
+    held: Option<Held>,
+    /// What is left of `held` on each node.
+    unclaimed: BTreeMap<NodeName, u32>,
+}
+
+/// What a crew asks for as one.
+struct Request {
+    turn: Turn,
+    /// The driver, or the gang's pods that have to go together. The first stands for all.
+    pods: Vec<Uid>,
+    executors: Option<Size>,
+    whole: Whole,
+}
+
+/// What its crew means for one pod.
+#[derive(Clone, Default)]
+pub struct Terms {
+    /// It may not leave the gate.
+    pub waits: bool,
+    /// Nor stand in line for quota.
+    pub stands_back: bool,
+    /// Charged to it on behalf of others.
+    pub extra: Resources,
+    pub node: Option<NodeName>,
+    pub annotations: Vec<(&'static str, Option<SmolStr>)>,
+}
+
+fn is_gated(pod: &Pod) -> bool {
+    pod.pending.as_ref().is_some_and(|pending| pending.gated_by_us)
+}
+
+impl Crews {
+    pub fn terms(&self, uid: &Uid) -> Option<&Terms> {
+        self.terms.get(uid)
+    }
+
+    pub fn observe(&mut self, uid: &Uid, pod: Option<&Pod>) {
+        let member = pod.and_then(|pod| Some((pod, pod.crew.as_deref()?)));
+        let key = member.map(|(pod, crew)| (pod.id.namespace.clone(), crew.app.clone()));
+        if self.of.get(uid) != key.as_ref() {
+            self.leave(uid);
+        }
+        let (Some((pod, member)), Some(key)) = (member, key) else { return };
+        let crew = self.all.entry(key.clone()).or_default();
+        if self.of.insert(uid.clone(), key.clone()).is_none() {
+            // A second driver under one id is treated as a pod by itself.
+            let leads = member.part == Part::Driver && crew.driver.is_none();
+            if leads {
+                crew.driver = Some(uid.clone());
+            } else if member.part != Part::Driver {
+                crew.others.insert(uid.clone());
+            }
+            let waits = is_gated(pod) && (leads || matches!(member.part, Part::Gang(_)));
+            self.terms
+                .extend(waits.then(|| {
+                    (uid.clone(), Terms { waits, stands_back: true, ..Terms::default() })
+                }));
+        }
+        if crew.held.is_none() && !is_gated(pod) && member.part != Part::Executor {
+            crew.held.clone_from(&member.held);
+        }
+        self.changed.insert(key);
+    }
+
+    fn leave(&mut self, uid: &Uid) {
+        self.terms.remove(uid);
+        let Some(key) = self.of.remove(uid) else { return };
+        if let Some(crew) = self.all.get_mut(&key) {
+            crew.others.remove(uid);
+            if crew.driver.take_if(|driver| driver == uid).is_some() {
+                (crew.held, crew.preparation) = Default::default();
+            }
+        }
+        self.changed.insert(key);
+    }
+
+    pub fn granted(&mut self, uid: &Uid) {
+        self.looked.take_if(|_| self.terms.contains_key(uid));
+    }
+
+    pub fn next(&self, version: Version, now: Timestamp) -> Option<Timestamp> {
+        let changed = (!self.changed.is_empty()).then_some(now);
+        [changed, self.timers.first().map(|(at, _)| *at), self.next_look(version, now)]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+}
+
+impl Gate {
+    /// Brings each changed crew's request, held room and quota up to date.
+    pub(super) fn tend_crews(&mut self, step: &mut Step<'_>) {
+        while let Some((_, key)) =
+            self.crews.timers.first().filter(|(at, _)| *at <= step.now).cloned()
+        {
+            self.crews.timers.pop_first();
+            self.crews.changed.insert(key);
+        }
+        for key in std::mem::take(&mut self.crews.changed) {
+            let request = self.request_of(step, &key);
+            let Some(crew) = self.crews.all.get_mut(&key) else { continue };
+            let identity = |request: &Request| (request.turn.clone(), request.pods.clone());
+            let old = std::mem::replace(&mut crew.request, request);
+            if old.as_ref().map(identity) != crew.request.as_ref().map(identity) {
+                let turn = crew.request.as_ref().map(|request| request.turn.clone());
+                if let Some(old) = old.filter(|old| Some(&old.turn) != turn.as_ref()) {
+                    self.crews.line.remove(&old.turn);
+                    if self.is_held_back(old.turn.uid()) {
+                        self.take_back_quota(step, old.turn.uid());
+                    }
+                }
+                self.crews.line.extend(turn.map(|turn| (turn, key.clone())));
+                self.crews.looked = None;
+            }
+            self.keep_room(step, &key);
+            if self
+                .crews
+                .all
+                .get(&key)
+                .is_some_and(|crew| crew.driver.is_none() && crew.others.is_empty())
+            {
+                self.crews.all.remove(&key);
+            }
+        }
+        self.line_up_for_quota(step);
+    }
+
+    fn request_of(&mut self, step: &Step<'_>, key: &Key) -> Option<Request> {
+        let gang = self.gang_request(step, key);
+        let driver =
+            self.crews.all.get(key)?.driver.clone().filter(|driver| self.is_held_back(driver));
+        driver.and_then(|driver| self.driver_request(step, key, &driver)).or(gang)
+    }
+
+    fn is_held_back(&self, uid: &Uid) -> bool {
+        self.crews.terms(uid).is_some_and(|terms| terms.waits)
+    }
+
+    /// Changes a pod's terms, and lets the books and the gate see that.
+    fn amend(&mut self, step: &Step<'_>, uid: &Uid, change: impl FnOnce(&mut Terms)) {
+        let terms = self.crews.terms.entry(uid.clone()).or_default();
+        let before = (terms.waits, terms.stands_back, terms.extra.clone());
+        change(terms);
+        if before != (terms.waits, terms.stands_back, terms.extra.clone()) {
+            self.account(step, uid);
+            self.unbound.get(uid).inspect(|unbound| self.agenda.now(unbound.turn.clone()));
+        }
+    }
+
+    fn let_go(&mut self, step: &Step<'_>, uid: &Uid) {
+        self.amend(step, uid, |terms| (terms.waits, terms.stands_back) = (false, false));
+    }
+
+    /// Once enough of a gang has started, later pods go one by one.
+    fn gang_request(&mut self, step: &Step<'_>, key: &Key) -> Option<Request> {
+        let crew = self.crews.all.get(key)?;
+        if !crew.others.iter().any(|uid| self.is_held_back(uid)) {
+            return None;
+        }
+        let pods = || crew.others.iter().filter_map(|uid| step.ledger.pod(uid));
+        let sizes = pods().filter_map(|pod| {
+            if let Part::Gang(size) = pod.crew.as_ref()?.part { Some(size.get()) } else { None }
+        });
+        let size = usize::try_from(sizes.max()?).ok()?;
+        let (waiting, started): (Vec<&Pod>, Vec<&Pod>) =
+            pods().partition(|pod| is_gated(pod) && self.is_held_back(&pod.id.uid));
+        let ready = waiting
+            .iter()
+            .filter(|pod| pod.pending.as_ref().is_some_and(|pending| !pending.gated_by_others));
+        let mut turns: Vec<Turn> =
+            ready.filter_map(|pod| Some(self.unbound.get(&pod.id.uid)?.turn.clone())).collect();
+        turns.sort();
+
+        let needed = size.saturating_sub(started.len());
+        if needed == 0 {
+            for turn in &turns {
+                self.let_go(step, turn.uid());
+            }
+            return None;
+        }
+        let present = started.len() + turns.len();
+        for turn in turns.iter().filter(|_| present < size) {
+            let due =
+                later(step.ledger.waiting_since(step.ledger.pod(turn.uid())?, step.now), GATHERING);
+            if due <= step.now {
+                self.tell(turn.uid(), Notice::GangIncomplete { present, size });
+            } else {
+                self.crews.timers.insert((due, key.clone()));
+            }
+        }
+        let first = turns.first().filter(|_| present >= size)?;
+        let details = step.ledger.pod(first.uid())?.crew.as_ref()?.details.as_ref()?;
+        let whole = step
+            .policy
+            .whole_application(&step.ledger.namespace_or_name(&key.0), &details.labels)
+            .unwrap_or_default();
+        let pods = turns.iter().take(needed).map(|turn| turn.uid().clone()).collect();
+        Some(Request { turn: first.clone(), pods, executors: None, whole })
+    }
+}

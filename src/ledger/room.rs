@@ -1,0 +1,68 @@
+//! Room kept on nodes for pods that do not exist yet.
+
+use jiff::Timestamp;
+
+use super::Ledger;
+use crate::model::{AppId, Namespace, NodeName, Pod, Resources, Uid};
+
+pub type Room = Vec<(NodeName, Resources)>;
+
+/// An application's room, and whether it is booked on the nodes just now.
+pub type Kept = (Room, bool);
+
+impl Ledger {
+    pub fn keep_room(&mut self, application: &(Namespace, AppId), room: Room) {
+        self.lift_room(application);
+        let before = self.kept.remove(application).unwrap_or_default().0;
+        self.version.0 += u64::from(before != room);
+        for (node, amount) in &room {
+            self.nodes.keep(node, amount);
+        }
+        self.kept.extend((!room.is_empty()).then(|| (application.clone(), (room, true))));
+    }
+
+    /// For one decision, after which [`Ledger::keep_room`] says what is left.
+    pub fn lift_room(&mut self, application: &(Namespace, AppId)) {
+        let Some((room, booked @ true)) = self.kept.get_mut(application) else { return };
+        *booked = false;
+        for (node, amount) in room {
+            self.nodes.give_up(node, amount);
+        }
+    }
+
+    pub fn keeps_room(&self) -> bool {
+        !self.kept.is_empty()
+    }
+
+    /// The node that a pod is bound to or has been given.
+    pub fn position(&self, uid: &Uid) -> Option<&NodeName> {
+        self.pods.get(uid)?.position().filter(|(_, takes_room)| *takes_room).map(|(node, _)| node)
+    }
+
+    /// Holds a node for each pod in turn, so that each sees those before it. If one gets none, the
+    /// ledger is left as if nothing had happened.
+    pub fn hold_all(
+        &mut self,
+        pods: &[Uid],
+        now: Timestamp,
+        mut choose: impl FnMut(&Self, &Pod) -> Option<NodeName>,
+    ) -> Option<Vec<NodeName>> {
+        let (version, changed) = (self.version, std::mem::take(&mut self.changed));
+        let mut hold = |uid| {
+            let pod = self.pod(uid)?.clone();
+            let node = choose(self, &pod)?;
+            self.hold(pod, node.clone(), now);
+            Some(node)
+        };
+        let nodes: Option<Vec<_>> = pods.iter().map(&mut hold).collect();
+        if nodes.is_none() {
+            for uid in pods {
+                self.end_hold(uid);
+            }
+            self.changed.clear();
+            self.version = version;
+        }
+        self.changed.extend(changed);
+        nodes
+    }
+}

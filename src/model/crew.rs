@@ -1,0 +1,100 @@
+//! Pods that start together: a Spark application, or a gang.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
+
+use super::ask::Ask;
+use super::object::{Metadata, PodSpec};
+use super::{AppId, Labels, NodeName, Resources, Role, keys};
+
+/// Keeps the record well inside the 256 KiB that a pod's annotations may take.
+const MAX_RECORDED_NODES: usize = 2000;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Crew {
+    pub app: AppId,
+    pub part: Part,
+    pub held: Option<Held>,
+    /// Kept only while the pod is at the gate, where rules are matched against it again.
+    pub details: Option<Details>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part {
+    Driver,
+    Executor,
+    Gang(NonZeroU32),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Details {
+    pub labels: Labels,
+    pub annotations: Labels,
+    /// The one that holds the driver's `spark.properties`.
+    pub config_map: Option<SmolStr>,
+}
+
+/// The room kept for a driver's executors. Stored on pods as `berth.dev/held`, so the JSON must
+/// stay readable.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Held {
+    pub count: u32,
+    pub each: Resources,
+    pub nodes: BTreeMap<NodeName, u32>,
+    pub until: Timestamp,
+    pub one_zone: bool,
+    pub zone: Option<SmolStr>,
+    /// Set if it was let go without room.
+    pub early: Option<Early>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Early {
+    /// It would fit the cluster as it is, so room that comes free is its own.
+    NeedsRoom,
+    /// It needs more nodes, so others may use those that there are.
+    NeedsNodes,
+}
+
+impl Held {
+    pub fn record(&self) -> SmolStr {
+        let nodes = self.nodes.clone().into_iter().take(MAX_RECORDED_NODES).collect();
+        serde_json::json!(Self { nodes, ..self.clone() }).to_string().into()
+    }
+}
+
+impl Crew {
+    pub fn of(metadata: &Metadata, spec: &PodSpec, ask: Option<&Ask>) -> Option<Box<Self>> {
+        let (app, part) = match (ask.and_then(|ask| ask.gang_size), Role::of(&metadata.labels)) {
+            (Some(size), _) => (metadata.application()?, Part::Gang(size)),
+            (None, role) => {
+                let part = if role? == Role::Driver { Part::Driver } else { Part::Executor };
+                (metadata.labels.get(keys::SPARK_APP)?.as_str().into(), part)
+            }
+        };
+        let details = || {
+            let conf = spec.volumes.iter().find(|volume| volume.name == "spark-conf-volume-driver");
+            let config_map = conf.and_then(|volume| Some(volume.config_map.as_ref()?.name.clone()));
+            Details {
+                labels: metadata.labels.clone(),
+                annotations: metadata.annotations.clone(),
+                config_map,
+            }
+        };
+        Some(Box::new(Self {
+            app,
+            part,
+            held: metadata
+                .annotations
+                .get(keys::HELD)
+                .and_then(|json| serde_json::from_str(json).ok()),
+            details: (spec.has_our_gate() && part != Part::Executor).then(details),
+        }))
+    }
+}

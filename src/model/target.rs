@@ -1,0 +1,96 @@
+//! The parts of a pod that a rule can set.
+
+use serde_json::Value;
+use smol_str::SmolStr;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Target {
+    SchedulerName,
+    PriorityClass,
+    Label(SmolStr),
+    Annotation(SmolStr),
+    NodeSelector(SmolStr),
+    /// The terms of required node affinity, as JSON.
+    RequiredNodes,
+    /// The item of a list that has this identity, as JSON.
+    Item(List, SmolStr),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum List {
+    Tolerations,
+    SpreadConstraints,
+    PreferredNodes,
+    RequiredPods,
+    PreferredPods,
+    RequiredApart,
+    PreferredApart,
+}
+
+pub const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+pub const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
+
+impl List {
+    pub const ALL: [Self; 7] = [
+        Self::Tolerations,
+        Self::SpreadConstraints,
+        Self::PreferredNodes,
+        Self::RequiredPods,
+        Self::PreferredPods,
+        Self::RequiredApart,
+        Self::PreferredApart,
+    ];
+
+    pub fn path(self) -> &'static [&'static str] {
+        match self {
+            Self::Tolerations => &["spec", "tolerations"],
+            Self::SpreadConstraints => &["spec", "topologySpreadConstraints"],
+            Self::PreferredNodes => &["spec", "affinity", "nodeAffinity", PREFERRED],
+            Self::RequiredPods => &["spec", "affinity", "podAffinity", REQUIRED],
+            Self::PreferredPods => &["spec", "affinity", "podAffinity", PREFERRED],
+            Self::RequiredApart => &["spec", "affinity", "podAntiAffinity", REQUIRED],
+            Self::PreferredApart => &["spec", "affinity", "podAntiAffinity", PREFERRED],
+        }
+    }
+
+    /// Two items with one identity are two values for one thing, and a pod gets only one of them.
+    pub fn identity(self, item: &Value) -> SmolStr {
+        let item = canonical(item);
+        let parts = |keys: &[&str]| keys.iter().map(|key| item[key].clone()).collect::<Value>();
+        let identity = match self {
+            Self::Tolerations => parts(&["key", "value", "effect"]),
+            Self::SpreadConstraints => parts(&["topologyKey", "whenUnsatisfiable"]),
+            _ => item,
+        };
+        identity.to_string().into()
+    }
+}
+
+/// As the API server would send it back: keys in order, and empty fields gone.
+pub fn canonical(value: &Value) -> Value {
+    match value {
+        Value::Array(items) => items.iter().map(canonical).collect(),
+        Value::Object(fields) => {
+            let is_empty = |key: &str, value: &Value| match value {
+                Value::Null => true,
+                Value::String(text) => text.is_empty(),
+                Value::Array(items) => items.is_empty(),
+                // An empty selector matches everything, so it is not the same as none.
+                Value::Object(inner) => inner.is_empty() && key == "matchLabels",
+                _ => false,
+            };
+            let kept = fields.iter().filter(|(key, value)| !is_empty(key, value));
+            let mut object: Value = kept
+                .map(|(key, value)| {
+                    (
+                        key.clone(),
+                        if key == "matchLabels" { value.clone() } else { canonical(value) },
+                    )
+                })
+                .collect();
+            object.sort_all_objects();
+            object
+        }
+        other => other.clone(),
+    }
+}

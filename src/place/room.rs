@@ -1,0 +1,85 @@
+//! Whether a driver and all of its executors fit the nodes at once, and where.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+
+use super::{Placer, fit};
+use crate::ledger::Slot;
+use crate::model::ask::Strategy;
+use crate::model::{Node, NodeName, Resources};
+
+pub struct Plan {
+    pub driver: NodeName,
+    pub executors: BTreeMap<NodeName, u32>,
+}
+
+impl Placer<'_> {
+    /// The nodes that the pod could use if they were empty, at any rung.
+    pub fn reach(&self) -> impl Iterator<Item = (&Node, &Slot)> {
+        self.view.slots().filter_map(|slot| Some((slot.node()?, slot))).filter(|(node, _)| {
+            self.ladder.reaches(node)
+                && fit::usable(self.pod, &self.pending.constraints, node).is_ok()
+        })
+    }
+
+    /// How many more pods like this one the node takes beside `taken`.
+    pub fn copies(&self, node: &Node, taken: &[&Resources]) -> u32 {
+        let fitting = self.pod.requests.iter().map(|(name, each)| {
+            let free =
+                taken.iter().fold(node.allocatable.get(name), |free, taken| free - taken.get(name));
+            free.holds(each)
+        });
+        let limit = self.ask.spread.as_ref().and_then(|spread| spread.max_per_node);
+        fitting.chain(limit.map(u32::from)).min().unwrap_or(0)
+    }
+}
+
+/// `executor` stands for each of the `count`. Only nodes that `considered` accepts are used.
+pub fn plan<'n>(
+    driver: &Placer<'_>,
+    executor: &Placer<'_>,
+    count: u32,
+    considered: impl Fn(&Node) -> bool,
+    node: impl Fn(&str) -> Option<&'n Node>,
+) -> Option<Plan> {
+    // For each node: the executors that fit, without and with the driver beside them.
+    let mut room: HashMap<&str, [u32; 2]> = (executor.reach().filter(|(node, _)| considered(node)))
+        .map(|(node, slot)| {
+            let beside =
+                |driver: &Resources| executor.copies(node, &[&slot.used, &slot.held, driver]);
+            (&*node.name, [beside(&Resources::default()), beside(&driver.pod.requests)])
+        })
+        .collect();
+    let spare =
+        room.values().map(|[alone, _]| u64::from(*alone)).sum::<u64>().checked_sub(count.into())?;
+    let leaves_enough = |name: &str| {
+        room.get(name).is_none_or(|[alone, beside]| u64::from(alone - beside) <= spare)
+    };
+    let home = driver.best(|name| leaves_enough(name) && node(name).is_some_and(&considered))?.node;
+    room.entry(&home).and_modify(|[alone, beside]| *alone = *beside);
+
+    let mut nodes: Vec<(&str, u32)> = room
+        .into_iter()
+        .map(|(name, [alone, _])| (name, alone))
+        .filter(|(_, room)| *room > 0)
+        .collect();
+    let locality = |name: &str| executor.ladder.level_of(name, node(name));
+    nodes.sort_by_cached_key(|(name, room)| (locality(name), Reverse(*room), *name));
+    let spreads =
+        executor.ask.spread.as_ref().is_some_and(|spread| spread.strategy == Strategy::Distributed);
+    let (mut executors, mut left) = (BTreeMap::new(), count);
+    while left > 0 && !nodes.is_empty() {
+        let even_share = (left / u32::try_from(nodes.len()).unwrap_or(u32::MAX)).max(1);
+        nodes.retain_mut(|(name, room)| {
+            let taken = left.min(*room).min(if spreads { even_share } else { left });
+            if taken > 0 {
+                *executors.entry(NodeName::from(*name)).or_default() += taken;
+            }
+            (left, *room) = (left - taken, *room - taken);
+            *room > 0
+        });
+    }
+    Some(Plan { driver: home.clone(), executors })
+}

@@ -1,0 +1,231 @@
+//! Compiling what a rule sets: its templates, its `set` and its Spark conf.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use smol_str::SmolStr;
+
+use super::Compiler;
+use crate::model::ask::Ask;
+use crate::model::syntax::{self, Quoted};
+use crate::model::target::canonical;
+use crate::model::{Role, SchedulerName, Target, keys};
+use crate::policy::diagnostic::Place;
+use crate::policy::document::{Pairs, SetSection, Text};
+use crate::policy::template::{self, PodTemplate};
+use crate::policy::{Setting, Settings};
+use crate::spark::{self, Key, properties};
+
+/// A value, with the places to blame for its key and for itself.
+pub struct Written<'a> {
+    pub value: String,
+    pub key_at: Place<'a>,
+    pub value_at: Place<'a>,
+}
+
+impl<'a> Written<'a> {
+    pub fn yaml(file: &'a Path, key: &Text, value: &Text) -> Self {
+        Self {
+            value: value.value.clone(),
+            key_at: Place::yaml(file, key.referenced),
+            value_at: Place::yaml(file, value.referenced),
+        }
+    }
+}
+
+/// Spark conf by key; a later value replaces an earlier one.
+pub type Conf<'a> = BTreeMap<String, Written<'a>>;
+
+pub fn set_pairs<'f>(file: &'f Path, set: &SetSection) -> Vec<(Target, Written<'f>)> {
+    let each = |pairs: &Pairs, target: fn(SmolStr) -> Target| -> Vec<_> {
+        pairs
+            .0
+            .iter()
+            .map(|(key, value)| {
+                (target(key.value.as_str().into()), Written::yaml(file, key, value))
+            })
+            .collect()
+    };
+    (set.scheduler_name.iter())
+        .map(|name| (Target::SchedulerName, Written::yaml(file, name, name)))
+        .chain(each(&set.labels, Target::Label))
+        .chain(each(&set.annotations, Target::Annotation))
+        .chain(each(&set.node_selector, Target::NodeSelector))
+        .collect()
+}
+
+impl Compiler<'_> {
+    pub(super) fn plain_settings(&mut self, pairs: Vec<(Target, Written<'_>)>) -> Settings {
+        pairs
+            .into_iter()
+            .map(|(target, written)| (target.clone(), self.setting(&target, &written, None)))
+            .collect()
+    }
+
+    pub(super) fn template_settings(&mut self, file: &Path, template: &PodTemplate) -> Settings {
+        for field in &template.not_applied {
+            self.warn(
+                Place::yaml(file, field.referenced),
+                format!("berth does not apply the template's {}", Quoted(&field.value)),
+            );
+        }
+        let mut pairs = set_pairs(file, &template.set);
+        // Spark overwrites these in a template.
+        pairs.retain(|(target, _)| !matches!(target, Target::Label(key) if spark::is_reserved_label(key, None)));
+        pairs.extend(
+            template
+                .priority_class
+                .iter()
+                .map(|name| (Target::PriorityClass, Written::yaml(file, name, name))),
+        );
+        let mut settings = self.plain_settings(pairs);
+
+        let terms = template
+            .required_nodes
+            .iter()
+            .map(|terms| (Target::RequiredNodes, terms, template::check_terms(&terms.value)));
+        let items = (template.items.iter()).map(|(list, item)| {
+            (
+                Target::Item(*list, list.identity(&item.value)),
+                item,
+                template::check_item(*list, &item.value),
+            )
+        });
+        for (target, json, checked) in terms.chain(items) {
+            self.or_report(Place::yaml(file, json.referenced), |_| checked);
+            settings.insert(
+                target,
+                Setting { value: canonical(&json.value).to_string().into(), expands: false },
+            );
+        }
+        settings
+    }
+
+    /// The file that a conf value names, beside the file that holds the value.
+    pub(super) fn local_file(&mut self, written: &Written<'_>) -> Option<PathBuf> {
+        let name = written.value.strip_prefix("file://").unwrap_or(&written.value);
+        if name.contains("://") {
+            self.warn(
+                written.value_at,
+                "berth reads only local files, so it does not apply this one",
+            );
+            return None;
+        }
+        Some(written.value_at.file.parent()?.join(name)).filter(|_| !name.is_empty())
+    }
+
+    fn template_of_conf(&mut self, conf: &Conf<'_>, role: Role) -> Option<Settings> {
+        let written = conf.get(&spark::role_key(role, spark::TEMPLATE_FILE))?;
+        let file = self.local_file(written)?;
+        let template = self.yaml_file(&file, Some(written.value_at))?;
+        Some(self.template_settings(&file, &template))
+    }
+
+    pub(super) fn conf_file<'f>(
+        &mut self,
+        file: &'f Path,
+        named_at: Option<Place<'_>>,
+    ) -> Conf<'f> {
+        let place = |position| Place { file, position: Some(position) };
+        let text = self.text_of(file, named_at).unwrap_or_default();
+        let properties = properties::parse(&text).unwrap_or_else(|error| {
+            self.error(place(error.0), error);
+            Vec::new()
+        });
+        (properties.into_iter())
+            .map(|property| {
+                let (key_at, value_at) = (place(property.key_at), place(property.value_at));
+                (property.key, Written { value: property.value, key_at, value_at })
+            })
+            .collect()
+    }
+
+    /// For the driver and the executor: the role's key, then the generic key, then `set`, then the
+    /// conf's template, then the rule's own.
+    pub(super) fn spark_settings(
+        &mut self,
+        conf: &Conf<'_>,
+        inline: &Settings,
+        set: &Settings,
+    ) -> [Settings; 2] {
+        let mut known = Vec::new();
+        for (text, written) in conf {
+            if let Some(key) = Key::parse(text) {
+                let setting = self.setting(&key.target, written, key.role);
+                known.push((key, setting));
+            } else if let Some(warning) = spark::not_applied(text) {
+                self.warn(written.key_at, format!("{}: {warning}", Quoted(text)));
+            }
+        }
+        Role::ALL.map(|role| {
+            let mut settings = inline.clone();
+            settings
+                .extend(self.template_of_conf(conf, role).into_iter().flatten().chain(set.clone()));
+            for layer in [None, Some(role)] {
+                let of_layer = known.iter().filter(|(key, _)| key.role == layer);
+                settings
+                    .extend(of_layer.map(|(key, setting)| (key.target.clone(), setting.clone())));
+            }
+            settings
+        })
+    }
+
+    /// `role` is that of a Spark key; only those expand placeholders.
+    fn setting(&mut self, target: &Target, written: &Written<'_>, role: Option<Role>) -> Setting {
+        let value = match target {
+            Target::SchedulerName if written.value.is_empty() => &SchedulerName::DEFAULT,
+            _ => written.value.as_str(),
+        };
+        let expanding = role.filter(|_| {
+            matches!(target, Target::Label(_) | Target::Annotation(_))
+                && spark::has_placeholder(value)
+        });
+        if let Err(problem) = check_key(target, role) {
+            self.error(written.key_at, problem);
+        } else {
+            let sample = expanding.map_or_else(|| value.to_owned(), |role| sample_of(value, role));
+            if let Err(problem) = check_value(target, &sample) {
+                self.error(written.value_at, problem);
+            }
+        }
+        Setting { value: value.into(), expands: expanding.is_some() }
+    }
+}
+
+/// The value with the shortest ids filled in: if that is invalid, it is so for every pod.
+fn sample_of(value: &str, role: Role) -> String {
+    let labels =
+        [(keys::SPARK_ROLE, role.as_str()), (keys::SPARK_APP, "a"), (keys::SPARK_EXECUTOR, "1")];
+    spark::expand(value, &labels.into_iter().map(|(k, v)| (k.into(), v.into())).collect())
+}
+
+pub fn check_key(target: &Target, role: Option<Role>) -> Result<(), String> {
+    let (key, checked) = match target {
+        Target::SchedulerName
+        | Target::PriorityClass
+        | Target::RequiredNodes
+        | Target::Item(..) => return Ok(()),
+        Target::Label(key) if spark::is_reserved_label(key, role) => {
+            return Err(format!("the label {key} is reserved for Spark; remove it"));
+        }
+        Target::Label(key) if keys::ASKED.contains(&key.as_str()) => {
+            return Err(format!("{key} is an annotation, not a label"));
+        }
+        Target::Annotation(key) if keys::WRITTEN.contains(&key.as_str()) => {
+            return Err(format!("only berth writes {key}; remove it"));
+        }
+        Target::Annotation(key) => (key, syntax::annotation_key(key)),
+        Target::Label(key) | Target::NodeSelector(key) => (key, syntax::label_key(key)),
+    };
+    checked.map_err(|rule| format!("{} is not valid: {rule}", Quoted(key)))
+}
+
+fn check_value(target: &Target, value: &str) -> Result<(), String> {
+    let checked = match target {
+        Target::Annotation(key) => return Ask::check(key, value).map_err(|bad| bad.to_string()),
+        Target::RequiredNodes | Target::Item(..) => Ok(()),
+        Target::SchedulerName | Target::PriorityClass => syntax::name(value),
+        Target::Label(_) | Target::NodeSelector(_) => syntax::label_value(value),
+    };
+    checked.map_err(|rule| format!("{} is not valid: {rule}", Quoted(value)))
+}

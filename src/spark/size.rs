@@ -1,0 +1,229 @@
+//! How many executors an application needs and how large they are, by Spark's arithmetic.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use super::{Key, properties};
+use crate::model::ask::{Ask, MAX_PODS};
+use crate::model::{Labels, Quantity, Resources, Role, Target, keys};
+
+pub const TASK_GROUPS: &str = "yunikorn.apache.org/task-groups";
+pub const TASK_GROUP_NAME: &str = "yunikorn.apache.org/task-group-name";
+
+const MIB: u64 = 1 << 20;
+
+/// All that is kept of a driver's conf, which may hold secrets.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Size {
+    pub executors: u32,
+    pub each: Resources,
+    /// What the conf says about where executors go.
+    pub node_selector: Labels,
+    pub annotations: Labels,
+}
+
+/// Names the key and never the value.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("cannot read {0}")]
+pub struct BadConf(String);
+
+struct Conf(BTreeMap<String, String>);
+
+impl Conf {
+    fn read<T>(&self, key: &str, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>, BadConf> {
+        self.0
+            .get(key)
+            .map(|value| parse(value).ok_or_else(|| BadConf(key.escape_debug().to_string())))
+            .transpose()
+    }
+
+    fn parsed<T: std::str::FromStr>(&self, key: &str) -> Result<Option<T>, BadConf> {
+        self.read(key, |value| value.parse().ok())
+    }
+
+    fn is_on(&self, key: &str) -> bool {
+        self.0.get(key).is_some_and(|value| value.eq_ignore_ascii_case("true"))
+    }
+
+    /// In whole MiB. `bare` is the size in bytes of a number with no suffix.
+    fn mebibytes(&self, key: &str, bare: u64) -> Result<Option<u32>, BadConf> {
+        self.read(key, |value| {
+            let value = value.to_ascii_lowercase();
+            let (number, suffix) =
+                value.split_at(value.find(|c: char| !c.is_ascii_digit()).unwrap_or(value.len()));
+            let power =
+                |letter| ["b", "k", "m", "g", "t", "p"].iter().position(|unit| *unit == letter);
+            let unit = match suffix {
+                "" => bare,
+                _ => 1 << (10 * power(suffix).or_else(|| power(suffix.strip_suffix('b')?))?),
+            };
+            (number.parse::<u64>().ok()?.checked_mul(unit)? / MIB).try_into().ok()
+        })
+    }
+
+    fn memory(&self) -> Result<u64, BadConf> {
+        let heap = self.mebibytes("spark.executor.memory", MIB)?.unwrap_or(1024);
+        // spark-submit writes 0.4 here for Python and R.
+        let general = self.parsed("spark.kubernetes.memoryOverheadFactor")?;
+        let factor: f64 =
+            self.parsed("spark.executor.memoryOverheadFactor")?.or(general).unwrap_or(0.1);
+        #[allow(
+            clippy::cast_possible_truncation,
+            clippy::cast_sign_loss,
+            reason = "Spark truncates this very product"
+        )]
+        let share = (factor * f64::from(heap)) as u32;
+        let least = self.mebibytes("spark.executor.minMemoryOverhead", MIB)?.unwrap_or(384);
+        let overhead =
+            self.mebibytes("spark.executor.memoryOverhead", MIB)?.unwrap_or(share.max(least));
+        let off_heap = self
+            .mebibytes("spark.memory.offHeap.size", 1)?
+            .filter(|_| self.is_on("spark.memory.offHeap.enabled"));
+        let is_python =
+            self.0.get("spark.kubernetes.resource.type").is_some_and(|kind| kind == "python");
+        let python = self.mebibytes("spark.executor.pyspark.memory", MIB)?.filter(|_| is_python);
+        Ok([Some(heap), Some(overhead), off_heap, python]
+            .into_iter()
+            .flatten()
+            .map(u64::from)
+            .sum())
+    }
+
+    fn each(&self) -> Result<Resources, BadConf> {
+        let mut each = Resources::default();
+        let cores = self.parsed("spark.executor.cores")?;
+        each.cpu = self
+            .parsed("spark.kubernetes.executor.request.cores")?
+            .or(cores)
+            .unwrap_or(Quantity::ONE);
+        each.memory = Quantity::units(self.memory()? * MIB);
+        each.pods = Quantity::ONE;
+        for key in self.0.keys() {
+            let Some(stem) = key.strip_suffix(".amount") else { continue };
+            let (Some(name), Some(vendor)) = (
+                stem.strip_prefix("spark.executor.resource."),
+                self.0.get(&format!("{stem}.vendor")),
+            ) else {
+                continue;
+            };
+            each.set(&format!("{vendor}/{name}"), self.parsed(key)?.unwrap_or_default());
+        }
+        Ok(each)
+    }
+}
+
+impl Size {
+    pub fn from_properties(text: &str) -> Result<Self, BadConf> {
+        let properties = properties::parse(text).map_err(|_| BadConf("spark.properties".into()))?;
+        let conf =
+            Conf(properties.into_iter().map(|property| (property.key, property.value)).collect());
+        let (key, default) = if conf.is_on("spark.dynamicAllocation.enabled") {
+            ("spark.dynamicAllocation.minExecutors", 0)
+        } else {
+            ("spark.executor.instances", 2)
+        };
+        let executors = conf
+            .read(key, |value| value.parse().ok().filter(|count| *count <= MAX_PODS))?
+            .unwrap_or(default);
+        let mut size = Self { executors, each: conf.each()?, ..Self::default() };
+        for layer in [None, Some(Role::Executor)] {
+            for (key, value) in &conf.0 {
+                match Key::parse(key).filter(|key| key.role == layer).map(|key| key.target) {
+                    Some(Target::NodeSelector(name)) => {
+                        size.node_selector.insert(name, value.into())
+                    }
+                    Some(Target::Annotation(name)) if keys::ASKED.contains(&&*name) => {
+                        size.annotations.insert(name, value.into())
+                    }
+                    _ => None,
+                };
+            }
+        }
+        Ok(size)
+    }
+}
+
+/// What a driver's annotations say, which beats its conf.
+#[derive(Default)]
+pub struct Stated {
+    executors: Option<u32>,
+    each: Option<Resources>,
+}
+
+#[derive(Deserialize)]
+struct TaskGroup {
+    #[serde(alias = "Name")]
+    name: String,
+    #[serde(rename = "minMember", alias = "minmember", alias = "MinMember")]
+    members: u32,
+    #[serde(rename = "minResource", alias = "minresource", alias = "MinResource")]
+    each: Resources,
+}
+
+impl Stated {
+    pub fn of(ask: &Ask, annotations: &Labels) -> Self {
+        let groups = annotations
+            .get(TASK_GROUPS)
+            .and_then(|json| serde_json::from_str::<Vec<TaskGroup>>(json).ok());
+        let own = annotations.get(TASK_GROUP_NAME).map_or("spark-driver", |name| name.as_str());
+        let executors = groups.map(|groups| {
+            groups.into_iter().find(|group| group.name != own && group.members <= MAX_PODS)
+        });
+        Self {
+            executors: ask.executors.or(executors
+                .as_ref()
+                .map(|group| group.as_ref().map_or(0, |group| group.members))),
+            each: ask.executor_resources.clone().or(executors.flatten().map(|group| group.each)),
+        }
+    }
+
+    /// Whether there is no need to wait for the conf.
+    pub fn is_complete(&self) -> bool {
+        self.executors.is_some_and(|count| count == 0 || self.each.is_some())
+    }
+
+    pub fn over(self, mut size: Size) -> Size {
+        size.executors = self.executors.unwrap_or(size.executors);
+        for (name, amount) in self.each.iter().flat_map(Resources::iter) {
+            size.each.set(name, amount);
+        }
+        size.each.pods = Quantity::ONE;
+        size
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn summary(size: &Size) -> String {
+        format!("{} x {} {}", size.executors, size.each.cpu, size.each.memory)
+    }
+
+    #[test]
+    fn annotations_beat_the_conf_and_ours_beat_yunikorns() {
+        let groups = r#"[{"name": "spark-driver", "minMember": 1, "minResource": {"cpu": "9"}},
+                         {"name": "workers", "minMember": 5, "minResource": {"cpu": "2", "memory": "1Gi"}}]"#;
+        let cases: [(&[(&str, &str)], &str); 5] = [
+            (&[], "2 x 1 1408Mi"),
+            (&[(keys::EXECUTORS, "7")], "7 x 1 1408Mi"),
+            (&[(keys::EXECUTOR_RESOURCES, "cpu=500m")], "2 x 500m 1408Mi"),
+            (&[(TASK_GROUPS, groups)], "5 x 2 1Gi"),
+            (&[(TASK_GROUPS, groups), (keys::EXECUTORS, "1")], "1 x 2 1Gi"),
+        ];
+        for (pairs, expected) in cases {
+            let annotations =
+                pairs.iter().map(|(key, value)| ((*key).into(), (*value).into())).collect();
+            let stated = Stated::of(&Ask::read(&annotations).unwrap(), &annotations);
+            assert_eq!(summary(&stated.over(Size::from_properties("").unwrap())), expected);
+        }
+    }
+
+    #[test]
+    fn a_bad_value_is_named_by_its_key_alone() {
+        for key in ["spark.executor.memory", "spark.executor.instances", "spark.executor.cores"] {
+            assert_eq!(Size::from_properties(&format!("{key}=hunter2")), Err(BadConf(key.into())));
+        }
+    }
+}
