@@ -115,6 +115,8 @@ pub fn admit(pod: &PodObject, context: &Context<'_>) -> Result<Admitted, Denial>
     }
     let is_queued = queueing::is_queued(pod, context);
     if is_queued {
+        // A mistyped key is the likelier cause of a refused queue, so it is named first.
+        Ask::read(&draft.annotations)?;
         queueing::assign(&mut draft, context)?;
     }
     let has_gate_steps =
@@ -123,6 +125,13 @@ pub fn admit(pod: &PodObject, context: &Context<'_>) -> Result<Admitted, Denial>
     let ask = Ask::read(&draft.annotations)?;
     if ask.gang_size.is_some() && draft.metadata().application().is_none() {
         return Err(Denial::GangOfOne);
+    }
+
+    if ask.gang_size.is_some() && Role::of(&draft.labels) == Some(Role::Driver) {
+        draft.warnings.push(format!(
+            "{} has no effect on a Spark driver; use wholeApplication",
+            keys::GANG_SIZE
+        ));
     }
 
     let mut last_edits = Vec::new();

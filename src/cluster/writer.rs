@@ -101,6 +101,13 @@ impl Writer {
                     outcome.unwrap_or_else(|late| Prepared::NotCreated(late.to_string())),
                 );
             }
+            Deed::CountFinished(gang) => {
+                let count =
+                    timeout(WRITE_TIMEOUT, prepare::count_finished(&self.client, &pod, &gang));
+                let count = count.await.unwrap_or_else(|late| Err(late.to_string()));
+                let count = count.map_err(|cause| self.report(&pod, &Failed::Other(cause))).ok();
+                self.cluster.state.lock().gate.counted(&pod.uid, count, Timestamp::now());
+            }
             Deed::Tell(notice) => {
                 let (namespace, reason) = (&*pod.namespace, notice.reason());
                 tracing::info!(

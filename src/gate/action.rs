@@ -3,7 +3,9 @@
 use smol_str::SmolStr;
 
 use crate::model::ask::{BadAsk, Level};
-use crate::model::{Assignment, NodeName, PodRef, Release, Revision, SchedulerName, Term, keys};
+use crate::model::{
+    AppId, Assignment, NodeName, PodRef, Release, Revision, SchedulerName, Term, keys,
+};
 use crate::place::{Blocked, NamesNothing};
 use crate::queue::Shortfall;
 
@@ -22,6 +24,8 @@ pub enum Deed {
     Tell(Notice),
     /// From the ConfigMap of this name. This and `Create` are answered with `Gate::prepared`.
     ReadSize(SmolStr),
+    /// The finished pods of this gang, in the pod's namespace. Answered with `Gate::counted`.
+    CountFinished(AppId),
     /// Resources for the pod to own.
     Create(Vec<serde_json::Value>),
 }

@@ -2,9 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use super::{Change, Gate, Notice, Step, Ungate};
+use jiff::SignedDuration;
+
+use super::{Change, Gate, Notice, Step, Ungate, later};
 use crate::model::{NodeName, Pending, Pod, Release, Term, Uid};
 use crate::place::{Choice, Placer, affinity};
+
+/// About how long a release takes to be written and seen.
+const LEAVING: SignedDuration = SignedDuration::from_millis(50);
 
 /// What the pod's crew adds to its own wishes.
 struct Bounds {
@@ -17,6 +22,10 @@ impl Gate {
     /// Holds the pod's node, if it gets one. `None` means that it goes on waiting.
     pub(super) fn release(&mut self, step: &mut Step<'_>, uid: &Uid) -> Option<Change> {
         step.ledger.end_hold(uid);
+        if self.crews.leaving.remove(uid) {
+            // Its earlier choice had claimed one of the places.
+            self.settle_room(step, uid);
+        }
         let terms = self.crews.terms(uid);
         if self.quota.is_waiting(uid) || terms.is_some_and(|terms| terms.waits) {
             return None;
@@ -44,12 +53,18 @@ impl Gate {
         }
         let placer = Placer::new(step.scene(), pod)?;
         // While room is kept, every pod gets a node from us, or the scheduler might put it there.
-        let keeps_room = step.ledger.keeps_room();
+        let crew_is_leaving = !self.crews.leaving.is_empty();
+        let keeps_room = step.ledger.keeps_room() || crew_is_leaving;
         let needs_node = placer.ask.is_placed_by_us()
             || keeps_room
             || !bounds.kept.is_empty()
             || bounds.zone.is_some();
         let choice = needs_node.then(|| self.choose(step, &placer, bounds)).flatten();
+        if choice.is_none() && crew_is_leaving {
+            // Let go now, it could reach the scheduler before their nominations do.
+            self.agenda.at(later(step.now, LEAVING), self.unbound.get(uid)?.turn.clone());
+            return None;
+        }
         let would_intrude = choice.is_none() && keeps_room && placer.blocked().by_held_room();
         let Some(mut ungate) = ungate(step, &placer, choice.as_ref()).filter(|_| !would_intrude)
         else {
@@ -70,6 +85,7 @@ impl Gate {
         match choice {
             Some(Choice { node, .. }) => {
                 let pod = pod.clone();
+                self.crews.leaving.extend((!bounds.kept.is_empty()).then(|| uid.clone()));
                 self.unbound.get_mut(uid)?.chose(&ungate, step.now);
                 step.ledger.hold(pod, node, step.now);
             }

@@ -51,6 +51,9 @@ pub struct Held {
     pub zone: Option<SmolStr>,
     /// Set if it was let go without room.
     pub early: Option<Early>,
+    /// With [`Early::NeedsRoom`], the nodes that it waits for. None stands for all.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub wanted: Vec<NodeName>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,17 +68,30 @@ pub enum Early {
 impl Held {
     pub fn record(&self) -> SmolStr {
         let nodes = self.nodes.clone().into_iter().take(MAX_RECORDED_NODES).collect();
-        serde_json::json!(Self { nodes, ..self.clone() }).to_string().into()
+        let wanted = Some(&self.wanted).filter(|wanted| wanted.len() <= MAX_RECORDED_NODES);
+        serde_json::json!(Self {
+            nodes,
+            wanted: wanted.cloned().unwrap_or_default(),
+            ..self.clone()
+        })
+        .to_string()
+        .into()
     }
 }
 
 impl Crew {
     pub fn of(metadata: &Metadata, spec: &PodSpec, ask: Option<&Ask>) -> Option<Box<Self>> {
-        let (app, part) = match (ask.and_then(|ask| ask.gang_size), Role::of(&metadata.labels)) {
-            (Some(size), _) => (metadata.application()?, Part::Gang(size)),
-            (None, role) => {
-                let part = if role? == Role::Driver { Part::Driver } else { Part::Executor };
-                (metadata.labels.get(keys::SPARK_APP)?.as_str().into(), part)
+        let spark = Role::of(&metadata.labels).zip(metadata.labels.get(keys::SPARK_APP));
+        let (app, part) = match (ask.and_then(|ask| ask.gang_size), spark) {
+            (_, Some((Role::Driver, app))) => (app.as_str().into(), Part::Driver),
+            (size, Some((Role::Executor, app))) => {
+                (app.as_str().into(), size.map_or(Part::Executor, Part::Gang))
+            }
+            (size, None) => {
+                let part = Part::Gang(size?);
+                // The same id from another user is another gang.
+                let user = metadata.annotations.get(keys::USER).map_or("", SmolStr::as_str);
+                (format!("{}\n{user}", metadata.application()?).as_str().into(), part)
             }
         };
         let details = || {

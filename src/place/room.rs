@@ -1,7 +1,7 @@
 //! Whether a driver and all of its executors fit the nodes at once, and where.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 
@@ -25,7 +25,7 @@ impl Placer<'_> {
     }
 
     /// How many more pods like this one the node takes beside `taken`.
-    pub fn copies(&self, node: &Node, taken: &[&Resources]) -> u32 {
+    fn copies(&self, node: &Node, taken: &[&Resources]) -> u32 {
         let fitting = self.pod.requests.iter().map(|(name, each)| {
             let free =
                 taken.iter().fold(node.allocatable.get(name), |free, taken| free - taken.get(name));
@@ -34,6 +34,31 @@ impl Placer<'_> {
         let limit = self.ask.spread.as_ref().and_then(|spread| spread.max_per_node);
         fitting.chain(limit.map(u32::from)).min().unwrap_or(0)
     }
+}
+
+/// The nodes that `first` and `count` of `other` could use, or none if they would not fit them empty.
+pub fn if_empty(
+    first: &Placer<'_>,
+    other: &Placer<'_>,
+    count: u64,
+    considered: impl Fn(&Node) -> bool,
+) -> Vec<NodeName> {
+    let room: HashMap<&NodeName, u32> = (other.reach().filter(|(node, _)| considered(node)))
+        .map(|(node, _)| (&node.name, other.copies(node, &[])))
+        .filter(|(_, copies)| *copies > 0)
+        .collect();
+    let total: u64 = room.values().copied().map(u64::from).sum();
+    let homes = first.reach().map(|(node, _)| node).filter(|node| {
+        let displaced = room
+            .get(&node.name)
+            .map_or(0, |alone| alone - other.copies(node, &[&first.pod.requests]));
+        considered(node) && first.copies(node, &[]) > 0 && total - u64::from(displaced) >= count
+    });
+    let mut nodes: BTreeSet<&NodeName> = homes.map(|node| &node.name).collect();
+    if !nodes.is_empty() && count > 0 {
+        nodes.extend(room.keys());
+    }
+    nodes.into_iter().cloned().collect()
 }
 
 /// `executor` stands for each of the `count`. Only nodes that `considered` accepts are used.

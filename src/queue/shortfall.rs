@@ -26,13 +26,17 @@ pub struct Shortfall {
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Exceeded {
     Resource { name: SmolStr, wanted: Quantity, used: Quantity, max: Quantity },
-    Capacity { name: SmolStr, short: Quantity },
+    Capacity { name: SmolStr, short: Quantity, even_if_empty: bool },
     Applications(NonZeroU64),
 }
 
 impl Shortfall {
     pub fn can_never_fit(&self) -> bool {
         matches!(self.limit, Exceeded::Resource { wanted, max, .. } if wanted > max)
+    }
+
+    pub fn needs_more_nodes(&self) -> bool {
+        matches!(self.limit, Exceeded::Capacity { even_if_empty: true, .. })
     }
 
     /// Whether this limit is on that pod too.
@@ -115,7 +119,11 @@ impl Tree {
             (capacity > Quantity::ZERO && short > Quantity::ZERO).then(|| Shortfall {
                 queue: QueuePath::ROOT.into(),
                 holder: Holder::Everyone,
-                limit: Exceeded::Capacity { name: name.into(), short },
+                limit: Exceeded::Capacity {
+                    name: name.into(),
+                    short,
+                    even_if_empty: wanted > capacity,
+                },
             })
         })
     }
@@ -142,7 +150,7 @@ impl fmt::Display for Shortfall {
                     "{subject} is {short} {name} short: {used} of {max} is in use, and the pod needs {wanted}"
                 )
             }
-            Exceeded::Capacity { name, short } => {
+            Exceeded::Capacity { name, short, .. } => {
                 write!(f, "the cluster, which is the limit of {subject}, is {short} {name} short")
             }
             Exceeded::Applications(max) => {

@@ -178,3 +178,23 @@ fn a_gang_starts_together_and_an_application_keeps_to_its_zone() {
             .all(|pod| annotation(pod, "released") == Some("nominated=n2"))
     );
 }
+
+#[test]
+#[ignore = "needs the control plane: use tests/run"]
+fn the_last_pods_of_a_gang_go_when_the_others_have_finished() {
+    let plane = cluster([4]);
+    let _berth = plane.install(&[]);
+    let _scheduler = plane.scheduler(Extender::None);
+    let of_gang = |name: &str, app: &str| pod(name).ask("app-id", app).ask("gang-size", "2");
+    for name in ["first", "second"] {
+        plane.create(&of_gang(name, "job"));
+    }
+    for name in ["first", "second"] {
+        plane.bound(name);
+        plane.finish(name);
+    }
+    plane.create(&of_gang("alone", "another"));
+    plane.create(&of_gang("last", "job"));
+    plane.bound("last");
+    assert!(plane.event("alone", "GangIncomplete").contains("1 of the gang's 2"));
+}

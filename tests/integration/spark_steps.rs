@@ -85,7 +85,7 @@ fn sizing_matches_spark_for_jvm_applications() {
         ),
         (
             JAR,
-            "executor.memory=3000 executor.memoryOverheadFactor=0.29 kubernetes.executor.request.cores=500m",
+            "executor.memory=3000m executor.memoryOverheadFactor=0.29 kubernetes.executor.request.cores=500m",
         ),
         (
             JAR,

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use smol_str::SmolStr;
 
 use super::{Key, is_gated};
-use crate::gate::{Gate, Step};
-use crate::model::{NodeName, Pod, Uid};
+use crate::gate::{Action, Deed, Gate, Step};
+use crate::model::{Early, NodeName, Pod, Uid, keys};
 
 impl Gate {
     pub(super) fn keep_room(&mut self, step: &mut Step<'_>, key: &Key) {
@@ -21,8 +21,18 @@ impl Gate {
             && (crew.driver.is_some() || !crew.others.is_empty())
         {
             self.crews.early.insert(key.clone());
-        } else if self.crews.early.remove(key) {
-            crew.held.iter_mut().for_each(|held| held.early = None);
+        } else if self.crews.early.remove(key)
+            && let Some(held) = &mut crew.held
+        {
+            (held.early, held.wanted) = (None, Vec::new());
+            // Or a restart would take a lost executor for one that never found room.
+            let pods =
+                crew.driver.iter().chain(&crew.others).filter_map(|uid| step.ledger.pod(uid));
+            let bearers =
+                pods.filter(|pod| pod.crew.as_ref().is_some_and(|crew| crew.held.is_some()));
+            let deed = Deed::annotate(keys::HELD, held.record());
+            self.outbox
+                .extend(bearers.map(|pod| Action { pod: pod.id.clone(), deed: deed.clone() }));
         }
 
         let held = crew.held.as_ref().filter(|held| held.until > step.now && crew.driver.is_some());
@@ -62,8 +72,11 @@ impl Gate {
         let (Some(driver), Some(held)) = (crew.driver.clone(), &crew.held) else { return };
         let count = if held.until > step.now { held.count } else { 0 };
         let (mut waiting, mut charged) = (Vec::new(), 0_u32);
-        for member in
-            crew.others.iter().filter(|_| count > 0).filter_map(|uid| self.quota.books.member(uid))
+        for member in crew
+            .others
+            .iter()
+            .filter(|uid| count > 0 && self.pays_alike(&driver, uid))
+            .filter_map(|uid| self.quota.books.member(uid))
         {
             match member.stage {
                 crate::queue::Stage::Charged => charged += 1,
@@ -76,7 +89,8 @@ impl Gate {
         let left = count
             .saturating_sub(charged)
             .saturating_sub(u32::try_from(waiting.len()).unwrap_or(u32::MAX));
-        let extra = held.each.times(left);
+        // A charge for more than the cluster has would stop every queue.
+        let extra = held.each.times(if held.early == Some(Early::NeedsNodes) { 0 } else { left });
         self.amend(step, &driver, |terms| terms.extra = extra);
         for turn in waiting {
             if self.quota.books.grant_out_of_turn(turn.uid()) {

@@ -3,6 +3,7 @@
 //! A crew goes through three doors in turn: it is prepared (sized, and its resources made), it gets
 //! quota for all of it, and it gets nodes for all of it.
 
+mod gang;
 mod holding;
 mod nodes;
 mod prepare;
@@ -11,19 +12,16 @@ mod turns;
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::{HashMap, HashSet};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use smol_str::SmolStr;
 
 pub use prepare::Prepared;
 
-use super::{Gate, Notice, Step, later};
+use super::{Gate, Step};
 use crate::ledger::Version;
 use crate::model::{AppId, Held, Namespace, NodeName, Part, Pod, Resources, Turn, Uid};
 use crate::policy::Whole;
 use crate::spark::Size;
-
-/// How long a gang may take to be created before it is called incomplete.
-const GATHERING: SignedDuration = SignedDuration::from_secs(3);
 
 pub type Key = (Namespace, AppId);
 
@@ -41,6 +39,8 @@ pub struct Crews {
     looked: Option<(Timestamp, Version)>,
     /// Those let go without room that have not found it yet.
     early: HashSet<Key>,
+    /// Members that have a node from us which the scheduler has not heard of yet.
+    pub(super) leaving: HashSet<Uid>,
     terms: HashMap<Uid, Terms>,
 }
 
@@ -50,6 +50,7 @@ struct Crew {
     /// Executors, or a gang's pods.
     others: HashSet<Uid>,
     preparation: prepare::Preparation,
+    finished: gang::Finished,
     request: Option<Request>,
     held: Option<Held>,
     /// What is left of `held` on each node.
@@ -88,6 +89,9 @@ impl Crews {
     }
 
     pub fn observe(&mut self, uid: &Uid, pod: Option<&Pod>) {
+        if !pod.is_some_and(is_gated) {
+            self.leaving.remove(uid);
+        }
         let member = pod.and_then(|pod| Some((pod, pod.crew.as_deref()?)));
         let key = member.map(|(pod, crew)| (pod.id.namespace.clone(), crew.app.clone()));
         if self.of.get(uid) != key.as_ref() {
@@ -120,6 +124,7 @@ impl Crews {
         let Some(key) = self.of.remove(uid) else { return };
         if let Some(crew) = self.all.get_mut(&key) {
             crew.others.remove(uid);
+            crew.finished = gang::Finished::Unknown;
             if crew.driver.take_if(|driver| driver == uid).is_some() {
                 (crew.held, crew.preparation) = Default::default();
             }
@@ -202,52 +207,5 @@ impl Gate {
 
     fn let_go(&mut self, step: &Step<'_>, uid: &Uid) {
         self.amend(step, uid, |terms| (terms.waits, terms.stands_back) = (false, false));
-    }
-
-    /// Once enough of a gang has started, later pods go one by one.
-    fn gang_request(&mut self, step: &Step<'_>, key: &Key) -> Option<Request> {
-        let crew = self.crews.all.get(key)?;
-        if !crew.others.iter().any(|uid| self.is_held_back(uid)) {
-            return None;
-        }
-        let pods = || crew.others.iter().filter_map(|uid| step.ledger.pod(uid));
-        let sizes = pods().filter_map(|pod| {
-            if let Part::Gang(size) = pod.crew.as_ref()?.part { Some(size.get()) } else { None }
-        });
-        let size = usize::try_from(sizes.max()?).ok()?;
-        let (waiting, started): (Vec<&Pod>, Vec<&Pod>) =
-            pods().partition(|pod| is_gated(pod) && self.is_held_back(&pod.id.uid));
-        let ready = waiting
-            .iter()
-            .filter(|pod| pod.pending.as_ref().is_some_and(|pending| !pending.gated_by_others));
-        let mut turns: Vec<Turn> =
-            ready.filter_map(|pod| Some(self.unbound.get(&pod.id.uid)?.turn.clone())).collect();
-        turns.sort();
-
-        let needed = size.saturating_sub(started.len());
-        if needed == 0 {
-            for turn in &turns {
-                self.let_go(step, turn.uid());
-            }
-            return None;
-        }
-        let present = started.len() + turns.len();
-        for turn in turns.iter().filter(|_| present < size) {
-            let due =
-                later(step.ledger.waiting_since(step.ledger.pod(turn.uid())?, step.now), GATHERING);
-            if due <= step.now {
-                self.tell(turn.uid(), Notice::GangIncomplete { present, size });
-            } else {
-                self.crews.timers.insert((due, key.clone()));
-            }
-        }
-        let first = turns.first().filter(|_| present >= size)?;
-        let details = step.ledger.pod(first.uid())?.crew.as_ref()?.details.as_ref()?;
-        let whole = step
-            .policy
-            .whole_application(&step.ledger.namespace_or_name(&key.0), &details.labels)
-            .unwrap_or_default();
-        let pods = turns.iter().take(needed).map(|turn| turn.uid().clone()).collect();
-        Some(Request { turn: first.clone(), pods, executors: None, whole })
     }
 }

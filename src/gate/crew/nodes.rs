@@ -1,5 +1,6 @@
 //! Nodes for a whole crew. One that does not fit keeps later crews off the nodes that it could use.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use foldhash::HashSet;
@@ -28,6 +29,21 @@ impl Crews {
         (!self.line.is_empty()).then(|| self.looked.map_or(now, next))
     }
 
+    /// The nodes on which room that comes free belongs to a crew that went without it.
+    fn promised(&self, step: &Step<'_>) -> HashSet<NodeName> {
+        let early = self.early.iter().filter_map(|key| self.all.get(key)?.held.as_ref());
+        let mut nodes = HashSet::default();
+        for held in
+            early.filter(|held| held.early == Some(Early::NeedsRoom) && held.until > step.now)
+        {
+            if held.wanted.is_empty() {
+                nodes.extend(step.ledger.nodes().map(|node| node.name.clone()));
+            }
+            nodes.extend(held.wanted.iter().cloned());
+        }
+        nodes
+    }
+
     /// The zones to try, those with the fewest applications first.
     fn zones(&self, step: &Step<'_>, request: &Request) -> Vec<Option<SmolStr>> {
         if !request.whole.one_zone {
@@ -50,11 +66,8 @@ impl Gate {
         if self.crews.next_look(step.ledger.version(), step.now).is_none_or(|at| at > step.now) {
             return;
         }
-        let early =
-            || self.crews.early.iter().filter_map(|key| self.crews.all.get(key)?.held.as_ref());
-        let room_is_promised =
-            early().any(|held| held.early == Some(Early::NeedsRoom) && held.until > step.now);
-        let (mut spoken_for, mut oldest, mut blocked) = (HashSet::default(), None, 0);
+        let mut spoken_for = self.crews.promised(step);
+        let (mut oldest, mut blocked) = (None, 0);
         for key in self.crews.line.values().cloned().collect::<Vec<Key>>() {
             let Some(request) = self.crews.all.get_mut(&key).and_then(|crew| crew.request.take())
             else {
@@ -65,14 +78,16 @@ impl Gate {
             let stands_back = self.crews.terms(first).is_some_and(|terms| terms.stands_back);
             let needs_only_room = has_quota
                 || !stands_back && self.shortfall(first).is_some_and(|limit| limit.is_capacity());
-            let may_look = has_quota && !room_is_promised && blocked < LOOK_AHEAD;
+            let may_look = has_quota && blocked < LOOK_AHEAD;
             let mut held = may_look.then(|| self.find_nodes(step, &request, &spoken_for)).flatten();
 
             if held.is_none() && needs_only_room {
                 blocked += 1;
-                let (reach, could_fit) =
-                    if blocked <= LOOK_AHEAD { reach(step, &request) } else { Default::default() };
-                spoken_for.extend(reach.into_iter().filter(|_| could_fit));
+                let zones = self.crews.zones(step, &request);
+                let claim =
+                    (blocked <= LOOK_AHEAD).then(|| claim(step, &request, &zones)).flatten();
+                // Without quota it would wait for the charge of those that it kept off the nodes.
+                spoken_for.extend(claim.iter().flatten().filter(|_| has_quota).cloned());
                 if oldest.is_some() {
                     self.tell(first, Notice::WaitingInLine("nodes".into()));
                 } else {
@@ -83,7 +98,7 @@ impl Gate {
                         .filter(|(earlier, _)| *earlier == key)
                         .map_or(step.now, |(_, since)| since);
                     oldest = Some((key.clone(), since));
-                    held = self.give_up_waiting(step, &request, since, could_fit);
+                    held = self.give_up_waiting(step, &request, since, claim);
                 }
             }
             match held {
@@ -101,7 +116,7 @@ impl Gate {
         step: &Step<'_>,
         request: &Request,
         since: Timestamp,
-        could_fit: bool,
+        claim: Option<Vec<NodeName>>,
     ) -> Option<Held> {
         let (first, wait) = (request.turn.uid(), request.whole.capacity_wait);
         let pods = request.pods.len()
@@ -112,7 +127,8 @@ impl Gate {
         }
         self.tell(first, Notice::ReleasedWithoutRoom(wait));
         Some(Held {
-            early: Some(if could_fit { Early::NeedsRoom } else { Early::NeedsNodes }),
+            early: Some(if claim.is_some() { Early::NeedsRoom } else { Early::NeedsNodes }),
+            wanted: claim.unwrap_or_default(),
             ..Held::default()
         })
     }
@@ -125,13 +141,18 @@ impl Gate {
         spoken_for: &HashSet<NodeName>,
     ) -> Option<Held> {
         let (topology, now) = (&step.policy.topology, step.now);
+        let mut largest_first = request.pods.clone();
+        largest_first.sort_by_cached_key(|uid| {
+            let requests = step.ledger.pod(uid).map(|pod| &pod.requests);
+            Reverse(requests.map(|requests| (requests.get("cpu"), requests.get("memory"))))
+        });
         self.crews.zones(step, request).into_iter().find_map(|zone| {
             let considered = |node: &Node| {
                 !spoken_for.contains(&node.name)
                     && (zone.is_none() || node.label(&topology.zone_label) == zone.as_ref())
             };
             let mut nodes = BTreeMap::new();
-            let homes = step.ledger.hold_all(&request.pods, now, |ledger, pod| {
+            let homes = step.ledger.hold_all(&largest_first, now, |ledger, pod| {
                 let scene = crate::place::Scene { ledger, topology, now };
                 let placer = Placer::new(scene, pod)?;
                 let Some(size) = &request.executors else {
@@ -150,7 +171,8 @@ impl Gate {
                 nodes = plan.executors;
                 Some(plan.driver)
             })?;
-            for (uid, home) in request.pods.iter().zip(homes) {
+            for (uid, home) in largest_first.iter().zip(homes) {
+                self.crews.leaving.insert(uid.clone());
                 self.crews.terms.entry(uid.clone()).or_default().node = Some(home);
             }
             Some(Held { nodes, zone, ..Held::default() })
@@ -176,25 +198,25 @@ impl Gate {
     }
 }
 
-/// The nodes that the crew could use, and whether it would fit them if they were empty.
-fn reach(step: &Step<'_>, request: &Request) -> (Vec<NodeName>, bool) {
-    let Some(first) = step.ledger.pod(request.turn.uid()) else { return Default::default() };
-    let executor = request.executors.as_ref().and_then(|size| {
-        Some((executor(step.policy, step.ledger, first, size)?, u64::from(size.executors)))
-    });
-    let (mut nodes, mut could_fit) = (Vec::new(), true);
-    for (pod, count) in executor
-        .iter()
-        .map(|(pod, count)| (pod, *count))
-        .chain([(first, request.pods.len() as u64)])
-    {
-        let Some(placer) = Placer::new(step.scene(), pod) else { continue };
-        could_fit &=
-            placer.reach().map(|(node, _)| u64::from(placer.copies(node, &[]))).sum::<u64>()
-                >= count;
-        nodes.extend(placer.reach().map(|(node, _)| node.name.clone()));
+/// The nodes that the crew could use, if it would fit them were they empty.
+fn claim(step: &Step<'_>, request: &Request, zones: &[Option<SmolStr>]) -> Option<Vec<NodeName>> {
+    let first = step.ledger.pod(request.turn.uid())?;
+    let (other, count) = if let Some(size) = &request.executors {
+        (executor(step.policy, step.ledger, first, size)?, size.executors as usize)
+    } else {
+        let rest = || request.pods.iter().skip(1).filter_map(|uid| step.ledger.pod(uid));
+        let smallest = rest().min_by_key(|pod| pod.requests.get("cpu"));
+        (smallest.unwrap_or(first).clone(), rest().count())
+    };
+    let (first, other) = (Placer::new(step.scene(), first)?, Placer::new(step.scene(), &other)?);
+    let mut nodes = Vec::new();
+    for zone in zones {
+        let considered = |node: &Node| {
+            zone.is_none() || node.label(&step.policy.topology.zone_label) == zone.as_ref()
+        };
+        nodes.extend(room::if_empty(&first, &other, count as u64, considered));
     }
-    (nodes, could_fit)
+    (!nodes.is_empty()).then_some(nodes)
 }
 
 /// An executor as it is likely to be admitted. A template that Spark itself reads is out of sight,

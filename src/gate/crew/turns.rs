@@ -53,9 +53,21 @@ impl Gate {
                 Some(limit) => drop(
                     self.tell(&first, Notice::WaitingInLine(format!("quota in {}", limit.queue))),
                 ),
-                None => ahead.extend(self.shortfall(&first).filter(|limit| !limit.can_never_fit())),
+                None => ahead.extend(
+                    self.shortfall(&first)
+                        .filter(|limit| !limit.can_never_fit() && !limit.needs_more_nodes()),
+                ),
             }
         }
+    }
+
+    /// One pod's charge covers another's only if the same limits are on both.
+    pub(super) fn pays_alike(&self, one: &Uid, other: &Uid) -> bool {
+        let payer = |uid| {
+            let assignment = &self.quota.books.member(uid)?.assignment;
+            Some((&assignment.queue, &assignment.user.name))
+        };
+        payer(one) == payer(other)
     }
 
     pub(super) fn shortfall(&self, uid: &Uid) -> Option<Shortfall> {

@@ -213,3 +213,169 @@ fn steps_make_their_resources_and_a_pods_text_stays_text() {
         json!({"name": "spark-executor", "minMember": 2, "minResource": {"cpu": "1"}, "nodeSelector": {}})
     );
 }
+
+#[test]
+fn an_application_larger_than_the_cluster_stops_no_queue_before_or_after_it_is_let_go() {
+    for executors in [8, 100] {
+        let mut world = world([node("a", 4), node("b", 4)], WHOLE, Some(1000));
+        world.create(driver("giant", executors));
+        world.create(driver("before", 1));
+        world.settle(1);
+        assert_eq!(gated(&world), "giant");
+        world.settle(60);
+        world.create(driver("after", 1));
+        world.create(member("plain", "other"));
+        world.settle(1);
+        assert_eq!(gated(&world), "");
+    }
+}
+
+#[test]
+fn an_application_too_large_for_any_zone_holds_up_no_other() {
+    let nodes = ["a", "b"].map(|name| node(name, 4).in_rack(name, "r"));
+    let mut world = world(nodes, "rules: [{name: r, wholeApplication: {oneZone: true}}]", None);
+    world.create(driver("wide", 5));
+    world.create(driver("small", 1));
+    world.settle(1);
+    assert_eq!(gated(&world), "wide");
+}
+
+fn running(name: &str, app: &str, node: &str) -> Sample {
+    member(name, app).with(json!({"spec": {"schedulingGates": null}})).on(node)
+}
+
+#[test]
+fn an_early_release_is_promised_only_the_nodes_that_it_could_use() {
+    let nodes = ["a", "b"].map(|name| node(name, 2).label("pool", name));
+    let in_pool =
+        |app, pool| driver(app, 0).with(json!({"spec": {"nodeSelector": {"pool": pool}}}));
+    let mut world = world(nodes, WHOLE, None);
+    world.create(running("f1", "f", "a"));
+    world.create(running("f2", "f", "a"));
+    world.create(in_pool("early", "a"));
+    world.settle(0);
+    world.settle(60);
+    assert_eq!(world.outcome("early"), "unplaced");
+    world.restart();
+    world.delete("f1");
+    world.create(in_pool("same", "a"));
+    world.create(in_pool("other", "b"));
+    world.settle(1);
+    assert_eq!(gated(&world), "same");
+}
+
+#[test]
+fn an_early_release_that_found_room_stays_over_after_a_restart() {
+    let mut world = world([node("a", 4)], WHOLE, None);
+    (0..4).for_each(|n| world.create(running(&format!("f{n}"), "f", "a")));
+    world.create(driver("x", 1));
+    world.settle(0);
+    world.settle(60);
+    (0..4).for_each(|n| world.delete(&format!("f{n}")));
+    world.create(spark("x1", "x", "executor"));
+    world.settle(1);
+    for name in ["x", "x1"] {
+        world.edit(name, |pod| pod.on("a"));
+    }
+    world.settle(1);
+    world.delete("x1");
+    world.restart();
+    world.create(driver("y", 1));
+    world.settle(1);
+    assert_eq!(gated(&world), "");
+}
+
+#[test]
+fn an_application_without_quota_does_not_keep_the_one_that_has_it_off_the_nodes() {
+    let mut world = world([node("a", 4), node("b", 4)], WHOLE, Some(100));
+    for (name, on) in [("f1", "a"), ("f2", "a"), ("f3", "b"), ("f4", "b")] {
+        world.create(running(name, "f", on));
+    }
+    world.create(driver("charged", 1).annotate(keys::EXECUTOR_RESOURCES, "cpu=3"));
+    world.settle(1);
+    world.create(driver("urgent", 5).with(json!({"spec": {"priority": 9}})));
+    world.settle(1);
+    (1..=4).for_each(|n| world.delete(&format!("f{n}")));
+    world.settle(1);
+    assert_eq!(gated(&world), "urgent");
+}
+
+#[test]
+fn a_gang_of_mixed_sizes_is_placed_largest_first() {
+    let mut world = world([node("a", 4), node("b", 4)], WHOLE, None);
+    for (name, cpu) in [("g1", "1"), ("g2", "1"), ("g3", "4")] {
+        let size = json!({"spec": {"containers": [{"resources": {"requests": {"cpu": cpu}}}]}});
+        world.create(member(name, "gang").annotate(keys::GANG_SIZE, "3").with(size));
+    }
+    world.settle(1);
+    assert_eq!(gated(&world), "");
+}
+
+#[test]
+fn nobody_joins_another_users_gang() {
+    let mut world = world([node("a", 4)], WHOLE, Some(4));
+    let of_gang = |name| member(name, "gang").annotate(keys::GANG_SIZE, "2");
+    world.create(of_gang("foreign").annotate(keys::USER, "bo"));
+    world.create(of_gang("g1"));
+    world.settle(1);
+    assert_eq!(gated(&world), "foreign g1");
+    world.create(of_gang("g2"));
+    world.settle(1);
+    assert_eq!(gated(&world), "foreign");
+}
+
+#[test]
+fn a_gang_size_neither_skips_nor_repeats_whole_admission() {
+    for mut world in scarce(3) {
+        world.create(driver("giant", 50).annotate(keys::GANG_SIZE, "1"));
+        world.create(driver("x", 2));
+        world.settle(1);
+        for name in ["x1", "x2"] {
+            world.create(spark(name, "x", "executor").annotate(keys::GANG_SIZE, "2"));
+        }
+        world.settle(1);
+        assert_eq!(gated(&world), "giant");
+    }
+}
+
+#[test]
+fn a_pod_without_room_waits_until_the_executors_nominations_are_written() {
+    let mut world = world([node("a", 2)], WHOLE, None);
+    world.create(driver("x", 1));
+    world.settle(0);
+    world.create(spark("x1", "x", "executor"));
+    world.settle(0);
+    world.delete("x1");
+    world.failing_writes = true;
+    world.create(spark("x2", "x", "executor"));
+    world.settle(0);
+    world.failing_writes = false;
+    world.create(member("stranger", "other"));
+    world.settle(0);
+    assert_eq!(gated(&world), "stranger x2");
+    world.settle(1);
+    world.settle(1);
+    assert_eq!(gated(&world), "");
+}
+
+#[test]
+fn a_built_in_step_with_a_condition_is_still_for_spark_alone() {
+    let policy = "rules: [{name: r, steps: [{builtIn: volcano, when: 'true or false'}]}]";
+    let policy = world([], policy, None).policy;
+    let (pod, user) = (pod("plain").facts(), crate::model::User::default());
+    let none = crate::model::Labels::default();
+    let facts = crate::policy::Facts::of(&pod, &pod.id.namespace, &user, &none, &none);
+    assert!(policy.templates.run(&policy.rules[0].steps[0], None, &facts).unwrap().is_none());
+}
+
+#[test]
+fn a_step_may_not_choose_the_queue_or_set_a_value_that_would_deny_every_pod() {
+    for (key, value, cause) in
+        [(keys::QUEUE, "root.q", "after the choice of queue"), (keys::SPREAD, "Bogus", "Bogus")]
+    {
+        let policy =
+            format!("rules: [{{name: r, steps: [{{set: {{annotations: {{{key}: {value}}}}}}}]}}]");
+        let compiled = compile(&[("berth.yaml", &policy)]);
+        assert!(compiled.policy.is_none() && format!("{:?}", compiled.diagnostics).contains(cause));
+    }
+}

@@ -118,6 +118,7 @@ impl World {
             Deed::ReadSize(_) => {
                 self.gate.prepared(&pod.uid, Prepared::NotYet("not found".into()), at(self.seconds))
             }
+            Deed::CountFinished(_) => self.gate.counted(&pod.uid, Some(0), at(self.seconds)),
             Deed::Create(resources) => {
                 self.created.extend(resources);
                 self.gate.prepared(&pod.uid, Prepared::Created, at(self.seconds));

@@ -220,7 +220,7 @@ pub fn check_key(target: &Target, role: Option<Role>) -> Result<(), String> {
     checked.map_err(|rule| format!("{} is not valid: {rule}", Quoted(key)))
 }
 
-fn check_value(target: &Target, value: &str) -> Result<(), String> {
+pub fn check_value(target: &Target, value: &str) -> Result<(), String> {
     let checked = match target {
         Target::Annotation(key) => return Ask::check(key, value).map_err(|bad| bad.to_string()),
         Target::RequiredNodes | Target::Item(..) => Ok(()),

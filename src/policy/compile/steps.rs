@@ -5,10 +5,10 @@ use std::path::Path;
 use serde_json::{Value, json};
 use serde_saphyr::Spanned;
 
-use super::settings::{Conf, check_key, set_pairs};
+use super::settings::{Conf, check_key, check_value, set_pairs};
 use super::{Compiler, beside};
 use crate::model::syntax::Quoted;
-use crate::model::{Role, Target};
+use crate::model::{Role, Target, keys};
 use crate::policy::diagnostic::Place;
 use crate::policy::document::{BuiltIn, StepSection};
 use crate::policy::steps::Step;
@@ -17,6 +17,8 @@ use crate::spark;
 const VOLCANO_CLASS: &str = "org.apache.spark.deploy.k8s.features.VolcanoFeatureStep";
 /// Spark's name for it.
 const POD_GROUP: &str = "{{ app }}-podgroup";
+
+const SPARK_ONLY: &str = "role and app";
 
 impl Compiler<'_> {
     /// Spark's own list, in which the one class that berth has a twin of selects that.
@@ -77,7 +79,12 @@ impl Compiler<'_> {
         let mut sources = Vec::new();
         for (target, written) in hints {
             sources.push(written.value.clone());
-            self.or_report(written.key_at, |_| check_key(&target, None));
+            self.or_report(written.key_at, |_| {
+                check_key(&target, None).and_then(|()| check_late(&target))
+            });
+            if !written.value.is_empty() && !written.value.contains('{') {
+                self.or_report(written.value_at, |_| check_value(&target, &written.value));
+            }
             let template = self.or_report(written.value_at, |compiler| {
                 compiler.policy.templates.text(&written.value)
             });
@@ -86,7 +93,11 @@ impl Compiler<'_> {
         if let Some(when) = when {
             sources.push(when.value.clone());
             step.when = self.or_report(Place::yaml(file, when.referenced), |compiler| {
-                compiler.policy.templates.condition(&when.value)
+                let own = compiler.policy.templates.condition(&when.value)?;
+                if built_in.is_none() {
+                    return Ok(own);
+                }
+                compiler.policy.templates.condition(&format!("{SPARK_ONLY} and ({})", when.value))
             });
         }
         if let Some(resource) = resource {
@@ -150,7 +161,7 @@ impl Compiler<'_> {
         self.or_report(at, |compiler| {
             let templates = &mut compiler.policy.templates;
             Ok(Step {
-                when: Some(templates.condition("role and app")?),
+                when: Some(templates.condition(SPARK_ONLY)?),
                 hints: hints
                     .into_iter()
                     .map(|(target, source)| Ok((target, templates.text(source)?)))
@@ -161,6 +172,17 @@ impl Compiler<'_> {
                 ..Step::default()
             })
         })
+    }
+}
+
+fn check_late(target: &Target) -> Result<(), String> {
+    match target {
+        Target::Label(key) | Target::Annotation(key)
+            if [keys::QUEUE, keys::APP_ID].contains(&key.as_str()) =>
+        {
+            Err(format!("steps run after the choice of queue; set {key} with the rule's own `set`"))
+        }
+        _ => Ok(()),
     }
 }
 
