@@ -1,10 +1,11 @@
-//! Benchmarks on a real control plane. Use `benches/run [spreading] [queues]`.
+//! Benchmarks, most on a real control plane. Use `benches/run [plan] [spreading] [queues]`.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, reason = "a panic is how a benchmark fails")]
 
 #[allow(unused, reason = "shared with the tests, which use all of it")]
 #[path = "../tests/integration/harness/mod.rs"]
 mod harness;
+mod plan;
 mod queues;
 mod spreading;
 
@@ -29,7 +30,8 @@ fn median_and_range(values: impl Iterator<Item = f64>, digits: usize) -> String 
 }
 
 fn main() {
-    let all: [(&str, fn()); 2] = [("spreading", spreading::run), ("queues", queues::run)];
+    let all: [(&str, fn()); 3] =
+        [("plan", plan::run), ("spreading", spreading::run), ("queues", queues::run)];
     let wanted: Vec<String> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
     for word in &wanted {
         assert!(all.iter().any(|(name, _)| name == word), "there is no benchmark named {word}");

@@ -3,6 +3,7 @@ kind: Kustomization
 # The webhooks are applied apart, once berth is ready. See docs/install.md.
 resources:
   - namespace.yaml
+  - crd.yaml
   - rbac.yaml
   - guard.yaml
   - deployment.yaml

@@ -23,6 +23,16 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  - apiGroups: [berth.dev]
+    resources: [reservations]
+    verbs: [get, list, watch]
+  - apiGroups: [berth.dev]
+    resources: [reservations/status]
+    verbs: [patch]
+  # Used only with `reclaim: Evict`.
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
   # The exemption from guard.yaml.
   - apiGroups: [berth.dev]
     resources: [guards]

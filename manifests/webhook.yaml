@@ -79,3 +79,11 @@ webhooks:
     name: enforced-workloads.berth.dev
     matchConditions: [*template-changes]
     rules: *workloads
+
+  # A Reservation's user decides where it may book.
+  - <<: *strict
+    name: reservations.berth.dev
+    matchConditions: []
+    namespaceSelector: {}
+    rules:
+      - {apiGroups: [berth.dev], apiVersions: [v1alpha1], operations: [CREATE, UPDATE], resources: [reservations]}

@@ -11,6 +11,7 @@ mod model;
 mod place;
 mod policy;
 mod queue;
+mod reservation;
 mod server;
 mod spark;
 mod wire;

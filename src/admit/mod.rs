@@ -146,7 +146,11 @@ pub fn admit(pod: &PodObject, context: &Context<'_>) -> Result<Admitted, Denial>
                 Some(Role::Executor) => context.policy.may_admit_whole(context.namespace),
                 None => false,
             };
-        if (is_queued || has_gate_steps || waits_for_node || waits_for_crew)
+        if (is_queued
+            || ask.reservation.is_some()
+            || has_gate_steps
+            || waits_for_node
+            || waits_for_crew)
             && !pod.spec.has_our_gate()
         {
             last_edits.push(Edit::AddGate);

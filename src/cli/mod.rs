@@ -5,6 +5,7 @@ mod check;
 mod demo;
 mod inputs;
 mod mutate;
+mod plan;
 mod reload;
 mod serve;
 
@@ -28,6 +29,10 @@ enum Command {
     Check(check::Check),
     /// Print a pod as admission would leave it
     Mutate(mutate::Mutate),
+    /// Plan Reservations offline, and show the timeline
+    Plan(Box<plan::Plan>),
+    /// Print the definition of the Reservation resource
+    Crd,
     /// Write a CA certificate, and a certificate and key signed by it
     Certs(certs::Certs),
 }
@@ -40,6 +45,10 @@ pub fn run() -> ExitCode {
         Command::Serve(serve) => block_on(serve.run()),
         Command::Check(check) => check.run(),
         Command::Mutate(mutate) => block_on(mutate.run()),
+        Command::Plan(plan) => plan.run(),
+        Command::Crd => serde_saphyr::to_string(&crate::reservation::resource::definition())
+            .map_err(Into::into)
+            .and_then(|yaml| print(&yaml)),
         Command::Certs(certs) => certs.run(),
     };
     match outcome {

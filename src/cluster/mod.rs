@@ -2,6 +2,7 @@
 
 mod admission;
 mod prepare;
+mod reservations;
 mod resource;
 mod snapshot;
 mod watch;
@@ -33,6 +34,7 @@ pub struct Cluster {
     /// `None` for a snapshot.
     client: Option<Client>,
     listed: SetOnce<()>,
+    reservations_listed: SetOnce<()>,
     relist_pods: Notify,
 }
 
@@ -49,6 +51,7 @@ impl Cluster {
         Self {
             via,
             state: Mutex::new(State { policy, ledger, gate }),
+            reservations_listed: SetOnce::new(),
             relist_pods: Notify::new(),
             changed: Notify::new(),
             metrics: Metrics::default(),
@@ -75,6 +78,7 @@ impl Cluster {
         let mut tasks = tokio::task::JoinSet::new();
         if let Some(client) = self.client.clone() {
             tasks.spawn(watch::follow_all(self.clone(), client.clone()));
+            tasks.spawn(reservations::follow(self.clone(), client.clone()));
             tasks.spawn(writer::run_gate(self.clone(), client));
         }
         tasks.spawn(self.expire());

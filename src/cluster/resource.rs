@@ -13,17 +13,44 @@ use crate::model::object::{GameServerObject, Metadata, NamespaceObject, NodeObje
 use crate::model::{GameServer, NamespaceFacts, Node, Pod};
 use crate::policy::Policy;
 
-pub trait Listed: DeserializeOwned + Clone + Debug + Send + Sync + 'static {
-    const KIND: Kind;
+pub trait Served: DeserializeOwned + Clone + Debug + Send + Sync + 'static {
     const PLURAL: &'static str;
     const GROUP: &'static str = "";
-    const FIELD_SELECTOR: Option<&'static str> = None;
+    const VERSION: &'static str = "v1";
     /// A custom resource that a cluster may lack, or get later.
     const IS_OPTIONAL: bool = false;
+
+    fn metadata(&self) -> &Metadata;
+}
+
+macro_rules! served {
+    ($type:ty, $plural:literal $(, $group:literal, $version:literal)?) => {
+        impl Served for $type {
+            const PLURAL: &'static str = $plural;
+            $(
+                const GROUP: &'static str = $group;
+                const VERSION: &'static str = $version;
+                const IS_OPTIONAL: bool = true;
+            )?
+
+            fn metadata(&self) -> &Metadata {
+                &self.metadata
+            }
+        }
+    };
+}
+served!(PodObject, "pods");
+served!(NodeObject, "nodes");
+served!(NamespaceObject, "namespaces");
+served!(GameServerObject, "gameservers", "agones.dev", "v1");
+served!(crate::reservation::resource::Object, "reservations", "berth.dev", "v1alpha1");
+
+pub trait Listed: Served {
+    const KIND: Kind;
+    const FIELD_SELECTOR: Option<&'static str> = None;
     /// What the ledger keeps. It is worked out before the lock is taken.
     type Facts: From<Self>;
 
-    fn metadata(&self) -> &Metadata;
     fn trim(_: &mut Self::Facts, _: &Policy) {}
     fn apply(facts: Self::Facts, ledger: &mut Ledger, now: Timestamp);
     fn remove(&self, ledger: &mut Ledger, now: Timestamp);
@@ -31,15 +58,10 @@ pub trait Listed: DeserializeOwned + Clone + Debug + Send + Sync + 'static {
 
 impl Listed for PodObject {
     const KIND: Kind = Kind::Pods;
-    const PLURAL: &'static str = "pods";
     /// A finished pod uses nothing, so it may as well arrive as a deletion.
     const FIELD_SELECTOR: Option<&'static str> =
         Some("status.phase!=Succeeded,status.phase!=Failed");
     type Facts = Pod;
-
-    fn metadata(&self) -> &Metadata {
-        &self.metadata
-    }
 
     fn trim(pod: &mut Pod, policy: &Policy) {
         policy.trim(pod);
@@ -56,12 +78,7 @@ impl Listed for PodObject {
 
 impl Listed for NodeObject {
     const KIND: Kind = Kind::Nodes;
-    const PLURAL: &'static str = "nodes";
     type Facts = Node;
-
-    fn metadata(&self) -> &Metadata {
-        &self.metadata
-    }
 
     fn apply(node: Node, ledger: &mut Ledger, _: Timestamp) {
         ledger.apply_node(node);
@@ -74,12 +91,7 @@ impl Listed for NodeObject {
 
 impl Listed for NamespaceObject {
     const KIND: Kind = Kind::Namespaces;
-    const PLURAL: &'static str = "namespaces";
     type Facts = NamespaceFacts;
-
-    fn metadata(&self) -> &Metadata {
-        &self.metadata
-    }
 
     fn apply(namespace: NamespaceFacts, ledger: &mut Ledger, _: Timestamp) {
         ledger.apply_namespace(namespace);
@@ -92,14 +104,7 @@ impl Listed for NamespaceObject {
 
 impl Listed for GameServerObject {
     const KIND: Kind = Kind::GameServers;
-    const PLURAL: &'static str = "gameservers";
-    const GROUP: &'static str = "agones.dev";
-    const IS_OPTIONAL: bool = true;
     type Facts = GameServer;
-
-    fn metadata(&self) -> &Metadata {
-        &self.metadata
-    }
 
     fn apply(server: GameServer, ledger: &mut Ledger, _: Timestamp) {
         ledger.apply_game_server(server);
@@ -117,7 +122,7 @@ pub struct Slim<T> {
     pub object: T,
 }
 
-impl<'de, T: Listed> Deserialize<'de> for Slim<T> {
+impl<'de, T: Served> Deserialize<'de> for Slim<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let object = T::deserialize(deserializer)?;
         let resource_version = Some(object.metadata().resource_version.to_string());
@@ -125,7 +130,7 @@ impl<'de, T: Listed> Deserialize<'de> for Slim<T> {
     }
 }
 
-impl<T: Listed> kube::Resource for Slim<T> {
+impl<T: Served> kube::Resource for Slim<T> {
     type DynamicType = ();
     type Scope = DynamicResourceScope;
 
@@ -138,7 +143,7 @@ impl<T: Listed> kube::Resource for Slim<T> {
     }
 
     fn version((): &()) -> Cow<'_, str> {
-        "v1".into()
+        T::VERSION.into()
     }
 
     fn plural((): &()) -> Cow<'_, str> {

@@ -9,7 +9,7 @@ use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, Client};
 use tokio::sync::SetOnce;
 
-use super::resource::{Listed, Slim};
+use super::resource::{Listed, Served, Slim};
 use super::{Cluster, describe};
 use crate::model::object::{GameServerObject, NamespaceObject, NodeObject, PodObject};
 
@@ -19,6 +19,7 @@ pub async fn follow_all(cluster: Arc<Cluster>, client: Client) {
         for list in listed {
             list.wait().await;
         }
+        cluster.reservations_listed.wait().await;
         cluster.listed.set(()).ok();
         tracing::info!("ready");
     };
@@ -64,19 +65,19 @@ async fn follow<T: Listed>(cluster: &Cluster, client: &Client, listed: &SetOnce<
                 tracing::info!(resource = T::PLURAL, "listed");
                 listed.set(()).ok();
             }
-            Err(error) => {
-                if T::IS_OPTIONAL {
-                    listed.set(()).ok();
-                }
-                if !(T::IS_OPTIONAL && is_absent(&error)) {
-                    tracing::warn!(
-                        resource = T::PLURAL,
-                        cause = describe(&error),
-                        "watch failed; retrying"
-                    );
-                    cluster.metrics.watch_errors.get_or_create(&[("resource", T::PLURAL)]).inc();
-                }
-            }
+            Err(error) => cluster.watch_failed::<T>(&error, listed),
+        }
+    }
+}
+
+impl Cluster {
+    pub(super) fn watch_failed<T: Served>(&self, error: &watcher::Error, listed: &SetOnce<()>) {
+        if T::IS_OPTIONAL {
+            listed.set(()).ok();
+        }
+        if !(T::IS_OPTIONAL && is_absent(error)) {
+            tracing::warn!(resource = T::PLURAL, cause = describe(error), "watch failed; retrying");
+            self.metrics.watch_errors.get_or_create(&[("resource", T::PLURAL)]).inc();
         }
     }
 }

@@ -108,22 +108,38 @@ impl Writer {
                 let count = count.map_err(|cause| self.report(&pod, &Failed::Other(cause))).ok();
                 self.cluster.state.lock().gate.counted(&pod.uid, count, Timestamp::now());
             }
-            Deed::Tell(notice) => {
-                let (namespace, reason) = (&*pod.namespace, notice.reason());
-                tracing::info!(
-                    namespace,
-                    pod = &*pod.name,
-                    reason,
-                    detail = notice.to_string(),
-                    "event"
+            Deed::Tell(notice) => self.tell(&pod, &notice).await,
+            Deed::Evict(notice) => {
+                let (pods, body) = (collection(&pod, "pods"), write::eviction(&pod).to_string());
+                let request = pods.create_subresource(
+                    "eviction",
+                    &pod.name,
+                    &PostParams::default(),
+                    body.into(),
                 );
-                if matches!(notice, Notice::BoundElsewhere { .. }) {
-                    self.cluster.metrics.bound_elsewhere.inc();
+                let evicted = async { self.client.request_text(request.ok()?).await.ok() };
+                if let Ok(Some(_)) = timeout(WRITE_TIMEOUT, evicted).await {
+                    self.tell(&pod, &notice).await;
+                } else {
+                    tracing::info!(
+                        namespace = &*pod.namespace,
+                        pod = &*pod.name,
+                        "eviction refused"
+                    );
+                    self.cluster.state.lock().gate.eviction_refused(&pod.uid, Timestamp::now());
                 }
-                let event = write::event(&pod, &notice, Timestamp::now());
-                self.persist(&pod, || self.create(&pod, "events", &event)).await;
             }
         }
+    }
+
+    async fn tell(&self, pod: &PodRef, notice: &Notice) {
+        let (namespace, reason) = (&*pod.namespace, notice.reason());
+        tracing::info!(namespace, pod = &*pod.name, reason, detail = notice.to_string(), "event");
+        if matches!(notice, Notice::BoundElsewhere { .. }) {
+            self.cluster.metrics.bound_elsewhere.inc();
+        }
+        let event = write::event(pod, notice, Timestamp::now());
+        self.persist(pod, || self.create(pod, "events", &event)).await;
     }
 
     async fn change(

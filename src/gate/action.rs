@@ -22,6 +22,8 @@ pub enum Deed {
     /// `None` removes the annotation.
     Annotate(Vec<(&'static str, Option<SmolStr>)>),
     Tell(Notice),
+    /// The notice is told if it works, and `Gate::eviction_refused` is called if not.
+    Evict(Notice),
     /// From the ConfigMap of this name. This and `Create` are answered with `Gate::prepared`.
     ReadSize(SmolStr),
     /// The finished pods of this gang, in the pod's namespace. Answered with `Gate::counted`.
@@ -81,6 +83,22 @@ pub enum Notice {
     ReleasedWithoutRoom(jiff::SignedDuration),
     #[error("waiting at the gate: {present} of the gang's {size} pods exist")]
     GangIncomplete { present: usize, size: usize },
+    #[error("waiting at the gate: this namespace has no Reservation {0}")]
+    ReservationMissing(SmolStr),
+    #[error("waiting at the gate: the Reservation {0} was {1}; its conditions say why")]
+    ReservationRefused(SmolStr, String),
+    #[error("waiting at the gate, as the pod does not suit the Reservation {0}: {1}")]
+    ReservationMismatch(SmolStr, String),
+    #[error("waiting at the gate for its stage of the Reservation {0}, at {1}")]
+    WaitingForReservation(SmolStr, String),
+    #[error(
+        "waiting at the gate: too little is left of what its stage of the Reservation {0} has booked"
+    )]
+    ReservationFull(SmolStr),
+    #[error("its stage of the Reservation {0} is over, so it goes as an ordinary pod")]
+    ReservationOver(SmolStr),
+    #[error("evicted to make room for the Reservation {0}")]
+    Reclaimed(String),
     #[error("going on without the executors' size: {0}")]
     SizeUnknown(String),
     #[error("waiting at the gate to create a step's resource, and trying again: {0}")]
@@ -123,6 +141,7 @@ impl Notice {
             self,
             Self::WaitingForQuota(_)
                 | Self::WaitingInLine(_)
+                | Self::WaitingForReservation(..)
                 | Self::WaitingForRoom(_)
                 | Self::WaitingForNode(_)
                 | Self::NoRoom(_)

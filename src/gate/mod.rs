@@ -5,6 +5,7 @@
 
 mod action;
 mod agenda;
+mod booked;
 mod crew;
 mod follow;
 mod quota;
@@ -20,6 +21,7 @@ use std::sync::Arc;
 
 pub use action::{Action, Change, Deed, Notice, Ungate};
 use agenda::Agenda;
+pub use booked::Standing;
 pub use crew::Prepared;
 use foldhash::{HashMap, HashSet};
 use jiff::{SignedDuration, Timestamp};
@@ -51,6 +53,7 @@ pub struct Gate {
     shunned: shun::Shunned,
     quota: quota::Quota,
     crews: crew::Crews,
+    pub booked: booked::Booked,
     refused: HashMap<Uid, wake::Refused>,
     freed: Option<wake::Freed>,
     scale_down: ScaleDown,
@@ -126,6 +129,7 @@ impl Gate {
     ) -> Vec<Action> {
         self.catch_up(ledger, policy, now);
         let step = &mut Step { ledger, policy, now };
+        self.tend_reservations(step);
         self.tend_crews(step);
         self.grant(step);
         self.find_nodes_for_crews(step);
@@ -158,6 +162,7 @@ impl Gate {
             self.freed.as_ref().map(|freed| freed.due),
             self.agenda.next(ledger.version(), now),
             self.scale_down.next(),
+            self.booked.next(now),
             self.crews.next(ledger.version(), now),
             self.quota.next(!ledger.is_listing_pods(), now),
         ];
@@ -195,6 +200,7 @@ impl Gate {
 
     fn observe(&mut self, step: &Step<'_>, uid: &Uid) {
         let pod = step.ledger.pod(uid).filter(|pod| !pod.terminating);
+        self.booked.observe(uid, step.ledger.pod(uid), step.now);
         self.crews.observe(uid, pod);
         self.account(step, uid);
         self.scale_down.observe(uid, pod, step.now);

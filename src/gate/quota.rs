@@ -136,7 +136,8 @@ impl Gate {
         };
 
         let terms = self.crews.terms(uid);
-        let stands_back = stage == Stage::Waiting && terms.is_some_and(|terms| terms.stands_back);
+        let stands_back = stage == Stage::Waiting
+            && (terms.is_some_and(|terms| terms.stands_back) || self.booked.holds_back(uid));
         let stage = if stands_back { Stage::Idle } else { stage };
         let mut cost = pod.requests.clone();
         terms.inspect(|terms| cost.add(&terms.extra));

@@ -11,11 +11,13 @@ use crate::place::{Choice, Placer, affinity};
 /// About how long a release takes to be written and seen.
 const LEAVING: SignedDuration = SignedDuration::from_millis(50);
 
-/// What the pod's crew adds to its own wishes.
+/// What the pod's crew or reservation adds to its own wishes.
 struct Bounds {
     /// Nodes on which room was set aside for it.
     kept: BTreeMap<NodeName, u32>,
     zone: Option<Term>,
+    /// Some booked room is open to it, so it sees other nodes than its like do.
+    borrows: bool,
 }
 
 impl Gate {
@@ -27,14 +29,23 @@ impl Gate {
             self.settle_room(step, uid);
         }
         let terms = self.crews.terms(uid);
-        if self.quota.is_waiting(uid) || terms.is_some_and(|terms| terms.waits) {
+        if self.quota.is_waiting(uid)
+            || self.booked.holds_back(uid)
+            || terms.is_some_and(|terms| terms.waits)
+        {
             return None;
         }
         let zone = self.zone_of(step, step.ledger.pod(uid)?);
         let zone = zone.map(|zone| affinity::labelled(&step.policy.topology.zone_label, [zone]));
         let mut kept = self.open_room(step, uid);
         kept.extend(terms.and_then(|terms| Some((terms.node.clone()?, 1))));
-        let change = self.release_within(step, uid, &Bounds { kept, zone });
+        let booked = self.open_booked_room(step, uid);
+        let borrows = booked.is_some();
+        kept.extend(booked.into_iter().flatten());
+        let change = self.release_within(step, uid, &Bounds { kept, zone, borrows });
+        if borrows {
+            self.restore_booked_room(step);
+        }
         self.settle_room(step, uid);
         change
     }
@@ -99,7 +110,7 @@ impl Gate {
 
     fn choose(&mut self, step: &Step<'_>, placer: &Placer<'_>, bounds: &Bounds) -> Option<Choice> {
         let (pod, version) = (placer.pod, step.ledger.version());
-        if !bounds.kept.is_empty() || bounds.zone.is_some() {
+        if !bounds.kept.is_empty() || bounds.zone.is_some() || bounds.borrows {
             let in_zone = |name: &str| {
                 bounds.zone.as_ref().is_none_or(|zone| {
                     step.ledger.node(name).is_some_and(|node| zone.matches(name, &node.labels))

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::Ledger;
-use crate::model::{AppId, Namespace, NodeName, Pod, Resources, Uid};
+use crate::model::{AppId, Namespace, Node, NodeName, Pod, Resources, Uid};
 
 pub type Room = Vec<(NodeName, Resources)>;
 
@@ -28,6 +28,26 @@ impl Ledger {
         for (node, amount) in room {
             self.nodes.give_up(node, amount);
         }
+    }
+
+    /// Undoes [`Ledger::lift_room`].
+    pub fn restore_room(&mut self, application: &(Namespace, AppId)) {
+        let Some((room, booked @ false)) = self.kept.get_mut(application) else { return };
+        *booked = true;
+        for (node, amount) in room {
+            self.nodes.keep(node, amount);
+        }
+    }
+
+    /// What is neither used nor kept on each node.
+    pub fn room_left(&self) -> impl Iterator<Item = (&Node, Resources)> {
+        self.nodes.slots().filter_map(|slot| {
+            let node = slot.node()?;
+            let mut left = node.allocatable.clone();
+            left.subtract(&slot.used);
+            left.subtract(&slot.held);
+            Some((node, left))
+        })
     }
 
     pub fn keeps_room(&self) -> bool {

@@ -28,6 +28,8 @@ pub struct Ask {
     pub group: Option<SmolStr>,
     pub keep_spread: bool,
     pub gang_size: Option<NonZeroU32>,
+    pub reservation: Option<SmolStr>,
+    pub stage: Option<SmolStr>,
     pub executors: Option<u32>,
     pub executor_resources: Option<Resources>,
 }
@@ -150,6 +152,12 @@ impl Ask {
             keys::EXECUTOR_RESOURCES => {
                 self.executor_resources = Some(Resources::from_pairs(value)?)
             }
+            keys::RESERVATION => {
+                syntax::name(value)
+                    .map_err(|rule| format!("it is not a Reservation's name: {rule}"))?;
+                self.reservation = Some(value.into());
+            }
+            keys::STAGE => self.stage = Some(value.into()),
             keys::APP_ID | keys::QUEUE => {}
             _ => return Err(unknown_key(key)),
         }
@@ -162,6 +170,15 @@ impl Ask {
     }
 
     fn check_combination(&self) -> Result<(), BadAsk> {
+        if self.reservation.is_some() && self.gang_size.is_some() {
+            return Err(BadAsk::new(
+                keys::GANG_SIZE,
+                "with a reservation, set the stage's `gang` instead",
+            ));
+        }
+        if self.reservation.is_none() && self.stage.is_some() {
+            return Err(BadAsk::new(keys::STAGE, format!("it needs {}", keys::RESERVATION)));
+        }
         let Locality { nodes, avoid, .. } = &self.locality;
         if !nodes.is_empty() && nodes.is_subset(avoid) && !self.locality.has_ladder() {
             let problem = format!("it rules out every node in {}; leave one", keys::NODES);

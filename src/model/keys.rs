@@ -17,6 +17,8 @@ pub const GANG_SIZE: &str = "berth.dev/gang-size";
 pub const EXECUTORS: &str = "berth.dev/executors";
 pub const EXECUTOR_RESOURCES: &str = "berth.dev/executor-resources";
 pub const KEEP_SPREAD: &str = "berth.dev/keep-spread";
+pub const RESERVATION: &str = "berth.dev/reservation";
+pub const STAGE: &str = "berth.dev/stage";
 
 /// These two may be labels as well as annotations.
 pub const APP_ID: &str = "berth.dev/app-id";
@@ -39,6 +41,8 @@ pub const ASKED: &[&str] = &[
     GANG_SIZE,
     EXECUTORS,
     EXECUTOR_RESOURCES,
+    RESERVATION,
+    STAGE,
 ];
 
 pub const APPLIED: &str = "berth.dev/applied";

@@ -17,6 +17,7 @@ mod selector;
 pub mod syntax;
 pub mod target;
 mod tenancy;
+mod tenure;
 mod turn;
 
 pub use crew::{Crew, Details, Early, Held, Part};
@@ -34,4 +35,5 @@ pub use resources::{Caps, Resources};
 pub use selector::{Labels, Operator, Requirement, Term};
 pub use target::{List, Target};
 pub use tenancy::{Assignment, Tenancy, User};
+pub use tenure::Tenure;
 pub use turn::Turn;

@@ -21,6 +21,10 @@ impl Node {
         self.labels.get(key)
     }
 
+    pub fn is_in_service(&self) -> bool {
+        !self.taints.iter().any(Taint::is_outage)
+    }
+
     /// How much of its scarcer resource, CPU or memory, is left, in millionths.
     pub fn free_share(&self, used: &Resources) -> u32 {
         let Resources { cpu, memory, .. } = self.allocatable;

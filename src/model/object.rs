@@ -50,6 +50,7 @@ lenient! {
         uid: Uid,
         resource_version: Revision,
         creation_timestamp: Option<Timestamp>,
+        generation: i64,
         deletion_timestamp: Option<Timestamp>,
         labels: Labels,
         annotations: Labels,
@@ -68,6 +69,7 @@ lenient! {
         node_name: NodeName,
         scheduler_name: SchedulerName,
         priority: Option<i32>,
+        active_deadline_seconds: Option<i64>,
         priority_class_name: SmolStr,
         preemption_policy: Option<IgnoredAny>,
         volumes: Vec<Volume>,
@@ -143,6 +145,7 @@ lenient! {
 
     struct PodStatus {
         phase: SmolStr,
+        start_time: Option<Timestamp>,
         nominated_node_name: NodeName,
         conditions: Vec<Condition>,
         container_statuses: Vec<Container>,

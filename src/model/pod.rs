@@ -7,7 +7,7 @@ use super::ask::{Ask, Spread};
 use super::object::{Container, Metadata, PodObject, PodSpec, PodStatus};
 use super::{
     Crew, Labels, Namespace, NodeName, Pending, PodName, Quantity, Resources, Revision, Tenancy,
-    Uid, keys,
+    Tenure, Uid, keys,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -24,6 +24,8 @@ pub struct Pod {
     pub pending: Option<Box<Pending>>,
     pub kept_spread: Option<Box<KeptSpread>>,
     pub crew: Option<Box<Crew>>,
+    /// Present if berth manages the pod.
+    pub tenure: Option<Box<Tenure>>,
     /// Dropped when there are no queues.
     pub tenancy: Option<Box<Tenancy>>,
 }
@@ -88,6 +90,10 @@ pub struct HostPort {
 }
 
 impl Pod {
+    pub fn names_a_reservation(&self) -> bool {
+        self.tenure.as_ref().is_some_and(|tenure| tenure.reservation.is_some())
+    }
+
     /// Oldest first. Within one second, a submitter's pod comes before those that it made itself.
     pub fn seniority(&self) -> Option<(Option<jiff::Timestamp>, bool, Revision)> {
         let Tenancy { user, service_account, created, .. } = self.tenancy.as_deref()?;
@@ -124,6 +130,7 @@ impl From<PodObject> for Pod {
             group: group(&metadata, &namespace, ask.as_ref().ok()),
             kept_spread: ask.as_ref().ok().and_then(|ask| kept_spread(&metadata, ask)),
             crew: Crew::of(&metadata, &spec, ask.as_ref().ok()),
+            tenure: Tenure::of(&metadata, &spec, &status, ask.as_ref().ok()),
             tenancy: Some(Box::new(Tenancy::new(&uid, &metadata, &spec))),
             id: PodRef { namespace, name: metadata.name.as_str().into(), uid },
             pending: node.is_none().then(|| Box::new(Pending::new(ask, &metadata, spec, status))),

@@ -50,6 +50,16 @@ impl Quantity {
         thousandths(text).map(Self).filter(|amount| *amount <= Self::MAX)
     }
 
+    pub fn thousandths(self) -> i128 {
+        self.0
+    }
+
+    /// Rounded down; only CPU comes in fractions.
+    pub fn percent(self, percent: u32, resource: &str) -> Self {
+        let grain = if resource == "cpu" { 1 } else { Self::ONE.0 };
+        Self(self.0.saturating_mul(percent.into()) / 100 / grain * grain)
+    }
+
     pub fn fits_in_thousandths(self) -> bool {
         i64::try_from(self.0).is_ok()
     }

@@ -64,6 +64,15 @@ impl Resources {
         }
     }
 
+    /// The first resource of which `there` has less than this.
+    pub fn short_of(&self, there: &Self) -> Option<&str> {
+        self.iter().find(|(name, amount)| *amount > there.get(name)).map(|(name, _)| name)
+    }
+
+    pub fn holds(&self, each: &Self) -> u32 {
+        each.iter().map(|(name, amount)| self.get(name).holds(amount)).min().unwrap_or(0)
+    }
+
     pub fn add(&mut self, other: &Self) {
         self.combine(other, |ours, theirs| ours + theirs);
     }

@@ -118,6 +118,11 @@ pub struct Taint {
 }
 
 impl Taint {
+    /// Kubernetes itself puts these on a node that is cordoned, unreachable or unwell.
+    pub fn is_outage(&self) -> bool {
+        self.key.starts_with("node.kubernetes.io/") && !self.is_soft()
+    }
+
     /// What `spec.unschedulable` means to the scheduler.
     pub fn cordon() -> Self {
         let key = "node.kubernetes.io/unschedulable".into();

@@ -21,6 +21,8 @@ pub fn usable(pod: &Pod, constraints: &Constraints, node: &Node) -> Result<(), R
 }
 
 pub fn has_room(pod: &Pod, node: &Node, slot: &Slot) -> Result<(), Refusal> {
+    // First, since what comes free on a full node is spoken for too.
+    spares_held_room(pod, node, slot)?;
     enough(pod, node, &slot.used)?;
     if pod
         .host_ports
@@ -29,7 +31,7 @@ pub fn has_room(pod: &Pod, node: &Node, slot: &Slot) -> Result<(), Refusal> {
     {
         return Err(Refusal::PortTaken);
     }
-    spares_held_room(pod, node, slot)
+    Ok(())
 }
 
 /// The one part of fitting that the scheduler cannot check.

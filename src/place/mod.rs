@@ -45,7 +45,7 @@ pub enum Refusal {
     Short(SmolStr),
     #[error("node(s) where a host port is taken")]
     PortTaken,
-    #[error("node(s) whose room berth keeps for an application's executors")]
+    #[error("node(s) whose room berth keeps for executors or a reservation")]
     Held,
     #[error("node(s) in {}", keys::AVOID_NODES)]
     Avoided,

@@ -76,8 +76,14 @@ impl<'a> Placer<'a> {
 
     pub(super) fn rank(&self, candidate: Candidate<'_>) -> Result<Rank, Refusal> {
         let level = self.ladder.check(candidate.name, candidate.node)?;
-        if let Some((node, slot)) =
-            candidate.node.zip(candidate.slot).filter(|(_, slot)| slot.held.pods > Quantity::ZERO)
+        // The gate may have lent it booked room, which only the gate can judge.
+        let was_given = |release: &Release| {
+            release.node().is_some_and(|node| **node == *candidate.name)
+                || self.pod.names_a_reservation()
+        };
+        if let Some((node, slot)) = candidate.node.zip(candidate.slot)
+            && slot.held != Resources::default()
+            && !self.pending.released.as_ref().is_some_and(was_given)
         {
             fit::spares_held_room(self.pod, node, slot)?;
         }

@@ -7,10 +7,17 @@ use serde::{Deserialize, Deserializer};
 use serde_saphyr::Spanned;
 
 use super::template::PodTemplate;
-use crate::model::Role;
 use crate::model::object::or_default;
+use crate::model::{Resources, Role};
 
 pub type Text = Spanned<String>;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+pub enum Reclaim {
+    #[default]
+    Never,
+    Evict,
+}
 
 /// Declares sections in which every key is optional and an unknown key is an error.
 macro_rules! sections {
@@ -33,7 +40,26 @@ sections! {
         topology: TopologySection,
         schedulers: Vec<Text>,
         queues: Option<Spanned<QueuesSection>>,
+        reservations: ReservationsSection,
         rules: Vec<Spanned<RuleSection>>,
+    }
+
+    struct ReservationsSection {
+        step: Option<Text>,
+        lead_time: Option<Text>,
+        claim_time: Option<Text>,
+        capacity_grace: Option<Text>,
+        reclaim: Reclaim,
+        reclaim_time: Option<Text>,
+        capacity: Option<Resources>,
+        namespaces: Vec<Text>,
+        sharing: Option<Spanned<SharingSection>>,
+    }
+
+    struct SharingSection {
+        peak_percent: Option<u32>,
+        average_percent: Option<u32>,
+        window: Option<Text>,
     }
 
     struct QueuesSection {

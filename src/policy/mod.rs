@@ -34,6 +34,7 @@ pub struct Policy {
     schedulers: Vec<SchedulerName>,
     pub rules: Vec<Rule>,
     pub queues: Option<Queues>,
+    pub reservations: crate::reservation::Settings,
     pub templates: steps::Templates,
 }
 

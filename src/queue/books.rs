@@ -104,6 +104,14 @@ impl Books {
         }
     }
 
+    pub fn keep(&mut self, kept: HashMap<QueuePath, Resources>) {
+        let old = std::mem::replace(&mut self.tree.kept, kept);
+        for (queue, _) in old.iter().filter(|(queue, was)| self.tree.kept.get(*queue) != Some(was))
+        {
+            self.waiting.reopen(queue);
+        }
+    }
+
     pub fn set_homeless(&mut self, uid: &Uid, cost: Option<&Resources>) {
         self.homeless.remove(uid).inspect(|old| self.tree.homeless.subtract(old));
         if let Some(cost) = cost {

@@ -61,11 +61,13 @@ impl Demand {
         caps: &'a Caps,
         applications: Option<NonZeroU64>,
         usage: Option<&'a Usage>,
+        kept: Option<&'a Resources>,
     ) -> impl Iterator<Item = Exceeded> {
         let resources = caps.iter().filter_map(move |(name, max)| {
             let (wanted, used) = (
                 self.cost.get(name),
-                usage.map_or(Quantity::ZERO, |usage| usage.resources.get(name)),
+                usage.map_or(Quantity::ZERO, |usage| usage.resources.get(name))
+                    + kept.map_or(Quantity::ZERO, |kept| kept.get(name)),
             );
             (wanted > Quantity::ZERO && used + wanted > max).then(|| Exceeded::Resource {
                 name: name.into(),
@@ -89,13 +91,19 @@ impl Tree {
         let Payer { queue: path, .. } = &demand.payer;
         let limits = self.upward(path).flat_map(move |(path, queue)| {
             let quota = &queue.settings.quota;
-            let own = demand.exceeds(&quota.max, quota.max_applications, Some(&queue.used));
+            let own = demand.exceeds(
+                &quota.max,
+                quota.max_applications,
+                Some(&queue.used),
+                self.kept.get(path),
+            );
             let personal =
                 demand.payer.allowances(&queue.settings).flat_map(move |(holder, allowed)| {
                     let exceeded = demand.exceeds(
                         &allowed.resources,
                         allowed.applications,
                         queue.usage_of(&holder),
+                        None,
                     );
                     exceeded.map(move |limit| (holder.clone(), limit))
                 });

@@ -63,6 +63,8 @@ pub struct Tree {
     pub capacity_is_limit: bool,
     /// The part of root's usage that is on no node and never will be.
     pub homeless: Resources,
+    /// What reservations keep out of each queue's maximum.
+    pub kept: HashMap<QueuePath, Resources>,
 }
 
 impl Queue {
@@ -128,6 +130,7 @@ impl Tree {
             capacity: self.capacity.clone(),
             capacity_is_limit: self.capacity_is_limit,
             homeless: Resources::default(),
+            kept: self.kept.clone(),
         }
     }
 

@@ -160,6 +160,12 @@ pub async fn mutate(State(cluster): State<Arc<Cluster>>, body: Body) -> Response
                     &[],
                 ));
             }
+            Subject::Reservation(reservation) => {
+                return Ok(allow(
+                    reservation.patch(&crate::admit::stamp(&reservation.template, user, true)),
+                    &[],
+                ));
+            }
             Subject::Other => return Ok(allow(Vec::new(), &[])),
         };
         let decision = cluster.admit(pod, json, namespace, user).await?;

@@ -56,6 +56,7 @@ pub enum Subject<'a> {
     /// Only a new one: most of a pod cannot change afterwards.
     Pod(Box<PodObject>, &'a str),
     Workload(Workload),
+    Reservation(Workload),
     Other,
 }
 
@@ -72,6 +73,11 @@ impl<'a> Request<'a> {
             _ if !self.sub_resource.is_empty() => Subject::Other,
             ("CREATE", _) if (group, kind) == ("", "Pod") => {
                 Subject::Pod(parse(object()?)?, object()?.get())
+            }
+            ("CREATE" | "UPDATE", _) if (group, kind) == ("berth.dev", "Reservation") => {
+                let old = self.old_object.map(parse).transpose()?;
+                Workload::reservation(&parse(object()?)?, old.as_ref())
+                    .map_or(Subject::Other, Subject::Reservation)
             }
             ("CREATE" | "UPDATE", Some(path)) => {
                 let old = self.old_object.map(parse).transpose()?;

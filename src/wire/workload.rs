@@ -1,6 +1,8 @@
 //! The pod template inside a workload.
 
-use serde_json::Value;
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
 
 use super::patch::{add, remove};
 use crate::admit::{Stamp, Template};
@@ -54,6 +56,17 @@ impl Workload {
         });
         let template = Template { stamp, unchanged_from: before.map(|(_, stamp)| stamp) };
         Some(Self { existing: present.count(), path, template })
+    }
+
+    /// A Reservation carries its own stamp, which only a new spec changes.
+    pub fn reservation(object: &Value, old: Option<&Value>) -> Option<Self> {
+        let essence = |object: &Value| {
+            json!({"spec": object["spec"], "metadata": {"annotations": STAMP_KEYS.iter()
+                .filter_map(|key| Some((*key, object["metadata"]["annotations"].get(key)?)))
+                .collect::<BTreeMap<_, _>>()}})
+        };
+        let existing = 1 + usize::from(object["metadata"]["annotations"].is_object());
+        Some(Self { existing, ..Self::read(&[], &essence(object), old.map(essence).as_ref())? })
     }
 
     pub fn patch(&self, wanted: &Stamp) -> Vec<Value> {

@@ -7,7 +7,9 @@ use serde_json::{Value, json};
 use smol_str::SmolStr;
 
 use crate::gate::{Change, Notice, Ungate};
-use crate::model::{Assignment, PodRef, Release, keys};
+use crate::model::object::Metadata;
+use crate::model::{Assignment, PodRef, Release, Revision, keys};
+use crate::reservation::resource::{API_VERSION, KIND, Status};
 
 /// The most that the API server takes in an Event's message.
 const MAX_MESSAGE_BYTES: usize = 1024;
@@ -69,19 +71,67 @@ pub fn annotations(pod: &PodRef, pairs: &[(&str, Option<SmolStr>)]) -> PodPatch 
     }
 }
 
+pub fn eviction(pod: &PodRef) -> Value {
+    json!({
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"namespace": pod.namespace, "name": pod.name},
+        "deleteOptions": {"preconditions": {"uid": pod.uid}},
+    })
+}
+
+/// A merge patch, so whatever is no longer there has to be named.
+pub fn reservation_status(revision: Revision, old: &Value, status: &Status) -> Value {
+    fn name_removed(old: &Value, new: &mut Value) {
+        let (Some(old), Some(new)) = (old.as_object(), new.as_object_mut()) else { return };
+        for (key, inner) in old {
+            name_removed(inner, new.entry(key).or_insert(Value::Null));
+        }
+    }
+    let mut status = json!(status);
+    name_removed(old, &mut status);
+    json!({"metadata": {"resourceVersion": revision.to_string()}, "status": status})
+}
+
+/// One for each condition that has a new reason, or a new message about a new spec.
+pub fn reservation_events(
+    of: &Metadata,
+    before: &Status,
+    after: &Status,
+    now: Timestamp,
+) -> Vec<Value> {
+    let about = json!({"apiVersion": API_VERSION, "kind": KIND, "namespace": of.namespace, "name": of.name, "uid": of.uid});
+    let is_new_spec = before.observed_generation != after.observed_generation;
+    let news = after.conditions.iter().filter(|new| {
+        before
+            .condition(&new.kind)
+            .is_none_or(|old| old.reason != new.reason || is_new_spec && old != *new)
+    });
+    news.map(|new| event_about(&about, new.status != "True", &new.reason, new.message.clone(), now))
+        .collect()
+}
+
 pub fn event(pod: &PodRef, notice: &Notice, now: Timestamp) -> Value {
-    let mut message = notice.to_string();
+    let about = json!({"apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid});
+    event_about(&about, notice.is_warning(), notice.reason(), notice.to_string(), now)
+}
+
+fn event_about(
+    object: &Value,
+    is_warning: bool,
+    reason: &str,
+    mut message: String,
+    now: Timestamp,
+) -> Value {
     message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
     let time = now.strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
     json!({
         "apiVersion": "v1",
         "kind": "Event",
         "metadata": {"generateName": "berth-"},
-        "involvedObject": {
-            "apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid,
-        },
-        "type": if notice.is_warning() { "Warning" } else { "Normal" },
-        "reason": notice.reason(),
+        "involvedObject": object,
+        "type": if is_warning { "Warning" } else { "Normal" },
+        "reason": reason,
         "message": message,
         "source": {"component": "berth"},
         "reportingComponent": "berth",

@@ -8,6 +8,7 @@ use crate::harness::repository;
 const ROWS: &[&[&str]] = &[
     &["model"],
     &["spark", "queue"],
+    &["reservation"],
     &["policy"],
     &["ledger"],
     &["place"],
@@ -19,7 +20,7 @@ const ROWS: &[&[&str]] = &[
 ];
 
 /// The rows that decide. They are synchronous, and are handed the time and their files.
-const DECIDING_ROWS: usize = 6;
+const DECIDING_ROWS: usize = 7;
 const EFFECTS: &[&str] = &[
     "kube::",
     "k8s_openapi",

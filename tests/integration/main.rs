@@ -14,6 +14,7 @@ mod ladder;
 mod layers;
 mod locality;
 mod quotas;
+mod reservations;
 mod routes;
 mod spark;
 mod spark_steps;

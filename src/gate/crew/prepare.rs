@@ -74,7 +74,11 @@ impl Gate {
             return None;
         };
         let namespace = step.ledger.namespace_or_name(&key.0);
-        let whole = step.policy.whole_application(&namespace, &details.labels);
+        // A reservation has found its room already.
+        let whole = step
+            .policy
+            .whole_application(&namespace, &details.labels)
+            .filter(|_| !pod.names_a_reservation());
         let steps: Vec<_> = step
             .policy
             .matching(&namespace, &details.labels)

@@ -119,6 +119,7 @@ impl World {
                 self.gate.prepared(&pod.uid, Prepared::NotYet("not found".into()), at(self.seconds))
             }
             Deed::CountFinished(_) => self.gate.counted(&pod.uid, Some(0), at(self.seconds)),
+            Deed::Evict(_) => self.delete(&pod.name),
             Deed::Create(resources) => {
                 self.created.extend(resources);
                 self.gate.prepared(&pod.uid, Prepared::Created, at(self.seconds));

@@ -1,5 +1,6 @@
 //! From files to a [`Policy`], collecting every finding on the way.
 
+mod reservations;
 mod settings;
 mod steps;
 
@@ -195,6 +196,7 @@ impl Compiler<'_> {
         if let Some(section) = &document.queues {
             self.queues(file, section, has_queues_flag);
         }
+        self.policy.reservations = self.reservations(file, &document.reservations);
         for name in &document.schedulers {
             let name = self.checked(file, name, syntax::name).into();
             self.policy.schedulers.push(name);

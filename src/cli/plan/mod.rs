@@ -1,0 +1,128 @@
+//! `berth plan`.
+
+mod timeline;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, ValueEnum};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::inputs::{OfflineFlags, PolicyFlags, read_objects};
+use super::print;
+use crate::admit::Via;
+use crate::cluster::Cluster;
+use crate::model::Resources;
+use crate::reservation::resource::{self, Object};
+use crate::reservation::{Desk, Site, Tick, seconds};
+use timeline::Row;
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+    Svg,
+}
+
+#[derive(Args)]
+pub struct Plan {
+    /// Reservations in YAML or JSON, planned in order; `-` is standard input
+    #[arg(short = 'f', long, env = "BERTH_FILENAME", value_name = "FILE")]
+    filename: PathBuf,
+    /// What there is to book, such as cpu=100,memory=400Gi [default: the policy's, or the snapshot's]
+    #[arg(long, env = "BERTH_CAPACITY", value_name = "PAIRS", value_parser = Resources::from_pairs)]
+    capacity: Option<Resources>,
+    /// The grid on which things start [default: the policy's, or 1m]
+    #[arg(long, env = "BERTH_STEP", value_name = "TIME", value_parser = step)]
+    step: Option<Tick>,
+    /// Plan as if it were this time, such as 2027-01-01T00:00:00Z
+    #[arg(long, env = "BERTH_NOW", value_name = "TIME")]
+    now: Option<Timestamp>,
+    /// The form of the result
+    #[arg(short, long, env = "BERTH_OUTPUT", value_enum, default_value = "text")]
+    output: Format,
+    #[command(flatten)]
+    policy: PolicyFlags,
+    #[command(flatten)]
+    offline: OfflineFlags,
+}
+
+fn step(text: &str) -> Result<Tick, String> {
+    seconds(text).and_then(|step| if step > 0 { Ok(step) } else { Err("the least is 1s".into()) })
+}
+
+impl Plan {
+    fn site(&self) -> Result<Site> {
+        let (mut policy, _) = self.policy.load(&self.offline)?;
+        let settings = &mut policy.reservations;
+        (settings.step, settings.capacity) = (
+            self.step.unwrap_or(settings.step),
+            self.capacity.clone().or(settings.capacity.take()),
+        );
+        let site =
+            Cluster::fixed(policy, Via::Both, self.offline.ledger()?.unwrap_or_default()).site();
+        let is_known = site.capacity != Resources::default() || site.queues.is_some();
+        ensure!(
+            is_known,
+            "there is nothing to book; give --capacity, such as cpu=100,memory=400Gi, or --snapshot"
+        );
+        Ok(site)
+    }
+
+    /// A name that comes again is an update. Who may book is not checked.
+    pub fn run(self) -> Result<()> {
+        let (site, now, file) =
+            (self.site()?, self.now.unwrap_or_else(Timestamp::now), self.filename.display());
+        let (objects, mut desk) = (read_objects(&self.filename)?, Desk::default());
+        ensure!(!objects.is_empty(), "{file} holds no Reservation");
+        let (mut items, mut rows) = (Vec::new(), Vec::<Row>::new());
+        for (number, source) in (1..).zip(objects) {
+            ensure!(
+                source.kind == resource::KIND,
+                "{file}: object {number} is a {:?}; give Reservations",
+                source.kind
+            );
+            let (mut whole, mut object): (Value, Object) = (source.read()?, source.read()?);
+            let metadata = &mut object.metadata;
+            let name = format!(
+                "{}/{}",
+                metadata.namespace.or_default(),
+                if metadata.name.is_empty() {
+                    number.to_string()
+                } else {
+                    metadata.name.to_string()
+                }
+            );
+            let uid = name.as_str().into();
+            (metadata.uid, metadata.resource_version) =
+                (name.as_str().into(), crate::model::Revision::default());
+            metadata.generation = metadata.generation.max(1);
+            object.status =
+                desk.get(&uid).map(|(earlier, _)| json!(earlier.status)).unwrap_or_default();
+            let is_update = !object.status.is_null();
+            desk.apply(object.clone(), &site, now);
+
+            let status =
+                desk.decide(&uid, &site, false, now).context("the time is out of range")?;
+            (object.status, whole["status"]) = (json!(status), json!(status));
+            desk.apply(object, &site, now);
+            if is_update {
+                rows.retain(|row| row.name != name);
+            }
+            rows.push(Row {
+                name,
+                booking: desk.get(&uid).and_then(|(_, booking)| booking.cloned()),
+                status,
+            });
+            items.push(whole);
+        }
+        print(&match self.output {
+            Format::Json => {
+                format!("{:#}", json!({"apiVersion": "v1", "kind": "List", "items": items}))
+            }
+            Format::Text => timeline::text(&rows, &site.capacity),
+            Format::Svg => timeline::svg(&rows, &site.capacity),
+        })
+    }
+}

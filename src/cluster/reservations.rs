@@ -1,0 +1,232 @@
+//! Watches Reservations and writes their status, one at a time.
+//!
+//! Planning can be slow, so the desk has its own task and takes the state's lock only to hand over.
+
+use std::collections::{BTreeSet, HashMap};
+use std::pin::pin;
+use std::time::Duration;
+
+use futures::{FutureExt, StreamExt};
+use jiff::Timestamp;
+use kube::Client;
+use kube::api::{Api, Patch, PatchParams, PostParams};
+use kube::runtime::WatchStreamExt;
+use kube::runtime::watcher::{self, Event, watcher};
+use serde_json::json;
+use tokio::sync::SetOnce;
+use tokio::task::block_in_place;
+use tokio::time::{Instant, timeout};
+
+use super::resource::Slim;
+use super::{Cluster, describe};
+use crate::gate::Standing;
+use crate::model::Uid;
+use crate::reservation::resource::{Object, Phase, Status};
+use crate::reservation::{Desk, Site};
+use crate::wire::write;
+
+const TICK: Duration = Duration::from_millis(500);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
+/// For an object whose status the API server refuses.
+const SNOOZE: Duration = Duration::from_secs(30);
+
+struct Clerk<'a> {
+    cluster: &'a Cluster,
+    client: &'a Client,
+    desk: Desk,
+    site: Site,
+    /// While a list is under way: those that it has not shown yet.
+    unlisted: Option<BTreeSet<Uid>>,
+    snoozed: HashMap<Uid, Instant>,
+}
+
+pub async fn follow(cluster: std::sync::Arc<Cluster>, client: Client) {
+    let (cluster, client, listed) = (&*cluster, &client, &cluster.reservations_listed);
+    let mut events = pin!(
+        watcher(Api::<Slim<Object>>::all(client.clone()), watcher::Config::default())
+            .default_backoff()
+    );
+    let site = cluster.site();
+    let mut clerk = Clerk {
+        cluster,
+        client,
+        desk: Desk::default(),
+        site,
+        unlisted: None,
+        snoozed: HashMap::new(),
+    };
+    loop {
+        let mut next = timeout(TICK, events.next()).await.ok().flatten();
+        while let Some(event) = next {
+            match event {
+                Ok(event) => clerk.take(event, listed),
+                Err(error) => cluster.watch_failed::<Object>(&error, listed),
+            }
+            next = events.next().now_or_never().flatten();
+        }
+        if cluster.is_ready() && clerk.unlisted.is_none() {
+            clerk.review_all().await;
+        }
+    }
+}
+
+impl Clerk<'_> {
+    fn take(&mut self, event: Event<Slim<Object>>, listed: &SetOnce<()>) {
+        match event {
+            Event::Init => self.unlisted = Some(self.desk.in_order().into_iter().collect()),
+            Event::Apply(slim) | Event::InitApply(slim) => {
+                self.unlisted.as_mut().map(|unlisted| unlisted.remove(&slim.object.metadata.uid));
+                self.apply(slim.object);
+            }
+            Event::Delete(slim) => self.remove(&slim.object.metadata.uid),
+            Event::InitDone => {
+                for uid in self.unlisted.take().unwrap_or_default() {
+                    self.remove(&uid);
+                }
+                listed.set(()).ok();
+            }
+        }
+    }
+
+    fn apply(&mut self, object: Object) {
+        let uid = object.metadata.uid.clone();
+        self.desk.apply(object, &self.site, Timestamp::now());
+        let Some((entry, booking)) = self.desk.get(&uid) else { return };
+        let standing = match (booking, entry.status.phase) {
+            (Some(booking), _) => Standing::Booked(booking.clone()),
+            (None, Some(phase @ (Phase::Rejected | Phase::Cancelled))) => {
+                Standing::Refused(phase.to_string().to_lowercase())
+            }
+            (None, _) => Standing::Undecided,
+        };
+        self.publish(&entry.object, Some(standing));
+    }
+
+    fn remove(&mut self, uid: &Uid) {
+        let Some(gone) = self.desk.remove(uid) else { return };
+        self.publish(&gone.object, None);
+        // A list may have shown a new one of the same name already.
+        let is_namesake = |object: &&Object| name_of(object) == name_of(&gone.object);
+        let namesake = self
+            .unlisted
+            .is_none()
+            .then(|| self.desk.objects().find(is_namesake).cloned())
+            .flatten();
+        if let Some(object) = namesake {
+            self.apply(object);
+        }
+    }
+
+    fn publish(&self, object: &Object, standing: Option<Standing>) {
+        self.cluster.change(|state, _| state.gate.booked.set(name_of(object), standing));
+    }
+
+    async fn review_all(&mut self) {
+        let uids = self.desk.in_order();
+        if uids.is_empty() {
+            return;
+        }
+        self.site = self.cluster.site();
+        self.snoozed.retain(|_, until| *until > Instant::now());
+        self.desk.note_capacity(&self.site, Timestamp::now());
+        let shortages = self.cluster.state.lock().gate.booked.shortages();
+        for uid in
+            uids.iter().filter(|uid| !self.snoozed.contains_key(*uid)).cloned().collect::<Vec<_>>()
+        {
+            let shortage = self
+                .desk
+                .get(&uid)
+                .and_then(|(entry, _)| shortages.get(&name_of(&entry.object)))
+                .map(String::as_str);
+            if let Some(status) =
+                block_in_place(|| self.desk.review(&uid, &self.site, shortage, Timestamp::now()))
+            {
+                self.write(&uid, status).await;
+            }
+        }
+    }
+
+    /// Returns only once we know what is stored, since the next decision depends on it.
+    async fn write(&mut self, uid: &Uid, status: Status) -> Option<()> {
+        let (entry, _) = self.desk.get(uid)?;
+        let (metadata, before) = (entry.object.metadata.clone(), entry.status.clone());
+        let api =
+            Api::<Slim<Object>>::namespaced_with(self.client.clone(), &metadata.namespace, &());
+        let patch = Patch::Merge(write::reservation_status(
+            metadata.resource_version,
+            &entry.object.status,
+            &status,
+        ));
+        let cause = match timeout(
+            WRITE_TIMEOUT,
+            api.patch_status(&metadata.name, &PatchParams::default(), &patch),
+        )
+        .await
+        {
+            Ok(Ok(written)) => {
+                self.apply(written.object);
+                let events = kube::core::Request::new(format!(
+                    "/api/v1/namespaces/{}/events",
+                    metadata.namespace
+                ));
+                for event in
+                    write::reservation_events(&metadata, &before, &status, Timestamp::now())
+                {
+                    let request = events
+                        .create(&PostParams::default(), json!(event).to_string().into())
+                        .ok()?;
+                    timeout(WRITE_TIMEOUT, self.client.request_text(request)).await.ok();
+                }
+                return Some(());
+            }
+            Ok(Err(kube::Error::Api(refusal))) if matches!(refusal.code, 404 | 409) => None,
+            Ok(Err(error)) => Some(describe(&error)),
+            Err(late) => Some(late.to_string()),
+        };
+        if let Some(cause) = cause {
+            tracing::warn!(
+                namespace = &*metadata.namespace,
+                reservation = &*metadata.name,
+                cause,
+                "a write failed"
+            );
+            self.cluster.metrics.write_errors.inc();
+            self.snoozed.insert(uid.clone(), Instant::now() + SNOOZE);
+        }
+        loop {
+            if let Ok(Ok(found)) = timeout(WRITE_TIMEOUT, api.get_opt(&metadata.name)).await {
+                match found.filter(|slim| slim.object.metadata.uid == *uid) {
+                    Some(slim) => self.apply(slim.object),
+                    None => self.remove(uid),
+                }
+                return None;
+            }
+            tokio::time::sleep(TICK).await;
+        }
+    }
+}
+
+fn name_of(object: &Object) -> (crate::model::Namespace, smol_str::SmolStr) {
+    (object.metadata.namespace.clone(), object.metadata.name.clone())
+}
+
+impl Cluster {
+    pub fn site(&self) -> Site {
+        let state = self.state.lock();
+        let settings = state.policy.reservations.clone();
+        let (mut capacity, mut sizes) =
+            (crate::model::Resources::default(), foldhash::HashSet::default());
+        for node in
+            state.ledger.nodes().filter(|node| node.is_in_service() && settings.capacity.is_none())
+        {
+            capacity.add(&node.allocatable);
+            sizes.insert(&node.allocatable);
+        }
+        Site {
+            capacity: settings.capacity.clone().unwrap_or(capacity),
+            nodes: sizes.into_iter().cloned().collect(),
+            queues: state.policy.queues.as_ref().map(|queues| queues.config.clone()),
+            settings,
+        }
+    }
+}

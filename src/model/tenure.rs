@@ -1,0 +1,54 @@
+//! What reservations need to know of a pod that berth manages: how long it stays, and whether it
+//! may be made to leave.
+
+use jiff::{SignedDuration, Timestamp};
+use smol_str::SmolStr;
+
+use super::ask::Ask;
+use super::keys;
+use super::object::{Metadata, PodSpec, PodStatus};
+
+const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tenure {
+    pub reservation: Option<SmolStr>,
+    pub stage: Option<SmolStr>,
+    pub created: Option<Timestamp>,
+    pub is_evictable: bool,
+    started: Option<Timestamp>,
+    /// `activeDeadlineSeconds`.
+    limit: Option<i64>,
+}
+
+impl Tenure {
+    pub fn of(
+        metadata: &Metadata,
+        spec: &PodSpec,
+        status: &PodStatus,
+        ask: Option<&Ask>,
+    ) -> Option<Box<Self>> {
+        let is_managed = spec.has_our_gate()
+            || ask.is_some_and(Ask::is_placed_by_us)
+            || [keys::RELEASED, keys::USER]
+                .iter()
+                .any(|key| metadata.annotations.contains_key(*key));
+        let forbids = |value: &SmolStr| value.eq_ignore_ascii_case("false");
+        is_managed.then(|| {
+            Box::new(Self {
+                reservation: ask.and_then(|ask| ask.reservation.clone()),
+                stage: ask.and_then(|ask| ask.stage.clone()),
+                created: metadata.creation_timestamp,
+                is_evictable: !metadata.annotations.get(SAFE_TO_EVICT).is_some_and(forbids)
+                    && !metadata.is_daemon(),
+                started: status.start_time,
+                limit: spec.active_deadline_seconds,
+            })
+        })
+    }
+
+    /// When it must have ended, taking a pod that has not started to start `now`.
+    pub fn ends(&self, now: Timestamp) -> Option<Timestamp> {
+        self.started.unwrap_or(now).checked_add(SignedDuration::from_secs(self.limit?)).ok()
+    }
+}

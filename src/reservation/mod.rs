@@ -1,0 +1,44 @@
+//! Capacity booked ahead: YARN's planners as plain rules, and the `Reservation` resource.
+//!
+//! Times are whole seconds since the epoch. Work grows with the points at which a curve changes,
+//! never with the steps between them.
+
+mod allocate;
+mod attempt;
+mod booking;
+mod curve;
+mod desk;
+mod plan;
+mod refusal;
+mod request;
+pub mod resource;
+mod review;
+mod schedule;
+mod share;
+mod sharing;
+#[cfg(test)]
+mod tests;
+
+pub use booking::{Booking, Period};
+pub use desk::Desk;
+pub use request::{Settings, Sharing, Site};
+pub use review::seconds;
+
+/// Seconds since the epoch, or a length in seconds.
+pub type Tick = i64;
+
+pub fn timestamp(tick: Tick) -> jiff::Timestamp {
+    jiff::Timestamp::from_second(tick).unwrap_or(if tick < 0 {
+        jiff::Timestamp::MIN
+    } else {
+        jiff::Timestamp::MAX
+    })
+}
+
+fn down(tick: Tick, step: Tick) -> Tick {
+    tick.div_euclid(step) * step
+}
+
+fn up(tick: Tick, step: Tick) -> Tick {
+    -down(-tick, step)
+}

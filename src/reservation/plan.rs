@@ -1,0 +1,365 @@
+//! The accepted bookings, and planning one more beside them. No booking is ever moved.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::attempt::{Attempt, Room};
+use super::booking::{Booking, Shifts};
+use super::curve::Curve;
+use super::refusal::Refusal;
+use super::request::{DAY, MAX_BATCHES, Repeat, Request, Site};
+use super::resource::Planner;
+use super::schedule::ROLLING;
+use super::share::Shares;
+use super::{Tick, down, up};
+use crate::model::{Caps, QueuePath, Resources, Uid, UserName};
+
+/// Whose bookings are summed.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Tally {
+    Queue(QueuePath),
+    Owner(UserName),
+}
+
+#[derive(Default)]
+struct Load {
+    listed: Curve<Resources>,
+    /// Bookings without end, which are spread out only over the span in question.
+    endless: HashMap<Uid, Arc<Booking>>,
+}
+
+#[derive(Default)]
+pub struct Plan {
+    bookings: HashMap<Uid, Arc<Booking>>,
+    loads: HashMap<Tally, Load>,
+}
+
+const ALWAYS: Range<Tick> = Tick::MIN / 2..Tick::MAX / 2;
+
+fn tallies(booking: &Booking) -> impl Iterator<Item = Tally> {
+    booking
+        .queue
+        .lineage()
+        .map(|queue| Tally::Queue(queue.into()))
+        .chain([Tally::Owner(booking.owner.clone())])
+}
+
+fn lay(
+    curve: &mut Curve<Resources>,
+    booking: &Booking,
+    span: Range<Tick>,
+    change: fn(&mut Resources, &Resources),
+) {
+    for period in booking.within(span) {
+        let amount = booking.amount(&period);
+        curve.change(period.span, |load| change(load, &amount));
+    }
+}
+
+impl Plan {
+    pub fn get(&self, id: &Uid) -> Option<&Arc<Booking>> {
+        self.bookings.get(id)
+    }
+
+    pub fn insert(&mut self, id: Uid, booking: Arc<Booking>) {
+        self.remove(&id);
+        for tally in tallies(&booking) {
+            let load = self.loads.entry(tally).or_default();
+            match booking.shifts {
+                Shifts::Listed(_) => lay(&mut load.listed, &booking, ALWAYS, Resources::add),
+                Shifts::Every(_) => drop(load.endless.insert(id.clone(), booking.clone())),
+            }
+        }
+        self.bookings.insert(id, booking);
+    }
+
+    pub fn remove(&mut self, id: &Uid) -> Option<Arc<Booking>> {
+        let booking = self.bookings.remove(id)?;
+        for tally in tallies(&booking) {
+            let load = self.loads.entry(tally).or_default();
+            if load.endless.remove(id).is_none() {
+                lay(&mut load.listed, &booking, ALWAYS, Resources::subtract);
+            }
+        }
+        Some(booking)
+    }
+
+    fn load(&self, tally: &Tally, span: Range<Tick>) -> Curve<Resources> {
+        let Some(load) = self.loads.get(tally) else { return Curve::default() };
+        let mut curve = Curve::from_stretches(
+            load.listed.over(span.clone()).map(|(stretch, amount)| (stretch, amount.clone())),
+        );
+        for booking in load.endless.values() {
+            lay(&mut curve, booking, span.clone(), Resources::add);
+        }
+        curve
+    }
+
+    /// From here on everything repeats within the longest period, so nothing new can clash.
+    fn settled(&self, after: Tick, site: &Site) -> Tick {
+        let all = self.loads.get(&Tally::Queue(QueuePath::ROOT.into()));
+        let ends = all.into_iter().flat_map(|load| {
+            load.endless
+                .values()
+                .map(|booking| booking.extent().end)
+                .chain(load.listed.last_point())
+        });
+        ends.fold(after, Tick::max) + site.settings.max_period
+    }
+
+    /// Every limit that binds this owner in this queue.
+    fn limits(site: &Site, queue: &QueuePath, owner: &UserName) -> Vec<(Tally, Caps)> {
+        let peak = site.settings.sharing.map(|sharing| {
+            let share = |(name, size): (&str, crate::model::Quantity)| {
+                (name.into(), size.percent(sharing.peak, name))
+            };
+            (Tally::Owner(owner.clone()), site.capacity_of(queue).iter().map(share).collect())
+        });
+        site.pools(queue)
+            .into_iter()
+            .map(|(queue, caps)| (Tally::Queue(queue), caps))
+            .chain(peak)
+            .collect()
+    }
+
+    /// What is free in the window at every one of the shifts. The load is that of the first.
+    fn room(
+        &self,
+        site: &Site,
+        (queue, owner): (&QueuePath, &UserName),
+        window: &Range<Tick>,
+        shifts: &[Tick],
+    ) -> Curve<Room> {
+        let (limits, mut free) = (Self::limits(site, queue, owner), site.capacity_of(queue));
+        for (name, cap) in limits.iter().flat_map(|(_, caps)| caps.iter()) {
+            free.set(name, free.get(name).min(cap));
+        }
+        let mut room = Curve::constant(Room { free, load: Resources::default() });
+        for (depth, (tally, caps)) in limits.iter().enumerate() {
+            for shift in shifts {
+                let span = window.start + shift..window.end + shift;
+                for (stretch, load) in self
+                    .load(tally, span.clone())
+                    .over(span)
+                    .filter(|(_, load)| **load != Resources::default())
+                {
+                    room.change(stretch.start - shift..stretch.end - shift, |room| {
+                        for (name, cap) in caps.iter() {
+                            room.free.set(name, room.free.get(name).min(cap - load.get(name)));
+                        }
+                        if depth == 0 && *shift == 0 {
+                            room.load.clone_from(load);
+                        }
+                    });
+                }
+            }
+        }
+        room
+    }
+
+    /// Plans the request, and changes nothing.
+    pub fn propose(
+        &self,
+        request: &Request,
+        site: &Site,
+        now: jiff::Timestamp,
+    ) -> Result<Booking, Refusal> {
+        let (accepted, now) = (now, now.as_second());
+        request.check(site, now)?;
+        let window = request.window(site.settings.step, now);
+        let (shifts, kept) = self.occurrences(request, &window, site, now)?;
+        let room = self.room(site, (&request.queue, &request.owner), &window, &shifts);
+        let capacity = site.capacity_of(&request.queue);
+        let shares = &Shares::new(&capacity);
+
+        let attempt = |planner| {
+            let periods =
+                Attempt { request, settings: &site.settings, shares, planner, room: room.clone() }
+                    .run(window.clone())?;
+            let a_day = shifts.iter().take_while(|shift| **shift < DAY).count();
+            if periods.len() * a_day > 2 * MAX_BATCHES {
+                return Err(Refusal::TooFine);
+            }
+            let booking = Booking {
+                owner: request.owner.clone(),
+                queue: request.queue.clone(),
+                accepted,
+                stages: request
+                    .stages
+                    .iter()
+                    .map(|stage| (stage.name.clone(), stage.size.clone()))
+                    .collect(),
+                periods,
+                shifts: kept.clone(),
+                recurs: !matches!(request.repeat, Repeat::Once),
+            };
+            self.check_average(&booking, site, shifts.last().copied().unwrap_or(0))
+                .map(|()| booking)
+        };
+        match request.planner {
+            Planner::Aligned => attempt(Planner::Aligned).or_else(|_| attempt(Planner::Greedy)),
+            Planner::Greedy => attempt(Planner::Greedy),
+        }
+    }
+
+    /// The shifts to check, and those to keep.
+    fn occurrences(
+        &self,
+        request: &Request,
+        window: &Range<Tick>,
+        site: &Site,
+        now: Tick,
+    ) -> Result<(Vec<Tick>, Shifts), Refusal> {
+        let shifts: Vec<Tick> = match &request.repeat {
+            Repeat::Once => vec![0],
+            Repeat::Every(period) => {
+                let count = (self.settled(window.end, site) - window.start) / period + 1;
+                // Each is a look at the plan, so a very short period cannot be checked far ahead.
+                if count > 200_000 {
+                    return Err(Refusal::TooFine);
+                }
+                return Ok(((0..count).map(|n| n * period).collect(), Shifts::Every(*period)));
+            }
+            Repeat::Cron(schedule) => {
+                let times = schedule
+                    .times(request.arrival)
+                    .take_while(|time| *time <= request.arrival.max(now) + ROLLING);
+                times.map(|time| time - request.arrival).collect()
+            }
+        };
+        if shifts.windows(2).any(|pair| pair[1] - pair[0] < request.deadline - request.arrival) {
+            return Err(Refusal::Invalid(
+                "repeat.cron comes round sooner than from arrival to deadline".into(),
+            ));
+        }
+        Ok((shifts.clone(), Shifts::Listed(shifts)))
+    }
+
+    fn check_average(
+        &self,
+        booking: &Booking,
+        site: &Site,
+        last_shift: Tick,
+    ) -> Result<(), Refusal> {
+        let Some(sharing) = site.settings.sharing else { return Ok(()) };
+        let extent = booking.extent();
+        let first_shift = booking
+            .shifts_within(&(extent.start..extent.end + last_shift))
+            .first()
+            .copied()
+            .unwrap_or(0);
+        let span = extent.start + first_shift..extent.end + last_shift;
+        let around = span.start - sharing.window..span.end + sharing.window;
+        let (mut owned, mut new) =
+            (self.load(&Tally::Owner(booking.owner.clone()), around.clone()), Curve::default());
+        for curve in [&mut owned, &mut new] {
+            lay(curve, booking, around.clone(), Resources::add);
+        }
+        sharing.check_average(&owned, &new, &span, &site.capacity_of(&booking.queue))
+    }
+
+    /// Whether one more occurrence of a booking fits as it is.
+    pub fn has_room_for(&self, booking: &Booking, shift: Tick, site: &Site) -> bool {
+        let (extent, once) =
+            (booking.extent(), Booking { shifts: Shifts::Listed(vec![shift]), ..booking.clone() });
+        let span = extent.start + shift..extent.end + shift;
+        let (room, mut needed) =
+            (self.room(site, (&booking.queue, &booking.owner), &span, &[0]), Curve::default());
+        lay(&mut needed, &once, span.clone(), Resources::add);
+        let fits = |(stretch, amount): (Range<Tick>, &Resources)| {
+            room.over(stretch).all(|(_, room)| amount.short_of(&room.free).is_none())
+        };
+        needed.over(span).all(fits) && self.check_average(&once, site, shift).is_ok()
+    }
+
+    /// Doubles the delay until the request fits, then halves the gap.
+    pub fn earliest_deadline(
+        &self,
+        request: &Request,
+        site: &Site,
+        now: jiff::Timestamp,
+    ) -> Option<Tick> {
+        let step = site.settings.step;
+        let end_by = |deadline| {
+            Some(
+                self.propose(&Request { deadline, ..request.clone() }, site, now)
+                    .ok()?
+                    .extent()
+                    .end,
+            )
+        };
+        let last = match request.repeat {
+            Repeat::Every(period) => request.arrival + period,
+            _ => Tick::MAX,
+        };
+        let last = down(last.min(now.as_second() + site.settings.horizon), step);
+        let (mut refused, mut delay) = (
+            down(request.deadline, step),
+            up(request.stages.iter().map(|stage| stage.duration).max()?, step),
+        );
+        let mut accepted = loop {
+            let deadline =
+                Some((refused + delay).min(last)).filter(|deadline| *deadline > refused)?;
+            if end_by(deadline).is_some() {
+                break deadline;
+            }
+            (refused, delay) = (deadline, delay * 2);
+        };
+        while accepted - refused > step {
+            let middle = down(refused.midpoint(accepted), step);
+            if end_by(middle).is_some() { accepted = middle } else { refused = middle }
+        }
+        Some(accepted)
+    }
+
+    /// The bookings to cancel so that all fits in `span`: at each overload, the newest that needs it.
+    pub fn overbooked(&self, site: &Site, span: &Range<Tick>) -> Vec<Uid> {
+        let queues = self
+            .loads
+            .keys()
+            .filter_map(|tally| if let Tally::Queue(queue) = tally { Some(queue) } else { None });
+        let mut pools: Vec<_> = queues
+            .filter_map(|queue| site.pools(queue).into_iter().find(|(pool, _)| pool == queue))
+            .collect();
+        pools.sort_by(|(one, _), (other, _)| other.cmp(one));
+        let mut cancelled: Vec<Uid> = Vec::new();
+        for (queue, caps) in pools {
+            let is_in = |booking: &Booking| booking.queue.lineage().any(|above| above == &*queue);
+            let mut load = self.load(&Tally::Queue(queue.clone()), span.clone());
+            for booking in
+                cancelled.iter().map(|id| &self.bookings[id]).filter(|booking| is_in(booking))
+            {
+                lay(&mut load, booking, span.clone(), Resources::subtract);
+            }
+            // A resource that the cluster has lost altogether is not among its caps.
+            let cap =
+                |name: &str| caps.get(name).or((&*queue == QueuePath::ROOT).then(Default::default));
+            let over =
+                |load: &Resources, name: &str| cap(name).is_some_and(|cap| load.get(name) > cap);
+            loop {
+                let first = load
+                    .over(span.clone())
+                    .find(|(_, load)| load.iter().any(|(name, _)| over(load, name)));
+                let Some((stretch, total)) = first else { break };
+                let adds = |booking: &Booking| {
+                    booking.within(stretch.start..stretch.start + 1).any(|period| {
+                        booking.amount(&period).iter().any(|(name, _)| over(total, name))
+                    })
+                };
+                let candidates = self.bookings.iter().filter(|(id, booking)| {
+                    is_in(booking) && !cancelled.contains(id) && adds(booking)
+                });
+                let Some((id, booking)) =
+                    candidates.max_by_key(|(id, booking)| (booking.accepted, *id))
+                else {
+                    break;
+                };
+                lay(&mut load, booking, span.clone(), Resources::subtract);
+                cancelled.push(id.clone());
+            }
+        }
+        cancelled
+    }
+}

@@ -1,0 +1,222 @@
+//! What is asked for, of what, and the checks that come before planning.
+
+use std::sync::Arc;
+
+use smol_str::SmolStr;
+
+use super::refusal::Refusal;
+use super::resource::{Direction, Interpreter, Planner};
+use super::schedule::Schedule;
+use super::{Tick, down, up};
+use crate::model::ask::MAX_PODS;
+use crate::model::{Caps, Namespace, Quantity, QueuePath, Resources, UserName};
+use crate::queue;
+
+pub const MAX_STAGES: usize = 100;
+/// Starts of containers in one occurrence. A day of a recurring booking may have twice as many.
+pub const MAX_BATCHES: usize = 5000;
+pub const DAY: Tick = 86_400;
+
+/// The `reservations` section of `berth.yaml`.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub step: Tick,
+    pub horizon: Tick,
+    pub max_period: Tick,
+    pub smoothness: u32,
+    pub sharing: Option<Sharing>,
+    /// Stands in for the live nodes.
+    pub capacity: Option<Resources>,
+    /// Without queues, those that may book.
+    pub namespaces: Vec<Namespace>,
+    pub lead_time: Tick,
+    /// How long before its start a booking evicts, if it ever does.
+    pub reclaim_time: Option<Tick>,
+    pub claim_time: Tick,
+    pub capacity_grace: Tick,
+}
+
+/// Limits on each owner, in percent of the capacity.
+#[derive(Clone, Copy, Debug)]
+pub struct Sharing {
+    pub peak: u32,
+    pub average: u32,
+    pub window: Tick,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            step: 60,
+            horizon: 366 * DAY,
+            max_period: DAY,
+            smoothness: 10,
+            sharing: None,
+            capacity: None,
+            namespaces: Vec::new(),
+            lead_time: 600,
+            reclaim_time: None,
+            claim_time: 300,
+            capacity_grace: 300,
+        }
+    }
+}
+
+/// What there is to book.
+#[derive(Clone, Debug, Default)]
+pub struct Site {
+    pub settings: Settings,
+    pub capacity: Resources,
+    /// The sizes of the nodes. With none, no container is too large.
+    pub nodes: Vec<Resources>,
+    pub queues: Option<Arc<queue::Config>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Stage {
+    pub name: SmolStr,
+    pub count: u32,
+    pub gang: u32,
+    pub duration: Tick,
+    pub size: Resources,
+}
+
+#[derive(Clone, Debug)]
+pub enum Repeat {
+    Once,
+    Every(Tick),
+    Cron(Box<Schedule>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub owner: UserName,
+    /// `root` for the cluster.
+    pub queue: QueuePath,
+    pub arrival: Tick,
+    pub deadline: Tick,
+    pub interpreter: Interpreter,
+    pub planner: Planner,
+    pub direction: Direction,
+    pub repeat: Repeat,
+    pub stages: Vec<Stage>,
+}
+
+impl Site {
+    /// The limits over a queue, from the deepest up. The last is the cluster, if that is known.
+    pub fn pools(&self, queue: &QueuePath) -> Vec<(QueuePath, Caps)> {
+        let max_of = |path: &str| {
+            Some((path.into(), self.queues.as_ref()?.queues.get(path)?.quota.max.clone()))
+        };
+        let mut pools: Vec<(QueuePath, Caps)> =
+            queue.lineage().rev().filter_map(max_of).filter(|(_, max)| !max.is_empty()).collect();
+        if pools.is_empty() || self.capacity != Resources::default() {
+            // A resource that a queue names and no node has is not there to book.
+            let absent = pools
+                .iter()
+                .flat_map(|(_, max)| max.iter())
+                .map(|(name, _)| (name.into(), Quantity::ZERO));
+            let cluster = absent
+                .chain(self.capacity.iter().map(|(name, amount)| (name.into(), amount)))
+                .collect();
+            pools.push((QueuePath::ROOT.into(), cluster));
+        }
+        pools
+    }
+
+    pub fn capacity_of(&self, queue: &QueuePath) -> Resources {
+        let least = self
+            .pools(queue)
+            .iter()
+            .fold(Caps::default(), |least, (_, caps)| least.least_with(caps));
+        let mut capacity = Resources::default();
+        least.iter().for_each(|(name, amount)| capacity.set(name, amount));
+        capacity
+    }
+}
+
+impl Stage {
+    pub fn gang_size(&self) -> Resources {
+        self.size.times(self.gang)
+    }
+
+    fn check(&self, site: &Site) -> Result<(), Refusal> {
+        let problem = if !(1..=MAX_PODS).contains(&self.count) {
+            format!("count must be from 1 to {MAX_PODS}")
+        } else if self.gang == 0 || !self.count.is_multiple_of(self.gang) {
+            "gang must divide count".into()
+        } else if !(1..=site.settings.horizon).contains(&self.duration) {
+            "duration must be above zero and within the horizon".into()
+        } else if self.size == Resources::default() {
+            "it asks for no resources".into()
+        } else if !site.nodes.is_empty()
+            && site.nodes.iter().all(|node| self.size.short_of(node).is_some())
+        {
+            "one container is larger than every node".into()
+        } else {
+            return Ok(());
+        };
+        Err(Refusal::Invalid(format!("stage {}: {problem}", self.name.escape_debug())))
+    }
+}
+
+impl Request {
+    pub fn is_ordered(&self) -> bool {
+        matches!(self.interpreter, Interpreter::Order | Interpreter::OrderNoGap)
+    }
+
+    pub fn window(&self, step: Tick, now: Tick) -> std::ops::Range<Tick> {
+        up(self.arrival.max(now), step)..down(self.deadline, step)
+    }
+
+    pub fn check(&self, site: &Site, now: Tick) -> Result<(), Refusal> {
+        let Settings { step, horizon, max_period, .. } = site.settings;
+        let invalid = |problem: String| Err(Refusal::Invalid(problem));
+        if !(1..=MAX_STAGES).contains(&self.stages.len()) {
+            return invalid(format!("a reservation has 1 to {MAX_STAGES} stages"));
+        }
+        if self.deadline <= now {
+            return invalid("the deadline has passed".into());
+        }
+        if self.deadline > now + horizon {
+            return invalid(format!("the deadline is more than {} days away", horizon / DAY));
+        }
+        for (at, stage) in self.stages.iter().enumerate() {
+            stage.check(site)?;
+            if self.stages[..at].iter().any(|earlier| earlier.name == stage.name) {
+                return invalid(format!("two stages are named {}", stage.name.escape_debug()));
+            }
+        }
+        let length = self.deadline - self.arrival;
+        if let Repeat::Every(period) = self.repeat
+            && (period < length.max(1) || period % step != 0 || max_period % period != 0)
+        {
+            return invalid(format!(
+                "repeat.every must be a multiple of the step of {step}s, divide {max_period}s, and be at least \
+                 as long as from arrival to deadline; use repeat.cron for longer periods"
+            ));
+        }
+        if self.interpreter == Interpreter::Any {
+            return Ok(());
+        }
+        let capacity = site.capacity_of(&self.queue);
+        let mut needed = 0;
+        for stage in &self.stages {
+            if let Some(resource) = stage.gang_size().short_of(&capacity) {
+                let (name, wanted, there) = (
+                    stage.name.escape_debug(),
+                    stage.gang_size().get(resource),
+                    capacity.get(resource),
+                );
+                return invalid(format!(
+                    "stage {name}: one gang needs {wanted} {resource}, and there is {there} in all"
+                ));
+            }
+            needed = if self.is_ordered() { needed + stage.duration } else { stage.duration };
+            if needed > length {
+                return Err(Refusal::NoTime(stage.name.clone()));
+            }
+        }
+        Ok(())
+    }
+}

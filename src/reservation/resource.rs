@@ -1,0 +1,273 @@
+//! The `Reservation` resource. Users store it, so its fields and their meaning must stay.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::request::{MAX_BATCHES, MAX_STAGES};
+use crate::model::Resources;
+use crate::model::ask::MAX_PODS;
+use crate::model::object::Metadata;
+
+pub const API_VERSION: &str = "berth.dev/v1alpha1";
+pub const KIND: &str = "Reservation";
+
+/// Spec and status are read later, so that one malformed object cannot fail a list.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Object {
+    pub metadata: Metadata,
+    #[serde(default)]
+    pub spec: Value,
+    #[serde(default)]
+    pub status: Value,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Spec {
+    /// Book inside this queue's maximum, and not the cluster's capacity alone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queue: Option<String>,
+    /// Nothing starts before this.
+    pub arrival: Timestamp,
+    /// Everything ends by this.
+    pub deadline: Timestamp,
+    #[serde(default)]
+    pub interpreter: Interpreter,
+    #[serde(default)]
+    pub planner: Planner,
+    #[serde(default)]
+    pub direction: Direction,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repeat: Option<Repeat>,
+    #[schemars(length(min = 1, max = MAX_STAGES))]
+    pub stages: Vec<Stage>,
+}
+
+/// All stages in any order; the first that fits; all in order; or in order with no gap.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Interpreter {
+    #[default]
+    All,
+    Any,
+    Order,
+    OrderNoGap,
+}
+
+/// Aligned levels the load, and falls back to Greedy, which packs against one edge.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Planner {
+    #[default]
+    Aligned,
+    Greedy,
+}
+
+/// Whether to lean towards the arrival or the deadline.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Direction {
+    #[default]
+    Early,
+    Late,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(extend("x-kubernetes-validations" = [{"rule": "has(self.every) != has(self.cron)", "message": "give one of every and cron"}]))]
+pub struct Repeat {
+    /// A period that divides 24h.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub every: Option<String>,
+    /// Five fields. A window as long as from arrival to deadline opens at each time from arrival on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cron: Option<String>,
+    /// For cron; UTC by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time_zone: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Stage {
+    #[schemars(length(min = 1, max = 63))]
+    pub name: String,
+    /// How many containers.
+    #[schemars(range(min = 1, max = MAX_PODS))]
+    pub count: u32,
+    /// How many start together; 1 by default. It must divide count.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = MAX_PODS))]
+    pub gang: Option<u32>,
+    /// How long each container runs, such as 30m.
+    pub duration: String,
+    /// Of one container.
+    #[schemars(schema_with = "quantities")]
+    pub resources: Resources,
+}
+
+fn quantities(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "maxProperties": 32, "additionalProperties": {
+        "x-kubernetes-int-or-string": true,
+        "pattern": r"^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$",
+    }})
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
+pub enum Phase {
+    Accepted,
+    Active,
+    Finished,
+    Rejected,
+    Cancelled,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Status {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub phase: Option<Phase>,
+    pub observed_generation: i64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub accepted_at: Option<Timestamp>,
+    /// Of the first occurrence.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_BATCHES))]
+    pub allocations: Vec<Allocation>,
+    /// What the allocations were made for. After a refused update, spec differs from it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub booked: Option<Booked>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Allocation {
+    pub stage: String,
+    pub start: Timestamp,
+    pub end: Timestamp,
+    pub count: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Booked {
+    pub user: String,
+    pub spec: Spec,
+    /// For cron: windows that open up to this time are booked, except those skipped.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checked_until: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub skipped: Vec<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Condition {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub status: String,
+    pub reason: String,
+    pub message: String,
+    pub last_transition_time: Timestamp,
+}
+
+impl Status {
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.kind == kind)
+    }
+
+    /// Keeps the condition's time while its status stays.
+    pub fn set(&mut self, kind: &str, holds: bool, reason: &str, message: String, now: Timestamp) {
+        let status = if holds { "True" } else { "False" }.to_owned();
+        let since = self
+            .condition(kind)
+            .filter(|old| old.status == status)
+            .map(|old| old.last_transition_time);
+        let last_transition_time = since.unwrap_or(super::timestamp(now.as_second()));
+        let mut all: BTreeMap<_, _> = self
+            .conditions
+            .drain(..)
+            .map(|condition| (condition.kind.clone(), condition))
+            .collect();
+        all.insert(
+            kind.into(),
+            Condition {
+                kind: kind.into(),
+                status,
+                reason: reason.into(),
+                message,
+                last_transition_time,
+            },
+        );
+        self.conditions = all.into_values().collect();
+    }
+}
+
+/// The API server takes only a subset of JSON Schema.
+fn structural(schema: &mut Value) {
+    let Some(fields) = schema.as_object_mut() else { return };
+    fields.retain(|key, value| match key.as_str() {
+        "$schema" | "title" | "nullable" => false,
+        "additionalProperties" => *value != false,
+        "format" => *value == "date-time",
+        _ => true,
+    });
+    if let Some(choices) = fields.get_mut("enum").and_then(Value::as_array_mut) {
+        choices.retain(|choice| !choice.is_null());
+    }
+    for (key, inner) in fields {
+        match key.as_str() {
+            "properties" => inner
+                .as_object_mut()
+                .into_iter()
+                .flat_map(|map| map.values_mut())
+                .for_each(structural),
+            "items" => structural(inner),
+            _ => {}
+        }
+    }
+}
+
+fn schema_of<T: JsonSchema>() -> Value {
+    let settings = schemars::generate::SchemaSettings::openapi3()
+        .with(|settings| settings.inline_subschemas = true);
+    let mut schema = settings.into_generator().into_root_schema_for::<T>().to_value();
+    structural(&mut schema);
+    schema
+}
+
+pub fn definition() -> Value {
+    let column =
+        |name: &str, kind: &str, path: &str| json!({"name": name, "type": kind, "jsonPath": path});
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": "reservations.berth.dev"},
+        "spec": {
+            "group": "berth.dev",
+            "scope": "Namespaced",
+            "names": {"kind": KIND, "plural": "reservations", "singular": "reservation"},
+            "versions": [{
+                "name": "v1alpha1",
+                "served": true,
+                "storage": true,
+                "subresources": {"status": {}},
+                "additionalPrinterColumns": [
+                    column("Phase", "string", ".status.phase"),
+                    column("Queue", "string", ".spec.queue"),
+                    column("Start", "string", ".status.allocations[0].start"),
+                    column("Deadline", "string", ".spec.deadline"),
+                    column("Reason", "string", ".status.conditions[?(@.type==\"Accepted\")].reason"),
+                    column("Age", "date", ".metadata.creationTimestamp"),
+                ],
+                "schema": {"openAPIV3Schema": {
+                    "type": "object",
+                    "required": ["spec"],
+                    "properties": {"spec": schema_of::<Spec>(), "status": schema_of::<Status>()},
+                }},
+            }],
+        },
+    })
+}

@@ -1,0 +1,67 @@
+//! Recurrence by cron, through the desk.
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::amount;
+use crate::reservation::resource::{Object, Phase, Status};
+use crate::reservation::schedule::Schedule;
+use crate::reservation::{Desk, Site, timestamp};
+
+fn at(text: &str) -> Timestamp {
+    text.parse().unwrap()
+}
+
+#[test]
+fn a_daily_time_comes_once_a_day_across_both_changes_of_the_clocks() {
+    let schedule = Schedule::parse("30 2 * * *", "Europe/Berlin").unwrap();
+    let from = |start| {
+        schedule
+            .times(at(start).as_second())
+            .take(3)
+            .map(|time| timestamp(time).to_string())
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(
+        from("2027-03-27T00:00Z"),
+        ["2027-03-27T01:30:00Z", "2027-03-28T01:00:00Z", "2027-03-29T00:30:00Z"]
+    );
+    assert_eq!(
+        from("2027-10-30T00:00Z"),
+        ["2027-10-30T00:30:00Z", "2027-10-31T00:30:00Z", "2027-11-01T01:30:00Z"]
+    );
+}
+
+fn submit(desk: &mut Desk, site: &Site, name: &str, mut spec: Value, now: Timestamp) -> Status {
+    spec["stages"] =
+        json!([{"name": "all", "count": 1, "duration": "1h", "resources": {"cpu": 4}}]);
+    let mut object: Object =
+        serde_json::from_value(json!({"metadata": {"uid": name}, "spec": spec})).unwrap();
+    desk.apply(object.clone(), site, now);
+    let status = desk.decide(&name.into(), site, false, now).unwrap();
+    object.status = json!(status);
+    desk.apply(object, site, now);
+    status
+}
+
+#[test]
+fn a_clash_within_35_days_is_refused_and_a_later_one_is_skipped() {
+    let (mut desk, site) = (Desk::default(), Site { capacity: amount(4, 4), ..Site::default() });
+    let now = at("2027-01-01T00:00Z");
+    let hour = |day: &str| json!({"arrival": format!("{day}T03:00:00Z"), "deadline": format!("{day}T04:00:00Z")});
+    let mut nightly = hour("2027-01-01");
+    nightly["repeat"] = json!({"cron": "0 3 * * *"});
+
+    submit(&mut desk, &site, "far", hour("2027-02-20"), now);
+    assert_eq!(submit(&mut desk, &site, "nightly", nightly, now).phase, Some(Phase::Accepted));
+    let near = submit(&mut desk, &site, "near", hour("2027-01-20"), now);
+    assert_eq!(
+        near.conditions[0].message,
+        "stage all does not fit: 0 cpu is free from 2027-01-20T03:00:00Z to 2027-01-20T04:00:00Z, and it needs \
+         1 gang(s) of 4; the earliest deadline that would be accepted is 2027-01-20T05:00:00Z"
+    );
+
+    let later = desk.review(&"nightly".into(), &site, None, at("2027-01-25T12:00Z")).unwrap();
+    assert_eq!(later.condition("AllOccurrencesBooked").unwrap().reason, "OccurrenceSkipped");
+    assert_eq!(later.booked.unwrap().skipped, [at("2027-02-20T03:00Z")]);
+}
