@@ -6,6 +6,7 @@ mod demo;
 mod inputs;
 mod mutate;
 mod plan;
+mod release;
 mod reload;
 mod serve;
 
@@ -31,6 +32,8 @@ enum Command {
     Mutate(mutate::Mutate),
     /// Plan Reservations offline, and show the timeline
     Plan(Box<plan::Plan>),
+    /// Remove berth's gate from every pod, for an outage or an uninstall
+    Release(release::Release),
     /// Print the definition of the Reservation resource
     Crd,
     /// Write a CA certificate, and a certificate and key signed by it
@@ -49,6 +52,7 @@ pub fn run() -> ExitCode {
         Command::Crd => serde_saphyr::to_string(&crate::reservation::resource::definition())
             .map_err(Into::into)
             .and_then(|yaml| print(&yaml)),
+        Command::Release(release) => block_on(release.run()),
         Command::Certs(certs) => certs.run(),
     };
     match outcome {

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use axum_server::Handle;
-use clap::Args;
+use clap::{Args, ValueEnum};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use tracing_subscriber::filter::Targets;
@@ -22,6 +22,12 @@ use crate::server::{self, Door, tls};
 
 /// How long requests in flight get to finish after a signal.
 const DRAIN: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
 
 #[derive(Args)]
 pub struct Serve {
@@ -49,6 +55,9 @@ pub struct Serve {
     /// How much to log: error, warn, info, debug or trace
     #[arg(long, env = "BERTH_LOG", value_name = "LEVEL", default_value = "info")]
     log: tracing::Level,
+    /// The form of log lines
+    #[arg(long, env = "BERTH_LOG_FORMAT", value_enum, default_value = "text")]
+    log_format: LogFormat,
     #[command(flatten)]
     policy: PolicyFlags,
     #[command(flatten)]
@@ -104,8 +113,14 @@ impl Serve {
         if let (Some(address), Some(cert), Some(key)) =
             (self.tls_listen, &self.tls_cert, &self.tls_key)
         {
-            let config = tls::load(cert, key, self.client_ca.as_deref())?;
-            doors.push(("tls-listen", Door::Tls(Arc::new(config)), address));
+            let files = tls::Files {
+                cert: cert.clone(),
+                key: key.clone(),
+                client_ca: self.client_ca.clone(),
+            };
+            let (config, reloading) = files.follow()?;
+            tokio::spawn(reloading);
+            doors.push(("tls-listen", Door::Tls(config), address));
         }
         doors.extend(self.metrics_listen.map(|address| ("metrics-listen", Door::Metrics, address)));
         Ok(doors)
@@ -113,9 +128,12 @@ impl Serve {
 
     /// Only our own events: kube's hold whole response bodies, and so pods' environments.
     fn start_logging(&self) {
-        let format =
-            fmt::layer().with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal());
+        let format = fmt::layer().with_writer(std::io::stderr).with_target(false);
+        let format = match self.log_format {
+            LogFormat::Text => format.with_ansi(std::io::stderr().is_terminal()).boxed(),
+            LogFormat::Json => format.json().flatten_event(true).boxed(),
+        };
         let ours = Targets::new().with_target("berth", self.log);
-        tracing_subscriber::registry().with(format.with_target(false)).with(ours).init();
+        tracing_subscriber::registry().with(format).with(ours).init();
     }
 }

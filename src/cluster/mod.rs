@@ -1,7 +1,9 @@
 //! Our copy of the cluster, and the traffic with the API server that keeps it true.
 
 mod admission;
+mod pages;
 mod prepare;
+pub mod release;
 mod reservations;
 mod resource;
 mod snapshot;

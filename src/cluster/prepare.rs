@@ -1,15 +1,16 @@
 //! What the gate has fetched or made: a driver's ConfigMap and resources, a gang's finished pods.
 
+use futures::TryStreamExt;
 use kube::Client;
-use kube::api::{Api, DynamicObject, ListParams, PostParams};
-use kube::core::{GroupVersionKind, Request, TypeMeta};
+use kube::api::{Api, DynamicObject, PostParams};
+use kube::core::{GroupVersionKind, TypeMeta};
 use kube::discovery::{Scope, pinned_kind};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::describe;
+use super::pages::pods_where;
 use crate::gate::Prepared;
-use crate::model::object::PodObject;
 use crate::model::{AppId, Pod, PodRef, syntax};
 use crate::spark::Size;
 
@@ -49,26 +50,12 @@ pub async fn count_finished(
     member: &PodRef,
     gang: &AppId,
 ) -> Result<usize, String> {
-    #[derive(Deserialize)]
-    struct Page {
-        metadata: kube::core::ListMeta,
-        items: Vec<PodObject>,
-    }
-    let pods = Request::new(format!("/api/v1/namespaces/{}/pods", member.namespace));
-    let mut options =
-        ListParams::default().fields("status.phase!=Pending,status.phase!=Running").limit(500);
-    let mut count = 0;
-    loop {
-        let request = pods.list(&options).map_err(|error| error.to_string())?;
-        let page: Page = client.request(request).await.map_err(|error| describe(&error))?;
-        let of_gang =
-            |pod: &Pod| pod.finished && pod.crew.as_ref().is_some_and(|crew| crew.app == *gang);
-        count += page.items.into_iter().map(Pod::from).filter(of_gang).count();
-        options.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-        if options.continue_token.is_none() {
-            return Ok(count);
-        }
-    }
+    let ended =
+        pods_where(client, Some(&member.namespace), "status.phase!=Pending,status.phase!=Running");
+    let of_gang = |pod: Pod| pod.finished && pod.crew.is_some_and(|crew| crew.app == *gang);
+    ended
+        .try_fold(0, |count, pod| std::future::ready(Ok(count + usize::from(of_gang(pod.into())))))
+        .await
 }
 
 pub async fn create_all(client: &Client, driver: &PodRef, resources: Vec<Value>) -> Prepared {

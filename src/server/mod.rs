@@ -28,7 +28,7 @@ pub enum Door {
     /// Everything, for callers on the same host.
     Plain,
     /// Admission, and the extender verbs to a client with a certificate.
-    Tls(Arc<rustls::ServerConfig>),
+    Tls(axum_server::tls_rustls::RustlsConfig),
     Metrics,
 }
 

@@ -3,6 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Extension;
 use axum::middleware::AddExtension;
@@ -15,6 +16,8 @@ use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig};
 use tokio::net::TcpStream;
 use tower::Layer;
+
+const POLL: Duration = Duration::from_millis(500);
 
 #[derive(Debug, thiserror::Error)]
 #[error("{}: not a usable {what}: {cause}", file.display())]
@@ -35,7 +38,48 @@ fn certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>, BadTlsFile>
         .map_err(blame(file, "PEM certificate"))
 }
 
-pub fn load(cert: &Path, key: &Path, client_ca: Option<&Path>) -> Result<ServerConfig, BadTlsFile> {
+pub struct Files {
+    pub cert: PathBuf,
+    pub key: PathBuf,
+    pub client_ca: Option<PathBuf>,
+}
+
+impl Files {
+    fn contents(&self) -> Vec<Option<Vec<u8>>> {
+        [&self.cert, &self.key]
+            .into_iter()
+            .chain(&self.client_ca)
+            .map(|file| std::fs::read(file).ok())
+            .collect()
+    }
+
+    fn load(&self) -> Result<Arc<ServerConfig>, BadTlsFile> {
+        load(&self.cert, &self.key, self.client_ca.as_deref()).map(Arc::new)
+    }
+
+    /// The configuration, and a task that keeps it equal to the last good files.
+    pub fn follow(self) -> Result<(RustlsConfig, impl Future<Output = ()>), BadTlsFile> {
+        let mut seen = self.contents();
+        let config = RustlsConfig::from_config(self.load()?);
+        Ok((config.clone(), async move {
+            loop {
+                tokio::time::sleep(POLL).await;
+                if std::mem::replace(&mut seen, self.contents()) == seen {
+                    continue;
+                }
+                match self.load() {
+                    Ok(new) => {
+                        config.reload_from_config(new);
+                        tracing::info!("the certificates are reloaded");
+                    }
+                    Err(bad) => tracing::warn!("{bad}; the last good certificates stay in use"),
+                }
+            }
+        }))
+    }
+}
+
+fn load(cert: &Path, key: &Path, client_ca: Option<&Path>) -> Result<ServerConfig, BadTlsFile> {
     #[allow(deprecated, reason = "ring lacks only post-quantum key exchange, and kube uses it too")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let verifier = match client_ca {
@@ -71,8 +115,8 @@ type Handshake = RustlsAcceptor<NoDelayAcceptor>;
 pub struct Acceptor(Handshake);
 
 impl Acceptor {
-    pub fn new(config: Arc<ServerConfig>) -> Self {
-        Self(RustlsAcceptor::new(RustlsConfig::from_config(config)).acceptor(NoDelayAcceptor))
+    pub fn new(config: RustlsConfig) -> Self {
+        Self(RustlsAcceptor::new(config).acceptor(NoDelayAcceptor))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::{Extender, PODS, Plane, Version, nodes, pod, repository, run};
+use crate::harness::{Extender, PODS, Plane, Version, berth, nodes, pod, repository, run};
 
 #[test]
 #[ignore = "needs the control plane: use tests/run"]
@@ -84,4 +84,38 @@ fn the_manifests_apply_and_grant_no_more_than_berth_uses() {
             run(plane.kubectl().args(["auth", "can-i", "--token=berth", "-A", verb, resource]));
         assert_eq!(answer.stdout.trim(), expected, "{verb} {resource}");
     }
+}
+
+#[test]
+#[ignore = "needs the control plane: use tests/run"]
+fn release_works_with_berth_down_and_keeps_locality_and_other_gates() {
+    let plane = Plane::start(Version::V1_34, nodes([64, 1]));
+    let mut service = plane.install(&[]);
+    let waiting = |name: &str| pod(name).ask("reservation", "none").ask("nodes", "n1");
+    plane.create(&waiting("local"));
+    plane.create(
+        &waiting("shared").spec(json!({"schedulingGates": [{"name": "example.com/other"}]})),
+    );
+    service.process.kill();
+    let release = |user: &str, flags: &[&str]| {
+        run(berth()
+            .args(["release", "--kubeconfig"])
+            .arg(plane.path(&format!("{user}.kubeconfig")))
+            .args(flags))
+    };
+
+    assert_eq!(
+        release("admin", &["--dry-run"]).ok(),
+        "default/local\ndefault/shared\n2 pod(s) would be released\n"
+    );
+    assert_eq!(release("admin", &["-n", "kube-system"]).ok(), "0 pod(s) released\n");
+    assert!(release("ana", &[]).stderr.contains("2 of 2 pod(s) are still gated"));
+    assert!(release("admin", &[]).ok().ends_with("2 pod(s) released\n"));
+    let _scheduler = plane.scheduler(Extender::None);
+    plane.bound("local");
+    assert_eq!(plane.pod("local")["spec"]["nodeName"], "n1");
+    assert_eq!(
+        plane.pod("shared")["spec"]["schedulingGates"],
+        json!([{"name": "example.com/other"}])
+    );
 }

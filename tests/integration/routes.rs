@@ -8,7 +8,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use crate::harness::{
-    Berth, Http, Object, berth, kubeconfig, node, pod, read, repository, run, wait_for,
+    Berth, Http, Object, Process, berth, kubeconfig, node, pod, read, repository, run, wait_for,
+    wait_until,
 };
 
 fn demo() -> Berth {
@@ -176,7 +177,7 @@ fn a_page_from_another_site_cannot_use_the_plain_listener() {
 }
 
 #[test]
-fn over_tls_the_extender_verbs_need_the_right_client_certificate() {
+fn over_tls_the_extender_verbs_need_a_client_certificate_and_files_reload() {
     let directory = tempfile::tempdir().unwrap();
     let path = |name: &str| directory.path().join(name);
     for name in ["server", "client", "stranger"] {
@@ -212,6 +213,34 @@ fn over_tls_the_extender_verbs_need_the_right_client_certificate() {
         assert_eq!(holder("client").post(verb, &request).status, 200);
         assert_eq!(holder("stranger").post(verb, &request).status, 0, "the handshake fails");
     }
+
+    let replace = |to: &str, from: &str| std::fs::copy(path(from), path(to)).unwrap();
+    replace("client/ca.crt", "stranger/ca.crt");
+    wait_until("the new client CA", || holder("stranger").post("/filter", &request).status == 200);
+    assert_eq!(holder("client").post("/filter", &request).status, 0);
+
+    replace("server/tls.key", "stranger/tls.key");
+    wait_until("the odd key", || {
+        berth.process.log().contains("not a usable key for the certificate")
+    });
+    assert_eq!(client(&json!({})).get("/healthz").status, 200);
+    replace("server/tls.crt", "stranger/tls.crt");
+    replace("server/ca.crt", "stranger/ca.crt");
+    wait_until("the new pair", || client(&json!({})).get("/healthz").status == 200);
+}
+
+#[test]
+fn logs_can_be_json() {
+    let process = Process::spawn(berth().args([
+        "serve",
+        "--demo",
+        "--listen=127.0.0.1:0",
+        "--log-format=json",
+    ]));
+    let line: Value = wait_for("a line", || {
+        process.log().lines().find_map(|line| serde_json::from_str(line).ok())
+    });
+    assert_eq!((&line["message"], &line["flag"]), (&json!("listening"), &json!("listen")));
 }
 
 #[test]

@@ -1,5 +1,5 @@
 mod cases;
-mod cron;
+mod desk;
 mod literal;
 
 use super::Tick;

@@ -1,4 +1,4 @@
-//! Recurrence by cron, through the desk.
+//! A Reservation's life as time passes: cron, and lost capacity.
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -64,4 +64,30 @@ fn a_clash_within_35_days_is_refused_and_a_later_one_is_skipped() {
     let later = desk.review(&"nightly".into(), &site, None, at("2027-01-25T12:00Z")).unwrap();
     assert_eq!(later.condition("AllOccurrencesBooked").unwrap().reason, "OccurrenceSkipped");
     assert_eq!(later.booked.unwrap().skipped, [at("2027-02-20T03:00Z")]);
+}
+
+#[test]
+fn a_node_that_blinks_cancels_nothing_and_one_that_stays_away_does() {
+    let (mut desk, whole) = (Desk::default(), Site { capacity: amount(4, 4), ..Site::default() });
+    let halved = Site { capacity: amount(2, 2), ..Site::default() };
+    submit(
+        &mut desk,
+        &whole,
+        "r",
+        json!({"arrival": timestamp(1800), "deadline": timestamp(5400)}),
+        timestamp(0),
+    );
+    let story = [
+        (&halved, 0),
+        (&halved, 300),
+        (&whole, 301),
+        (&halved, 302),
+        (&halved, 602),
+        (&halved, 603),
+    ];
+    let changes = story.map(|(site, second)| {
+        desk.note_capacity(site, timestamp(second));
+        desk.review(&"r".into(), site, None, timestamp(second))?.phase
+    });
+    assert_eq!(changes, [None, None, None, None, None, Some(Phase::Cancelled)]);
 }
