@@ -216,11 +216,14 @@ impl Desk {
         }
         booked.checked_until = Some(timestamp(until));
         booked.skipped.retain(|time| time.as_second() + length + DAY > now.as_second());
-        let mut last_end = Tick::MIN;
-        for time in schedule
+        // What stood in the way may have gone, and nodes that were lost may be back.
+        let again: Vec<_> =
+            booked.skipped.extract_if(.., |time| *time > now).map(Timestamp::as_second).collect();
+        let new = schedule
             .times(checked.max(now.as_second() - length) + 1)
-            .take_while(|time| *time <= until)
-        {
+            .take_while(|time| *time <= until);
+        let mut last_end = Tick::MIN;
+        for time in again.into_iter().chain(new) {
             if time >= last_end && self.plan.has_room_for(booking, time - request.arrival, site) {
                 last_end = time + length;
             } else {
@@ -253,7 +256,7 @@ fn propose(
         .map_err(|error| worded(Refusal::Invalid(format!("spec: {error}"))))?;
     let user = User::recorded(&object.metadata.annotations);
     let owner = user.clone().unwrap_or_else(User::nobody).name;
-    let request = spec.request(&owner).map_err(worded)?;
+    let request = spec.request(&owner, now.as_second()).map_err(worded)?;
     site.check_queue(&request.queue).map_err(worded)?;
     if checks_access {
         site.check_access(&request.queue, &object.metadata.namespace, user.as_ref())

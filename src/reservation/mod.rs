@@ -19,6 +19,8 @@ mod sharing;
 #[cfg(test)]
 mod tests;
 
+#[cfg(test)]
+pub use booking::Shifts;
 pub use booking::{Booking, Period};
 pub use desk::Desk;
 pub use request::{Settings, Sharing, Site};

@@ -36,6 +36,7 @@ pub struct Plan {
     loads: HashMap<Tally, Load>,
 }
 
+const MAX_REPEATS: Tick = 200_000;
 const ALWAYS: Range<Tick> = Tick::MIN / 2..Tick::MAX / 2;
 
 fn tallies(booking: &Booking) -> impl Iterator<Item = Tally> {
@@ -198,10 +199,22 @@ impl Plan {
             self.check_average(&booking, site, shifts.last().copied().unwrap_or(0))
                 .map(|()| booking)
         };
-        match request.planner {
-            Planner::Aligned => attempt(Planner::Aligned).or_else(|_| attempt(Planner::Greedy)),
-            Planner::Greedy => attempt(Planner::Greedy),
-        }
+        let aligned =
+            (request.planner == Planner::Aligned).then(|| attempt(Planner::Aligned).ok()).flatten();
+        aligned.map_or_else(|| attempt(Planner::Greedy), Ok).map_err(|mut refusal| {
+            // All occurrences were folded onto the first, so find the one that is in the way.
+            if let Refusal::NoRoom { resource, span, .. } = &mut refusal {
+                let moment = span.start..span.start + 1;
+                let free = |shift: &&Tick| {
+                    let room =
+                        self.room(site, (&request.queue, &request.owner), &moment, &[**shift]);
+                    room.over(moment.clone()).map(|(_, room)| room.free.get(resource)).min()
+                };
+                let shift = shifts.iter().min_by_key(free).copied().unwrap_or(0);
+                *span = span.start + shift..span.end + shift;
+            }
+            refusal
+        })
     }
 
     /// The shifts to check, and those to keep.
@@ -217,8 +230,10 @@ impl Plan {
             Repeat::Every(period) => {
                 let count = (self.settled(window.end, site) - window.start) / period + 1;
                 // Each is a look at the plan, so a very short period cannot be checked far ahead.
-                if count > 200_000 {
-                    return Err(Refusal::TooFine);
+                if count > MAX_REPEATS {
+                    return Err(Refusal::Invalid(format!(
+                        "it would repeat over {MAX_REPEATS} times before the last other booking ends; use a longer period, or repeat.cron"
+                    )));
                 }
                 return Ok(((0..count).map(|n| n * period).collect(), Shifts::Every(*period)));
             }
@@ -226,14 +241,18 @@ impl Plan {
                 let times = schedule
                     .times(request.arrival)
                     .take_while(|time| *time <= request.arrival.max(now) + ROLLING);
-                times.map(|time| time - request.arrival).collect()
+                let mut shifts: Vec<Tick> = Vec::new();
+                for time in times {
+                    if shifts.last().is_some_and(|last| time < request.deadline + last) {
+                        return Err(Refusal::Invalid(
+                            "repeat.cron comes round sooner than from arrival to deadline".into(),
+                        ));
+                    }
+                    shifts.push(time - request.arrival);
+                }
+                shifts
             }
         };
-        if shifts.windows(2).any(|pair| pair[1] - pair[0] < request.deadline - request.arrival) {
-            return Err(Refusal::Invalid(
-                "repeat.cron comes round sooner than from arrival to deadline".into(),
-            ));
-        }
         Ok((shifts.clone(), Shifts::Listed(shifts)))
     }
 

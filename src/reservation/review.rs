@@ -7,7 +7,7 @@ use super::refusal::Refusal;
 use super::request::{Repeat, Request, Site, Stage};
 use super::resource::{Allocation, Spec, Status};
 use super::schedule::Schedule;
-use super::{Tick, timestamp};
+use super::{Tick, timestamp, up};
 use crate::model::syntax::Quoted;
 use crate::model::{Namespace, QueuePath, User, ask};
 
@@ -17,8 +17,9 @@ pub fn seconds(text: &str) -> Result<Tick, String> {
 }
 
 impl Spec {
-    /// A cron request's window is moved to the schedule's first time.
-    pub fn request(&self, owner: &str) -> Result<Request, Refusal> {
+    /// A cron request's window is moved to the schedule's first time. If a recurring request's first
+    /// window has ended by `now`, it is moved to the next whole one.
+    pub fn request(&self, owner: &str, now: Tick) -> Result<Request, Refusal> {
         let stage = |stage: &super::resource::Stage| {
             let duration = seconds(&stage.duration)
                 .map_err(|problem| format!("stage {}: {problem}", stage.name.escape_debug()))?;
@@ -41,11 +42,22 @@ impl Spec {
                 .map(|repeat| (&repeat.every, &repeat.cron, &repeat.time_zone))
             {
                 None => Repeat::Once,
-                Some((Some(every), None, None)) => Repeat::Every(seconds(every)?),
+                Some((Some(every), None, None)) => {
+                    let period = seconds(every)?;
+                    let shift =
+                        if deadline <= now && period > 0 { up(now - arrival, period) } else { 0 };
+                    (arrival, deadline) = (arrival + shift, deadline + shift);
+                    Repeat::Every(period)
+                }
                 Some((None, Some(cron), zone)) => {
                     let schedule = Schedule::parse(cron, zone.as_deref().unwrap_or("UTC"))?;
-                    let first =
-                        schedule.times(arrival).next().ok_or("repeat.cron never comes round")?;
+                    let first = schedule
+                        .times(arrival)
+                        .next()
+                        .filter(|first| first + deadline - arrival > now);
+                    let first = first
+                        .or_else(|| schedule.times(now.max(arrival)).next())
+                        .ok_or("repeat.cron never comes round")?;
                     (arrival, deadline) = (first, deadline + first - arrival);
                     Repeat::Cron(Box::new(schedule))
                 }
@@ -138,7 +150,7 @@ impl Status {
     /// The booking as it was written, with the cron occurrences that open from `since` on.
     pub fn booking(&self, since: Timestamp) -> Option<(Booking, Request)> {
         let booked = self.booked.as_ref()?;
-        let request = booked.spec.request(&booked.user).ok()?;
+        let request = booked.spec.request(&booked.user, self.accepted_at?.as_second()).ok()?;
         let period = |allocation: &Allocation| {
             let stage = request.stages.iter().position(|stage| stage.name == allocation.stage)?;
             Some(Period {

@@ -30,7 +30,7 @@ impl Gate {
         let stays = |pod: &&Pod| {
             booked
                 .leaves(step, pod)
-                .is_none_or(|at| at > start && !booked.named.contains_key(&pod.id.uid))
+                .is_none_or(|at| at > start && booked.period_end(step, pod).is_none())
         };
         uids.filter_map(|uid| step.ledger.pod(uid)).filter(stays).collect()
     }
@@ -41,25 +41,58 @@ impl Gate {
         self.outbox.push_front(Action { pod: pod.id.clone(), deed: Deed::Evict(notice) });
     }
 
-    pub(super) fn reclaim(&mut self, step: &Step<'_>, kept: &Kept, free: &mut Free<'_>) {
+    /// The pods to evict from a queue that is `over`, for as many whole containers as can be had.
+    fn in_the_way<'a>(
+        &self,
+        step: &'a Step<'_>,
+        kept: &Kept,
+        (queue, over): &(QueuePath, Resources),
+    ) -> Vec<&'a Pod> {
+        let mut pods = self.evictable(step, kept.span.start.max(step.now.as_second() + 1));
+        pods.retain(|pod| {
+            let member = self.quota.books.member(&pod.id.uid);
+            member.is_some_and(|member| {
+                member.assignment.queue.lineage().any(|above| above == &**queue)
+            })
+        });
+        let (mut wanted, mut freed) = (over.clone(), Resources::default());
+        for pod in &pods {
+            freed.add(&pod.requests);
+        }
+        while wanted.short_of(&freed).is_some() {
+            wanted.subtract(&kept.size);
+        }
+        // From the oldest, spare each pod that the rest can do without.
+        pods.reverse();
+        pods.retain(|pod| {
+            freed.subtract(&pod.requests);
+            let is_needed = wanted.short_of(&freed).is_some();
+            if is_needed {
+                freed.add(&pod.requests);
+            }
+            is_needed
+        });
+        pods
+    }
+
+    pub(super) fn reclaim(
+        &mut self,
+        step: &Step<'_>,
+        kept: &Kept,
+        earlier: &[Kept],
+        free: &mut Free<'_>,
+    ) {
         let start = kept.span.start.max(step.now.as_second() + 1);
-        while let Some((queue, over)) = self.lacks_quota(step, kept) {
-            let helps = |pod: &&Pod| {
-                let is_in = self.quota.books.member(&pod.id.uid).is_some_and(|member| {
-                    member.assignment.queue.lineage().any(|above| above == &*queue)
-                });
-                is_in
-                    && over
-                        .iter()
-                        .any(|(name, _)| pod.requests.iter().any(|(used, _)| used == name))
-            };
-            let Some(pod) = self.evictable(step, start).into_iter().find(helps) else { break };
-            self.evict(pod, kept);
-            pod.node
-                .as_ref()
-                .and_then(|node| free.get_mut(&**node))
-                .into_iter()
-                .for_each(|(_, left)| left.add(&pod.requests));
+        while let Some(pods) = (self.lacks_quota(step, kept, earlier))
+            .map(|lack| self.in_the_way(step, kept, &lack))
+            .filter(|pods| !pods.is_empty())
+        {
+            for pod in pods {
+                self.evict(pod, kept);
+                if let Some((_, left)) = pod.node.as_ref().and_then(|node| free.get_mut(&**node)) {
+                    left.add(&pod.requests);
+                }
+            }
         }
 
         let mut missing = free.values().fold(kept.unplaced, |missing, (_, left)| {
@@ -102,6 +135,7 @@ impl Gate {
         &self,
         step: &Step<'_>,
         kept: &Kept,
+        earlier: &[Kept],
     ) -> Option<(QueuePath, Resources)> {
         let (books, start) = (&self.quota.books, kept.span.start.max(step.now.as_second() + 1));
         let let_go = self
@@ -121,6 +155,11 @@ impl Gate {
                     && member.assignment.queue.lineage().any(|above| above == path)
                 {
                     used.subtract(&member.cost);
+                }
+            }
+            for other in earlier.iter().filter(|other| other.span.end > start) {
+                if other.queue.lineage().any(|above| above == path) {
+                    used.add(&other.size.times(other.unclaimed));
                 }
             }
             let mut over = Resources::default();

@@ -2,14 +2,14 @@
 //! given back.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use foldhash::HashMap;
 
 use super::{Booked, Name, stage_of};
 use crate::gate::{Gate, Step};
-use crate::model::{AppId, Namespace, Node, NodeName, Pod, QueuePath, Resources, Uid};
+use crate::model::{AppId, Namespace, Node, NodeName, Pod, QueuePath, Resources, Turn, Uid};
 use crate::queue::Stage;
 use crate::reservation::Tick;
 
@@ -47,16 +47,21 @@ impl Booked {
         if self.leaving.contains(&pod.id.uid) {
             return Some(step.now.as_second() + 1);
         }
-        let (tenure, name) = (pod.tenure.as_ref()?, self.named.get(&pod.id.uid));
+        let deadline = pod.tenure.as_ref()?.ends(step.now);
+        let deadline =
+            deadline.map(|ends| ends.as_second() + i64::from(ends.subsec_nanosecond() > 0));
+        self.period_end(step, pod).into_iter().chain(deadline).min()
+    }
+
+    /// `None` unless a period of the pod's stage is open.
+    pub(super) fn period_end(&self, step: &Step<'_>, pod: &Pod) -> Option<Tick> {
+        let (tenure, name) = (pod.tenure.as_ref()?, self.named.get(&pod.id.uid)?);
         let open = self.near.iter().filter(|(of, booking, period)| {
-            Some(of) == name
+            of == name
                 && period.span.start <= step.now.as_second()
                 && Some(period.stage) == stage_of(tenure, booking)
         });
-        let deadline = tenure
-            .ends(step.now)
-            .map(|ends| ends.as_second() + i64::from(ends.subsec_nanosecond() > 0));
-        open.map(|(.., period)| period.span.end).max().into_iter().chain(deadline).min()
+        open.map(|(.., period)| period.span.end).max()
     }
 
     pub(super) fn gone_by<'a>(
@@ -93,12 +98,15 @@ impl Booked {
                 })
             });
             let is_open = period.span.start <= now;
-            let [unplaced, unclaimed] = pods.each_mut().map(|pods| {
+            let [mut unplaced, mut unclaimed] = pods.each_mut().map(|pods| {
                 let taken = if is_open { period.count.min(*pods) } else { 0 };
                 *pods -= taken;
                 period.count - taken
             });
-            if unplaced > 0 && now < period.span.start + claim_time {
+            if now >= period.span.start + claim_time {
+                (unplaced, unclaimed) = (unplaced.saturating_sub(unclaimed), 0);
+            }
+            if unplaced > 0 {
                 let (name, span, size, queue) =
                     (name.clone(), period.span.clone(), size.clone(), booking.queue.clone());
                 wanted.push(Kept {
@@ -185,10 +193,12 @@ impl Gate {
                 .reclaim_time
                 .is_some_and(|before| kept.span.start - before <= now)
             {
-                self.reclaim(step, &kept, &mut free);
+                self.reclaim(step, &kept, &all, &mut free);
             }
             let short = assign(&mut kept, &free);
-            if kept.span.start <= now && (short > 0 || self.lacks_quota(step, &kept).is_some()) {
+            if kept.span.start <= now
+                && (short > 0 || self.lacks_quota(step, &kept, &all).is_some())
+            {
                 let (what, count) = if short > 0 {
                     ("the nodes have", short)
                 } else {
@@ -239,28 +249,28 @@ impl Gate {
             most
         };
         // A pod that will have gone before a period needs to leave room only for earlier ones.
-        let is_waiting = |uid: &&Uid| {
-            self.quota.books.member(uid).is_some_and(|member| member.stage == Stage::Waiting)
-        };
-        let early: Vec<Uid> = self
-            .booked
-            .brief
-            .iter()
-            .chain(self.booked.named.keys())
-            .filter(is_waiting)
-            .cloned()
-            .collect();
-        for uid in early.iter().filter(|_| !kept.is_empty()) {
-            let Some(leaves) = step.ledger.pod(uid).and_then(|pod| self.booked.leaves(step, pod))
+        let hopefuls =
+            self.booked.brief.iter().chain(self.booked.named.keys()).filter(|_| !kept.is_empty());
+        let waiting = hopefuls
+            .filter_map(|uid| self.quota.books.member(uid))
+            .filter(|member| member.stage == Stage::Waiting);
+        let turns: BTreeSet<Turn> = waiting.map(|member| member.turn.clone()).collect();
+        for pod in turns.iter().filter_map(|turn| step.ledger.pod(turn.uid())) {
+            let (uid, books) = (&pod.id.uid, &mut self.quota.books);
+            let is_booked = self.booked.period_end(step, pod).is_some();
+            let borrows = |leaves: &Tick| kept.iter().any(|kept| kept.span.start >= *leaves);
+            let Some(leaves) =
+                self.booked.leaves(step, pod).filter(|leaves| is_booked || borrows(leaves))
             else {
                 continue;
             };
-            self.quota.books.keep(in_queues(leaves));
-            let is_booked = self.booked.named.contains_key(uid);
-            let fits = |books: &crate::queue::Books| {
+            let mut fits_beside = |before| {
+                books.keep(in_queues(before));
                 books.member(uid).is_some_and(|member| books.shortfall(member, None).is_none())
             };
-            if (is_booked || fits(&self.quota.books)) && self.quota.books.grant_out_of_turn(uid) {
+            // Only what the line could not have anyway is handed out ahead of it.
+            let [fits_anyway, fits] = [Tick::MAX, leaves].map(&mut fits_beside);
+            if (is_booked || fits && !fits_anyway) && books.grant_out_of_turn(uid) {
                 self.unbound.get(uid).inspect(|unbound| self.agenda.now(unbound.turn.clone()));
             }
         }

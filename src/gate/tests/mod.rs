@@ -1,3 +1,4 @@
+mod booked;
 mod crews;
 mod placing;
 mod properties;

@@ -91,3 +91,36 @@ fn a_node_that_blinks_cancels_nothing_and_one_that_stays_away_does() {
     });
     assert_eq!(changes, [None, None, None, None, None, Some(Phase::Cancelled)]);
 }
+
+#[test]
+fn a_recurring_request_goes_on_from_an_old_window_and_names_the_day_that_clashes() {
+    let (site, now) = (Site { capacity: amount(4, 4), ..Site::default() }, at("2027-01-01T12:00Z"));
+    for repeat in [json!({"every": "24h"}), json!({"cron": "0 3 * * *"})] {
+        let old = json!({"arrival": "2017-01-01T03:00:00Z", "deadline": "2017-01-01T04:00:00Z", "repeat": repeat});
+        let booked = submit(&mut Desk::default(), &site, "old", old.clone(), now);
+        assert_eq!(booked.allocations[0].start, at("2027-01-02T03:00Z"));
+        let (stored, _) = booked.booking(now).unwrap();
+        let third = at("2027-01-03T00:00Z").as_second();
+        assert_eq!(
+            stored.within(third..third + 86_400).next().unwrap().span.start,
+            third + 3 * 3600
+        );
+
+        let mut desk = Desk::default();
+        submit(
+            &mut desk,
+            &site,
+            "once",
+            json!({"arrival": "2027-01-20T03:00:00Z", "deadline": "2027-01-20T04:00:00Z"}),
+            now,
+        );
+        let message = &submit(&mut desk, &site, "old", old, now).conditions[0].message;
+        assert!(message.contains("from 2027-01-20T03:00:00Z to 2027-01-20T04:00:00Z"), "{message}");
+    }
+    let typo = json!({"arrival": "0001-01-01T00:00:00Z", "deadline": "2027-01-04T00:00:00Z", "repeat": {"cron": "* * * * *"}});
+    assert!(
+        submit(&mut Desk::default(), &site, "typo", typo, now).conditions[0]
+            .message
+            .contains("comes round sooner")
+    );
+}
