@@ -1,5 +1,6 @@
 //! Routes and listeners.
 
+mod body;
 mod guard;
 mod reply;
 pub mod tls;
@@ -8,6 +9,7 @@ mod verbs;
 use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::State;
 use axum::http::{StatusCode, header};
@@ -20,6 +22,9 @@ use tower_http::catch_panic::CatchPanicLayer;
 
 use crate::cluster::Cluster;
 use crate::metrics;
+
+/// Longer than Go's 90 s, so that the caller closes an idle connection first and loses no request.
+const IDLE: Duration = Duration::from_mins(2);
 
 type Routes = Router<Arc<Cluster>>;
 
@@ -62,7 +67,10 @@ pub async fn serve(
     let routes = routes(&door, listener.local_addr()?).layer(CatchPanicLayer::new());
     let service = routes.with_state(cluster).into_make_service();
     listener.set_nonblocking(true)?;
-    let server = axum_server::from_tcp(listener)?.handle(handle);
+    let mut server =
+        axum_server::from_tcp(listener)?.handle(handle).first_request_timeout(body::PATIENCE);
+    server.http_builder().http1().header_read_timeout(IDLE);
+    server.http_builder().http2().keep_alive_interval(IDLE);
     // Nagle's delay would sit inside the scheduler's serial loop.
     match door {
         Door::Tls(config) => server.acceptor(tls::Acceptor::new(config)).serve(service).await,

@@ -1,10 +1,8 @@
-//! Reading a bounded body, and the ways a request can fail.
+//! The ways a request can fail.
 
-use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::rejection::QueryRejection;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
 
 use crate::cluster::LookupFailed;
 use crate::wire::BadRequest;
@@ -19,7 +17,11 @@ pub enum Failure {
     #[error("the body is over this route's limit of {} MiB", .0 >> 20)]
     TooLarge(usize),
     #[error("the body could not be read: {0}")]
-    Interrupted(axum::BoxError),
+    Interrupted(axum::Error),
+    #[error("the body did not arrive within {} s", super::body::PATIENCE.as_secs())]
+    Stalled,
+    #[error("berth has too many requests in hand; try again")]
+    Busy,
     #[error("{0}")]
     Forbidden(&'static str),
     #[error("berth has not finished listing the cluster")]
@@ -38,8 +40,9 @@ impl Failure {
                 StatusCode::BAD_REQUEST
             }
             Self::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::Stalled => StatusCode::REQUEST_TIMEOUT,
             Self::Forbidden(_) => StatusCode::FORBIDDEN,
-            Self::NotReady | Self::Lookup(_) => StatusCode::SERVICE_UNAVAILABLE,
+            Self::NotReady | Self::Busy | Self::Lookup(_) => StatusCode::SERVICE_UNAVAILABLE,
             Self::NotReadyToFilter => StatusCode::OK,
         }
     }
@@ -56,17 +59,5 @@ impl IntoResponse for Failure {
             }
             _ => (status, close, message + "\n").into_response(),
         }
-    }
-}
-
-/// Takes any content type, so that `curl -d @file` works.
-pub async fn read_body(body: Body, limit: usize) -> Result<Bytes, Failure> {
-    if body.size_hint().lower() > limit as u64 {
-        return Err(Failure::TooLarge(limit));
-    }
-    match Limited::new(body, limit).collect().await {
-        Ok(collected) => Ok(collected.to_bytes()),
-        Err(error) if error.is::<LengthLimitError>() => Err(Failure::TooLarge(limit)),
-        Err(error) => Err(Failure::Interrupted(error)),
     }
 }

@@ -11,7 +11,8 @@ use axum::response::{IntoResponse, Response};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::reply::{Failure, read_body};
+use super::body::{ADMISSION, EXTENDER};
+use super::reply::Failure;
 use crate::admit::Admitted;
 use crate::cluster::Cluster;
 use crate::ledger::Ledger;
@@ -21,11 +22,6 @@ use crate::policy::Policy;
 use crate::wire::admission::{self, Review, Subject};
 use crate::wire::extender::{self, PreemptReply, Score};
 use crate::wire::patch;
-
-/// 5,000 whole nodes of 50 KiB each.
-const EXTENDER_LIMIT: usize = 256 << 20;
-/// The API server takes objects of 3 MiB, and the review of an update holds two.
-const ADMISSION_LIMIT: usize = 6 << 20;
 
 type Answer = Result<(&'static str, Response), Failure>;
 
@@ -74,7 +70,7 @@ fn scene<'a>(policy: &'a Policy, ledger: &'a Ledger) -> Scene<'a> {
 
 pub async fn filter(State(cluster): State<Arc<Cluster>>, uri: Uri, body: Body) -> Response {
     timed(&cluster, "filter", async {
-        let body = read_body(body, EXTENDER_LIMIT).await?;
+        let body = EXTENDER.read(body).await?;
         let (options, (pod, offered)) = (Options::of(&uri)?, extender::read(&body)?);
         cluster.is_ready().then_some(()).ok_or(Failure::NotReadyToFilter)?;
         let offers = offered.offers();
@@ -106,7 +102,7 @@ pub async fn filter(State(cluster): State<Arc<Cluster>>, uri: Uri, body: Body) -
 
 pub async fn prioritize(State(cluster): State<Arc<Cluster>>, uri: Uri, body: Body) -> Response {
     timed(&cluster, "prioritize", async {
-        let body = read_body(body, EXTENDER_LIMIT).await?;
+        let body = EXTENDER.read(body).await?;
         let (options, (pod, offered)) = (Options::of(&uri)?, extender::read(&body)?);
         cluster.is_ready().then_some(()).ok_or(Failure::NotReady)?;
         let offers = offered.offers();
@@ -126,7 +122,7 @@ pub async fn prioritize(State(cluster): State<Arc<Cluster>>, uri: Uri, body: Bod
 
 pub async fn preempt(State(cluster): State<Arc<Cluster>>, body: Body) -> Response {
     timed(&cluster, "preempt", async {
-        let (pod, victims) = extender::read_preemption(&read_body(body, EXTENDER_LIMIT).await?)?;
+        let (pod, victims) = extender::read_preemption(&EXTENDER.read(body).await?)?;
         cluster.is_ready().then_some(()).ok_or(Failure::NotReady)?;
         let offers: Vec<_> = victims.keys().map(|name| Offer { name, node: None }).collect();
         let state = cluster.state.lock();
@@ -142,7 +138,7 @@ pub async fn preempt(State(cluster): State<Arc<Cluster>>, body: Body) -> Respons
 
 pub async fn mutate(State(cluster): State<Arc<Cluster>>, body: Body) -> Response {
     timed(&cluster, "mutate", async {
-        let body = read_body(body, ADMISSION_LIMIT).await?;
+        let body = ADMISSION.read(body).await?;
         let review = admission::read(&body)?;
         cluster.is_ready().then_some(()).ok_or(Failure::NotReady)?;
         let allow = |operations: Vec<_>, warnings: &[String]| {

@@ -2,7 +2,9 @@
 
 use serde_json::json;
 
-use crate::harness::{Extender, PODS, Plane, Version, berth, nodes, pod, repository, run};
+use crate::harness::{
+    Extender, PODS, Plane, Version, berth, nodes, pod, repository, run, wait_until,
+};
 
 #[test]
 #[ignore = "needs the control plane: use tests/run"]
@@ -109,7 +111,15 @@ fn release_works_with_berth_down_and_keeps_locality_and_other_gates() {
         "default/local\ndefault/shared\n2 pod(s) would be released\n"
     );
     assert_eq!(release("admin", &["-n", "kube-system"]).ok(), "0 pod(s) released\n");
-    assert!(release("ana", &[]).stderr.contains("2 of 2 pod(s) are still gated"));
+    // The API server loads a new policy only once a second.
+    wait_until("the guard", || {
+        let (path, merge) =
+            (format!("{PODS}/local?dryRun=All"), ("content-type", "application/merge-patch+json"));
+        let ungating = json!({"spec": {"schedulingGates": null}}).to_string();
+        plane.as_user("ana").send("PATCH", &path, &[merge], ungating).text.contains("only berth")
+    });
+    let refused = release("ana", &[]).stderr;
+    assert!(refused.contains("2 of 2 pod(s) are still gated"), "{refused}");
     assert!(release("admin", &[]).ok().ends_with("2 pod(s) released\n"));
     let _scheduler = plane.scheduler(Extender::None);
     plane.bound("local");

@@ -6,6 +6,7 @@ mod agones;
 mod applications;
 mod commands;
 mod deployments;
+mod faults;
 mod gate;
 mod harness;
 mod identity;

@@ -228,7 +228,7 @@ fn eviction_takes_the_newest_pod_that_may_go_and_a_shortage_is_reported() {
 fn booked_room_is_lent_only_to_brief_pods_and_is_given_back_if_nobody_claims_it() {
     let (plane, _berth) = cluster(Version::V1_34, &[2, 2], "claimTime: 2s");
     let _scheduler = plane.scheduler(Extender::Shipped);
-    let start = in_seconds(10);
+    let start = in_seconds(20);
     let mut unclaimed = reservation("unclaimed", start, 600, &[stage("s", 2, 600)]);
     unclaimed["spec"]["queue"] = "root.small".into();
     book(&plane, "ana", &unclaimed);

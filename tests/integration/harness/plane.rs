@@ -34,8 +34,10 @@ pub struct Plane {
     version: Version,
     pub server: String,
     pub(super) berth_port: u32,
+    port: u32,
+    etcd_url: String,
     // Dropped in this order: the files go last.
-    _api_server: Process,
+    api_server: Process,
     _etcd: Process,
     directory: TempDir,
 }
@@ -130,7 +132,9 @@ impl Plane {
             version,
             server,
             berth_port,
-            _api_server: api_server,
+            api_server,
+            etcd_url,
+            port,
             _etcd: etcd,
             directory,
         };
@@ -146,6 +150,13 @@ impl Plane {
         }
         run(&mut create).ok();
         plane
+    }
+
+    pub fn restart_api_server(&mut self) {
+        self.api_server.kill();
+        self.api_server =
+            start_api_server(self.version, self.directory.path(), &self.etcd_url, self.port);
+        wait_until("the API server", || self.api.get("/readyz").is_success());
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

@@ -30,6 +30,11 @@ impl Process {
         assert_eq!(self.child.try_wait().unwrap(), None, "{} has exited", self.name);
     }
 
+    pub fn signal(&self, name: &str) {
+        super::run(Command::new("sh").args(["-c", &format!("kill -{name} {}", self.child.id())]))
+            .ok();
+    }
+
     pub fn kill(&mut self) {
         self.child.kill().ok();
         self.child.wait().ok();

@@ -1,0 +1,79 @@
+//! Reading a body within bounds on its size, its time, and what all bodies hold together.
+
+use std::ops::Deref;
+use std::time::Duration;
+
+use axum::body::{Body, HttpBody};
+use http_body_util::BodyExt;
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use super::reply::Failure;
+
+/// The longest webhook timeout that we ship.
+pub const PATIENCE: Duration = Duration::from_secs(10);
+/// This much of each body is outside the budget, so that large ones cannot crowd out the usual.
+const SMALL: usize = 64 << 10;
+const IN_FLIGHT: usize = 2048;
+
+/// Admission is open to anyone, so it shares nothing with the extender.
+pub struct Budget {
+    each: usize,
+    bytes: Semaphore,
+    requests: Semaphore,
+}
+
+/// The API server takes objects of 3 MiB, and the review of an update holds two.
+pub static ADMISSION: Budget = Budget::new(6 << 20, 96 << 20);
+/// 5,000 whole nodes of 50 KiB each.
+pub static EXTENDER: Budget = Budget::new(256 << 20, 512 << 20);
+
+/// Counts against its budget until it is dropped.
+pub struct Received {
+    bytes: Vec<u8>,
+    permits: Vec<SemaphorePermit<'static>>,
+}
+
+impl Deref for Received {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl Budget {
+    const fn new(each: usize, together: usize) -> Self {
+        Self {
+            each,
+            bytes: Semaphore::const_new(together),
+            requests: Semaphore::const_new(IN_FLIGHT),
+        }
+    }
+
+    /// Takes any content type, so that `curl -d @file` works.
+    pub async fn read(&'static self, body: Body) -> Result<Received, Failure> {
+        if body.size_hint().lower() > self.each as u64 {
+            return Err(Failure::TooLarge(self.each));
+        }
+        tokio::time::timeout(PATIENCE, self.collect(body)).await.map_err(|_| Failure::Stalled)?
+    }
+
+    async fn collect(&'static self, mut body: Body) -> Result<Received, Failure> {
+        let turn = self.requests.try_acquire().map_err(|_| Failure::Busy)?;
+        let mut received = Received { bytes: Vec::new(), permits: vec![turn] };
+        while let Some(frame) = body.frame().await {
+            let Ok(data) = frame.map_err(Failure::Interrupted)?.into_data() else { continue };
+            let length = received.len() + data.len();
+            let charged = u32::try_from(length.saturating_sub(received.len().max(SMALL))).ok();
+            let charged =
+                charged.filter(|_| length <= self.each).ok_or(Failure::TooLarge(self.each))?;
+            let permit = self.bytes.try_acquire_many(charged).map_err(|_| Failure::Busy)?;
+            match received.permits.get_mut(1) {
+                Some(earlier) => earlier.merge(permit),
+                None => received.permits.push(permit),
+            }
+            received.bytes.extend_from_slice(&data);
+        }
+        Ok(received)
+    }
+}
