@@ -32,6 +32,11 @@ impl QueuePath {
         self.match_indices('.').map(|(at, _)| &self[..at]).chain([&**self])
     }
 
+    /// Whether this is that queue or one below it.
+    pub fn is_within(&self, queue: &str) -> bool {
+        self.lineage().any(|above| above == queue)
+    }
+
     pub fn is_recovery(&self) -> bool {
         self.lineage().nth(1) == Some(Self::RECOVERY)
     }

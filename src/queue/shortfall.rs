@@ -42,7 +42,7 @@ impl Shortfall {
     /// Whether this limit is on that pod too.
     pub fn binds(&self, member: &super::Member) -> bool {
         let crate::model::Assignment { queue, user, .. } = &member.assignment;
-        queue.lineage().any(|step| step == &*self.queue)
+        queue.is_within(&self.queue)
             && match &self.holder {
                 Holder::Everyone => true,
                 Holder::User(name) => *name == user.name,

@@ -23,7 +23,7 @@ mod tests;
 pub use booking::Shifts;
 pub use booking::{Booking, Period};
 pub use desk::Desk;
-pub use request::{Settings, Sharing, Site};
+pub use request::{DAY, Settings, Sharing, Site};
 pub use review::seconds;
 
 /// Seconds since the epoch, or a length in seconds.
@@ -35,6 +35,11 @@ pub fn timestamp(tick: Tick) -> jiff::Timestamp {
     } else {
         jiff::Timestamp::MAX
     })
+}
+
+/// The first whole second that is not before `time`.
+pub fn tick_after(time: jiff::Timestamp) -> Tick {
+    time.as_second() + i64::from(time.subsec_nanosecond() > 0)
 }
 
 fn down(tick: Tick, step: Tick) -> Tick {

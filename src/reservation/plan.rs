@@ -345,7 +345,7 @@ impl Plan {
         pools.sort_by(|(one, _), (other, _)| other.cmp(one));
         let mut cancelled: Vec<Uid> = Vec::new();
         for (queue, caps) in pools {
-            let is_in = |booking: &Booking| booking.queue.lineage().any(|above| above == &*queue);
+            let is_in = |booking: &Booking| booking.queue.is_within(&queue);
             let mut load = self.load(&Tally::Queue(queue.clone()), span.clone());
             for booking in
                 cancelled.iter().map(|id| &self.bookings[id]).filter(|booking| is_in(booking))

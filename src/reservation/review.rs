@@ -7,7 +7,7 @@ use super::refusal::Refusal;
 use super::request::{Repeat, Request, Site, Stage};
 use super::resource::{Allocation, Spec, Status};
 use super::schedule::Schedule;
-use super::{Tick, timestamp, up};
+use super::{Tick, tick_after, timestamp, up};
 use crate::model::syntax::Quoted;
 use crate::model::{Namespace, QueuePath, User, ask};
 
@@ -32,10 +32,7 @@ impl Spec {
             })
         };
         let read = || {
-            let (mut arrival, mut deadline) = (
-                self.arrival.as_second() + i64::from(self.arrival.subsec_nanosecond() > 0),
-                self.deadline.as_second(),
-            );
+            let (mut arrival, mut deadline) = (tick_after(self.arrival), self.deadline.as_second());
             let repeat = match self
                 .repeat
                 .as_ref()

@@ -14,7 +14,7 @@ use smol_str::SmolStr;
 use super::{Gate, Notice, Step};
 use crate::ledger::Version;
 use crate::model::{Namespace, Pod, Resources, Tenure, Turn, Uid};
-use crate::reservation::{Booking, Period, Tick, timestamp};
+use crate::reservation::{Booking, DAY, Period, Tick, timestamp};
 
 pub type Name = (Namespace, SmolStr);
 
@@ -265,7 +265,7 @@ impl Gate {
         let goes_booked = left.as_mut().filter(fits).map(|left| left.subtract(&wanted)).is_some();
         if !goes_booked {
             let next = booking
-                .within(now..now + 2 * 86_400)
+                .within(now..now + 2 * DAY)
                 .chain(booking.periods.clone())
                 .filter(|period| period.stage == stage && period.span.end > now);
             match next.map(|period| period.span.start).min() {

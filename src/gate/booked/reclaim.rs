@@ -48,12 +48,10 @@ impl Gate {
         kept: &Kept,
         (queue, over): &(QueuePath, Resources),
     ) -> Vec<&'a Pod> {
-        let mut pods = self.evictable(step, kept.span.start.max(step.now.as_second() + 1));
+        let mut pods = self.evictable(step, kept.needed_by(step));
         pods.retain(|pod| {
             let member = self.quota.books.member(&pod.id.uid);
-            member.is_some_and(|member| {
-                member.assignment.queue.lineage().any(|above| above == &**queue)
-            })
+            member.is_some_and(|member| member.assignment.queue.is_within(queue))
         });
         let (mut wanted, mut freed) = (over.clone(), Resources::default());
         for pod in &pods {
@@ -82,7 +80,7 @@ impl Gate {
         earlier: &[Kept],
         free: &mut Free<'_>,
     ) {
-        let start = kept.span.start.max(step.now.as_second() + 1);
+        let start = kept.needed_by(step);
         while let Some(pods) = (self.lacks_quota(step, kept, earlier))
             .map(|lack| self.in_the_way(step, kept, &lack))
             .filter(|pods| !pods.is_empty())
@@ -137,7 +135,7 @@ impl Gate {
         kept: &Kept,
         earlier: &[Kept],
     ) -> Option<(QueuePath, Resources)> {
-        let (books, start) = (&self.quota.books, kept.span.start.max(step.now.as_second() + 1));
+        let (books, start) = (&self.quota.books, kept.needed_by(step));
         let let_go = self
             .booked
             .members
@@ -152,13 +150,13 @@ impl Gate {
                 self.booked.gone_by(step, start).filter_map(|pod| books.member(&pod.id.uid))
             {
                 if member.stage == crate::queue::Stage::Charged
-                    && member.assignment.queue.lineage().any(|above| above == path)
+                    && member.assignment.queue.is_within(path)
                 {
                     used.subtract(&member.cost);
                 }
             }
             for other in earlier.iter().filter(|other| other.span.end > start) {
-                if other.queue.lineage().any(|above| above == path) {
+                if other.queue.is_within(path) {
                     used.add(&other.size.times(other.unclaimed));
                 }
             }

@@ -11,7 +11,7 @@ use super::{Booked, Name, stage_of};
 use crate::gate::{Gate, Step};
 use crate::model::{AppId, Namespace, Node, NodeName, Pod, QueuePath, Resources, Turn, Uid};
 use crate::queue::Stage;
-use crate::reservation::Tick;
+use crate::reservation::{Tick, tick_after};
 
 /// Containers of one stage that have no pod yet.
 pub struct Kept {
@@ -30,6 +30,11 @@ pub struct Kept {
 pub type Free<'a> = HashMap<&'a str, (&'a Node, Resources)>;
 
 impl Kept {
+    /// Its start, or the next second once it is open.
+    pub fn needed_by(&self, step: &Step<'_>) -> Tick {
+        self.span.start.max(step.now.as_second() + 1)
+    }
+
     /// No pod's application can have such an id.
     fn key(&self) -> (Namespace, AppId) {
         (
@@ -47,9 +52,7 @@ impl Booked {
         if self.leaving.contains(&pod.id.uid) {
             return Some(step.now.as_second() + 1);
         }
-        let deadline = pod.tenure.as_ref()?.ends(step.now);
-        let deadline =
-            deadline.map(|ends| ends.as_second() + i64::from(ends.subsec_nanosecond() > 0));
+        let deadline = pod.tenure.as_ref()?.ends(step.now).map(tick_after);
         self.period_end(step, pod).into_iter().chain(deadline).min()
     }
 
@@ -140,16 +143,13 @@ impl Booked {
         }
         for kept in earlier.iter().filter(|kept| kept.span.end > time) {
             for (node, count) in &kept.nodes {
-                free.entry(node_name(step, node))
-                    .and_modify(|(_, left)| left.subtract(&kept.size.times(*count)));
+                if let Some((_, left)) = free.get_mut(&**node) {
+                    left.subtract(&kept.size.times(*count));
+                }
             }
         }
         free
     }
-}
-
-fn node_name<'a>(step: &'a Step<'_>, name: &str) -> &'a str {
-    step.ledger.node(name).map_or("", |node| &node.name)
 }
 
 /// Takes free room first. What is still missing is kept on the nodes nearest to having it, so that
@@ -185,8 +185,7 @@ impl Gate {
         let mut all = Vec::new();
         self.booked.shortages.clear();
         for mut kept in self.booked.wanted(step) {
-            let start = kept.span.start.max(now + 1);
-            let mut free = self.booked.free_at(step, start, &all);
+            let mut free = self.booked.free_at(step, kept.needed_by(step), &all);
             if step
                 .policy
                 .reservations

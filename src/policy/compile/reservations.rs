@@ -6,9 +6,7 @@ use super::Compiler;
 use crate::model::syntax;
 use crate::policy::diagnostic::Place;
 use crate::policy::document::{Reclaim, ReservationsSection, Text};
-use crate::reservation::{Settings, Sharing, Tick, seconds};
-
-const DAY: Tick = 86_400;
+use crate::reservation::{DAY, Settings, Sharing, Tick, seconds};
 
 impl Compiler<'_> {
     fn seconds(&mut self, file: &Path, text: Option<&Text>, default: Tick, least: Tick) -> Tick {
