@@ -1,17 +1,14 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
-# The webhooks are applied apart, once berth is ready. See docs/install.md.
 resources:
   - namespace.yaml
-  - crd.yaml
-  - rbac.yaml
-  - guard.yaml
-  - deployment.yaml
-  - service.yaml
+  - chart/crds/reservations.yaml
+  - rendered/berth.yaml
 configMapGenerator:
   - name: berth-policy
     namespace: berth-system
-    files: [berth.yaml]
+    behavior: replace
+    files: [berth.yaml, queues.yaml] # and any other file that your policy names
     options:
       disableNameSuffixHash: true # berth reloads the files, so it needs no restart
 images:

@@ -5,7 +5,7 @@ clientConnection:
   kubeconfig: /etc/kubernetes/scheduler.conf
 extenders:
   # A scheduler on the host's network cannot resolve Service names; use the Service's IP there.
-  - urlPrefix: https://berth.berth-system.svc
+  - urlPrefix: https://berth-leader.berth-system.svc
     filterVerb: filter
     # Without this, the scheduler evicts pods from nodes that the filter then refuses.
     preemptVerb: preempt
@@ -19,5 +19,5 @@ extenders:
     tlsConfig:
       serverName: berth.berth-system.svc
       caFile: /etc/kubernetes/berth/ca.crt
-      certFile: /etc/kubernetes/berth/tls.crt
-      keyFile: /etc/kubernetes/berth/tls.key
+      certFile: /etc/kubernetes/berth/scheduler.crt
+      keyFile: /etc/kubernetes/berth/scheduler.key

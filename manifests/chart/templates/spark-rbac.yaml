@@ -1,5 +1,4 @@
-# Optional: for sizing applications, and for the built-in feature steps. A driver's ConfigMap can hold
-# secrets, so prefer a RoleBinding in each Spark namespace to this ClusterRoleBinding.
+{{- if .Values.sparkRbac }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -8,7 +7,6 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get]
-  # Add the kinds that your own steps create.
   - apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io]
     resources: [podgroups]
     verbs: [create]
@@ -25,3 +23,4 @@ subjects:
   - kind: ServiceAccount
     name: berth
     namespace: berth-system
+{{- end }}

@@ -1,0 +1,121 @@
+{{- define "berth.webhook.call" -}}
+clientConfig:
+  service: {namespace: berth-system, name: berth, path: /mutate}
+admissionReviewVersions: [v1]
+sideEffects: None
+reinvocationPolicy: IfNeeded
+{{- end }}
+
+{{- define "berth.webhook.failClosed" -}}
+failurePolicy: Fail
+timeoutSeconds: 10
+{{ include "berth.webhook.call" . }}
+{{- end }}
+
+{{- define "berth.webhook.failOpen" -}}
+failurePolicy: Ignore
+timeoutSeconds: 2
+{{ include "berth.webhook.call" . }}
+{{- end }}
+
+{{- /* Takes In for the enforced namespaces, and NotIn for the others. */}}
+{{- define "berth.webhook.namespaces" -}}
+namespaceSelector:
+  matchExpressions:
+    - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, berth-system]}
+    - {key: berth.dev/enforce, operator: {{ . }}, values: ["true"]}
+{{- end }}
+
+{{- define "berth.webhook.pods" -}}
+rules:
+  - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+{{- end }}
+
+{{- /* Ends in matchConditions, so that a caller can add one. */}}
+{{- define "berth.webhook.newTemplates" -}}
+rules:
+  - {apiGroups: [apps], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [deployments, replicasets, statefulsets]}
+  - {apiGroups: [batch], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [jobs, cronjobs]}
+  - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [replicationcontrollers]}
+matchConditions:
+  - name: template-changes
+    expression: >-
+      oldObject == null || (has(object.spec.jobTemplate)
+      ? object.spec.jobTemplate != oldObject.spec.jobTemplate
+      : object.spec.?template != oldObject.spec.?template)
+{{- end }}
+
+{{- define "berth.webhook.asks" -}}
+object.metadata.?annotations.orValue({}).exists(k, k.lowerAscii().startsWith('berth.dev/'))
+|| object.metadata.?labels.orValue({}).exists(k, k == 'spark-role' || k.startsWith('berth.dev/'))
+{{- end -}}
+
+# berth or cert-manager writes caBundle. It is left out here so that an upgrade keeps it.
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: berth
+  {{- if .Values.certManager.enabled }}
+  annotations:
+    cert-manager.io/inject-ca-from: berth-system/berth-tls
+  {{- end }}
+webhooks:
+  # Spark pods, and pods that ask for something: better refused than misplaced.
+  - name: strict.berth.dev
+    {{- include "berth.webhook.failClosed" . | nindent 4 }}
+    {{- include "berth.webhook.namespaces" "NotIn" | nindent 4 }}
+    {{- include "berth.webhook.pods" . | nindent 4 }}
+    matchConditions:
+      - name: asks-or-is-spark
+        expression: >-
+          {{- include "berth.webhook.asks" . | nindent 10 }}
+
+  # {{ .Values.webhooks.allPods | ternary "All other pods" "Agones game servers" }}. They are created even if berth is down.
+  - name: lenient.berth.dev
+    {{- include "berth.webhook.failOpen" . | nindent 4 }}
+    {{- include "berth.webhook.namespaces" "NotIn" | nindent 4 }}
+    {{- include "berth.webhook.pods" . | nindent 4 }}
+    {{- if not .Values.webhooks.allPods }}
+    objectSelector:
+      matchLabels:
+        agones.dev/role: gameserver
+    {{- end }}
+    matchConditions:
+      - name: asks-for-nothing
+        expression: >-
+          {{- printf "!(%s)" (include "berth.webhook.asks" .) | nindent 10 }}
+
+  # A template that names a submitter is never let through unchecked.
+  - name: stamps.berth.dev
+    {{- include "berth.webhook.failClosed" . | nindent 4 }}
+    {{- include "berth.webhook.namespaces" "NotIn" | nindent 4 }}
+    {{- include "berth.webhook.newTemplates" . | nindent 4 }}
+      - name: has-a-stamp
+        expression: >-
+          (has(object.spec.jobTemplate) ? object.spec.jobTemplate.?spec.template : object.spec.?template)
+          .metadata.annotations.orValue({}).exists(k, k in ['berth.dev/user', 'berth.dev/groups'])
+  {{- if .Values.webhooks.allPods }}
+
+  # Other templates, for queues that select more than the enforced namespaces.
+  - name: lenient-workloads.berth.dev
+    {{- include "berth.webhook.failOpen" . | nindent 4 }}
+    {{- include "berth.webhook.namespaces" "NotIn" | nindent 4 }}
+    {{- include "berth.webhook.newTemplates" . | nindent 4 }}
+  {{- end }}
+
+  # In an enforced namespace no pod and no new template gets past berth.
+  - name: enforced.berth.dev
+    {{- include "berth.webhook.failClosed" . | nindent 4 }}
+    {{- include "berth.webhook.namespaces" "In" | nindent 4 }}
+    {{- include "berth.webhook.pods" . | nindent 4 }}
+
+  - name: enforced-workloads.berth.dev
+    {{- include "berth.webhook.failClosed" . | nindent 4 }}
+    {{- include "berth.webhook.namespaces" "In" | nindent 4 }}
+    {{- include "berth.webhook.newTemplates" . | nindent 4 }}
+
+  # A Reservation's user decides where it may book.
+  - name: reservations.berth.dev
+    {{- include "berth.webhook.failClosed" . | nindent 4 }}
+    rules:
+      - {apiGroups: [berth.dev], apiVersions: [v1alpha1], operations: [CREATE, UPDATE], resources: [reservations]}

@@ -1,0 +1,483 @@
+# Written by manifests/render from manifests/chart. Do not edit.
+---
+# Source: berth/templates/quota.yaml
+# Some clusters, such as GKE's, admit the system priority classes only where a quota covers them.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: berth-critical-pods
+  namespace: berth-system
+spec:
+  hard:
+    pods: "100"
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: [system-cluster-critical]}
+
+---
+# Source: berth/templates/deployment.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: berth
+  namespace: berth-system
+spec:
+  maxUnavailable: 1
+  # A broken replica must not block a drain.
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: berth
+
+---
+# Source: berth/templates/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: berth
+  namespace: berth-system
+---
+# Source: berth/templates/policy.yaml
+apiVersion: v1
+kind: ConfigMap
+data:
+  berth.yaml: |
+    apiVersion: berth.dev/v1alpha1
+    kind: Policy
+    queues:
+      file: queues.yaml
+      namespaceLabels:
+        berth.dev/enforce: "true"
+    rules: []
+  queues.yaml: |
+    partitions:
+      - name: default
+        placementrules:
+          - {name: tag, value: namespace, create: true}
+        queues:
+          - name: root
+            submitacl: "*"
+metadata:
+  name: berth-policy
+  namespace: berth-system
+
+---
+# Source: berth/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+  # `patch` removes the gate, and writes berth's annotations and the leader's label.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch, patch]
+  # To nominate a node.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  - apiGroups: [berth.dev]
+    resources: [reservations]
+    verbs: [get, list, watch]
+  - apiGroups: [berth.dev]
+    resources: [reservations/status]
+    verbs: [patch]
+  # Used only with `reclaim: Evict`.
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  # The exemption from the berth-guard policies.
+  - apiGroups: [berth.dev]
+    resources: [guards]
+    verbs: [override]
+  - apiGroups: [agones.dev]
+    resources: [gameservers]
+    verbs: [get, list, watch]
+  # `get` is for a pod that arrives before the watch has seen its namespace.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get, list, watch]
+  # To keep caBundle right.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [berth]
+    verbs: [get, patch]
+---
+# Source: berth/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: berth
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: berth
+subjects:
+  - kind: ServiceAccount
+    name: berth
+    namespace: berth-system
+---
+# Source: berth/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: berth
+  namespace: berth-system
+# RBAC cannot limit `create` to a name.
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [berth]
+    verbs: [get, update]
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [berth-ca]
+    verbs: [get, update]
+---
+# Source: berth/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: berth
+  namespace: berth-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: berth
+subjects:
+  - kind: ServiceAccount
+    name: berth
+    namespace: berth-system
+
+---
+# Source: berth/templates/service.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  name: berth
+  namespace: berth-system
+  labels:
+    app.kubernetes.io/name: berth
+spec:
+  selector:
+    app.kubernetes.io/name: berth
+  ports:
+    - {name: https, port: 443, targetPort: https}
+    - {name: metrics, port: 9090, targetPort: metrics}
+---
+# Source: berth/templates/service.yaml
+# For the scheduler: only the leader chooses nodes.
+apiVersion: v1
+kind: Service
+metadata:
+  name: berth-leader
+  namespace: berth-system
+  labels:
+    app.kubernetes.io/name: berth-leader
+spec:
+  selector:
+    app.kubernetes.io/name: berth
+    berth.dev/leader: "true"
+  ports:
+    - {name: https, port: 443, targetPort: https}
+
+---
+# Source: berth/templates/deployment.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: berth
+  namespace: berth-system
+  labels:
+    app.kubernetes.io/name: berth
+spec:
+  replicas: 2
+  strategy:
+    type: RollingUpdate
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: berth
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: berth
+    spec:
+      serviceAccountName: berth
+      priorityClassName: "system-cluster-critical"
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile:
+          type: RuntimeDefault
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: berth
+          # Or the pods that a rollout replaces would push the new ones together.
+          matchLabelKeys: [pod-template-hash]
+      nodeSelector:
+        kubernetes.io/os: linux
+      containers:
+        - name: berth
+          image: "berth:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - serve
+            - --config=/etc/berth/policy/berth.yaml
+            - --via=gate
+            - --leader-elect
+            - --pod-name=$(POD_NAME)
+            - --tls-listen=0.0.0.0:8443
+            - --metrics-listen=0.0.0.0:9090
+            - --shutdown-delay=5s
+            - --log=info
+            - --log-format=text
+            - --manage-certs
+          env:
+            - name: POD_NAME
+              valueFrom:
+                fieldRef: {fieldPath: metadata.name}
+          ports:
+            - {name: https, containerPort: 8443}
+            - {name: metrics, containerPort: 9090}
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 2
+            timeoutSeconds: 2
+          # Patient, because a restart costs a full list of the cluster.
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          resources:
+            requests:
+              cpu: 100m
+              memory: 256Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          volumeMounts:
+            - {name: policy, mountPath: /etc/berth/policy, readOnly: true}
+      volumes:
+        - name: policy
+          configMap:
+            name: berth-policy
+---
+# Source: berth/templates/webhook.yaml
+# berth or cert-manager writes caBundle. It is left out here so that an upgrade keeps it.
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: berth
+webhooks:
+  # Spark pods, and pods that ask for something: better refused than misplaced.
+  - name: strict.berth.dev
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    clientConfig:
+      service: {namespace: berth-system, name: berth, path: /mutate}
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    reinvocationPolicy: IfNeeded
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, berth-system]}
+        - {key: berth.dev/enforce, operator: NotIn, values: ["true"]}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+    matchConditions:
+      - name: asks-or-is-spark
+        expression: >-
+          object.metadata.?annotations.orValue({}).exists(k, k.lowerAscii().startsWith('berth.dev/'))
+          || object.metadata.?labels.orValue({}).exists(k, k == 'spark-role' || k.startsWith('berth.dev/'))
+
+  # Agones game servers. They are created even if berth is down.
+  - name: lenient.berth.dev
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    clientConfig:
+      service: {namespace: berth-system, name: berth, path: /mutate}
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    reinvocationPolicy: IfNeeded
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, berth-system]}
+        - {key: berth.dev/enforce, operator: NotIn, values: ["true"]}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+    objectSelector:
+      matchLabels:
+        agones.dev/role: gameserver
+    matchConditions:
+      - name: asks-for-nothing
+        expression: >-
+          !(object.metadata.?annotations.orValue({}).exists(k, k.lowerAscii().startsWith('berth.dev/'))
+          || object.metadata.?labels.orValue({}).exists(k, k == 'spark-role' || k.startsWith('berth.dev/')))
+
+  # A template that names a submitter is never let through unchecked.
+  - name: stamps.berth.dev
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    clientConfig:
+      service: {namespace: berth-system, name: berth, path: /mutate}
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    reinvocationPolicy: IfNeeded
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, berth-system]}
+        - {key: berth.dev/enforce, operator: NotIn, values: ["true"]}
+    rules:
+      - {apiGroups: [apps], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [deployments, replicasets, statefulsets]}
+      - {apiGroups: [batch], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [jobs, cronjobs]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [replicationcontrollers]}
+    matchConditions:
+      - name: template-changes
+        expression: >-
+          oldObject == null || (has(object.spec.jobTemplate)
+          ? object.spec.jobTemplate != oldObject.spec.jobTemplate
+          : object.spec.?template != oldObject.spec.?template)
+      - name: has-a-stamp
+        expression: >-
+          (has(object.spec.jobTemplate) ? object.spec.jobTemplate.?spec.template : object.spec.?template)
+          .metadata.annotations.orValue({}).exists(k, k in ['berth.dev/user', 'berth.dev/groups'])
+
+  # In an enforced namespace no pod and no new template gets past berth.
+  - name: enforced.berth.dev
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    clientConfig:
+      service: {namespace: berth-system, name: berth, path: /mutate}
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    reinvocationPolicy: IfNeeded
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, berth-system]}
+        - {key: berth.dev/enforce, operator: In, values: ["true"]}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+
+  - name: enforced-workloads.berth.dev
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    clientConfig:
+      service: {namespace: berth-system, name: berth, path: /mutate}
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    reinvocationPolicy: IfNeeded
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, berth-system]}
+        - {key: berth.dev/enforce, operator: In, values: ["true"]}
+    rules:
+      - {apiGroups: [apps], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [deployments, replicasets, statefulsets]}
+      - {apiGroups: [batch], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [jobs, cronjobs]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [replicationcontrollers]}
+    matchConditions:
+      - name: template-changes
+        expression: >-
+          oldObject == null || (has(object.spec.jobTemplate)
+          ? object.spec.jobTemplate != oldObject.spec.jobTemplate
+          : object.spec.?template != oldObject.spec.?template)
+
+  # A Reservation's user decides where it may book.
+  - name: reservations.berth.dev
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    clientConfig:
+      service: {namespace: berth-system, name: berth, path: /mutate}
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    reinvocationPolicy: IfNeeded
+    rules:
+      - {apiGroups: [berth.dev], apiVersions: [v1alpha1], operations: [CREATE, UPDATE], resources: [reservations]}
+
+---
+# Source: berth/templates/guard.yaml
+# Holds while berth is down: only berth and cluster administrators may change a pod's berth.dev/ keys
+# or remove its gate. The exemption is the verb `override` on the virtual resource guards.berth.dev.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: berth-guard}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods, pods/status]}
+  variables:
+  - {name: old, expression: "oldObject.metadata.?annotations.orValue({})"}
+  - {name: new, expression: "object.metadata.?annotations.orValue({})"}
+  - {name: oldLabels, expression: "oldObject.metadata.?labels.orValue({})"}
+  - {name: newLabels, expression: "object.metadata.?labels.orValue({})"}
+  - {name: exempt, expression: "authorizer.group('berth.dev').resource('guards').check('override').allowed()"}
+  validations:
+  - expression: >-
+      !oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'berth.dev/wait')
+      || object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'berth.dev/wait')
+      || variables.exempt
+    message: only berth may remove the gate berth.dev/wait
+    reason: Forbidden
+  - expression: >-
+      (variables.old.all(k, !k.startsWith('berth.dev/') || (k in variables.new && variables.new[k] == variables.old[k]))
+      && variables.new.all(k, !k.startsWith('berth.dev/') || k in variables.old))
+      || variables.exempt
+    message: only berth may change berth.dev/ annotations
+    reason: Forbidden
+  - expression: >-
+      (variables.oldLabels.all(k, !k.startsWith('berth.dev/') || (k in variables.newLabels && variables.newLabels[k] == variables.oldLabels[k]))
+      && variables.newLabels.all(k, !k.startsWith('berth.dev/') || k in variables.oldLabels))
+      || variables.exempt
+    message: only berth may change berth.dev/ labels
+    reason: Forbidden
+---
+# Source: berth/templates/guard.yaml
+# A Binding's annotations are copied onto the pod. It has two endpoints.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: berth-guard-binding}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods/binding, bindings]}
+  validations:
+  - expression: >-
+      (!object.metadata.?annotations.orValue({}).exists(k, k.startsWith('berth.dev/'))
+      && !object.metadata.?labels.orValue({}).exists(k, k.startsWith('berth.dev/')))
+      || authorizer.group('berth.dev').resource('guards').check('override').allowed()
+    message: only berth may change berth.dev/ annotations
+    reason: Forbidden
+---
+# Source: berth/templates/guard.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: berth-guard}
+spec: {policyName: berth-guard, validationActions: [Deny]}
+---
+# Source: berth/templates/guard.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: berth-guard-binding}
+spec: {policyName: berth-guard-binding, validationActions: [Deny]}
