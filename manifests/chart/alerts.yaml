@@ -80,7 +80,11 @@ groups:
         annotations:
           summary: The {{ $labels.certificate }} certificate has under a week left.
       - alert: BerthCertificateRefused
-        expr: sum(increase(berth_certificate_reloads_total{job="berth", outcome="refused"}[1h])) > 0
+        # The series starts at 1, which `increase` would miss.
+        expr: >-
+          sum(berth_certificate_reloads_total{job="berth", outcome="refused"}
+          unless berth_certificate_reloads_total{job="berth", outcome="refused"}
+          == berth_certificate_reloads_total{job="berth", outcome="refused"} offset 1h) > 0
         labels: {severity: warning}
         annotations:
           summary: berth refused a new certificate, and serves the last good one.

@@ -12,7 +12,7 @@ resources:
   requests: {cpu: 100m, memory: 256Mi}
 podAnnotations: {}
 
-# These three apply to the second scheduler too. Pods that wait for berth must not crowd it out.
+# These three apply to the second scheduler too. Without a high priority, berth could be preempted.
 priorityClassName: system-cluster-critical
 nodeSelector:
   kubernetes.io/os: linux
