@@ -109,29 +109,24 @@ fn thousandths(text: &str) -> Option<i128> {
         return None;
     }
     let (tens, twos) = scale(suffix)?;
-    let mut tens = tens + 3 - i64::try_from(fraction.len()).ok()?;
-
-    // Digits that would overflow only decide whether to round up.
-    let (mut digits, mut inexact) = (0_u128, false);
-    for digit in whole.bytes().chain(fraction.bytes()).map(|byte| u128::from(byte - b'0')) {
-        if digits < (u128::MAX >> twos) / 20 {
-            digits = digits * 10 + digit;
-        } else {
-            tens += 1;
-            inexact |= digit != 0;
-        }
-    }
-    let value = (digits + u128::from(inexact)) << twos;
-    if value == 0 || text.starts_with('-') {
+    if text.starts_with('-') {
         return Some(0);
     }
-    let power = u32::try_from(tens.abs()).ok().and_then(|tens| 10_u128.checked_pow(tens));
-    let scaled = match power {
-        Some(power) if tens < 0 => value.div_ceil(power),
-        Some(power) => value.saturating_mul(power),
-        None if tens < 0 => 1,
-        None => u128::MAX,
-    };
+    let tens = tens + 3 - i64::try_from(fraction.len()).ok()?;
+    let mut digits = whole.bytes().chain(fraction.bytes()).map(|byte| u128::from(byte - b'0'));
+
+    // Long multiplication, since a binary suffix lifts digits from below a thousandth above it.
+    let (mut carry, mut inexact) = (0, false);
+    for (_, digit) in (tens..0).zip(digits.by_ref().rev()) {
+        let product = (digit << twos) + carry;
+        carry = product / 10;
+        inexact |= product % 10 != 0;
+    }
+    let scaled = digits
+        .fold(0_u128, |value, digit| value.saturating_mul(10).saturating_add(digit))
+        .saturating_mul(1 << twos)
+        .saturating_mul(10_u128.saturating_pow(tens.max(0).try_into().unwrap_or(u32::MAX)))
+        .saturating_add(carry + u128::from(inexact));
     Some(i128::try_from(scaled).unwrap_or(i128::MAX))
 }
 
@@ -238,6 +233,20 @@ mod tests {
             ("1e-999", 1),
             ("0e999", 0),
             ("-1", 0),
+        ];
+        for (text, expected) in cases {
+            assert_eq!(text.parse(), Ok(Quantity(expected)), "{text}");
+        }
+    }
+
+    #[test]
+    fn every_digit_counts_under_a_binary_suffix() {
+        let cases = [
+            (".777777777777777772226Ei", 896_716_725_805_325_419_378),
+            ("1.000000000000000000000000000001Ei", (1000 << 60) + 1),
+            ("0.999999999999999999999999999999999999999999999Ki", 1_024_000),
+            ("0.0000009765625Ki", 1),
+            ("0.0000009765626Ki", 2),
         ];
         for (text, expected) in cases {
             assert_eq!(text.parse(), Ok(Quantity(expected)), "{text}");

@@ -1,6 +1,6 @@
 //! The `spark.kubernetes.` keys that berth applies, and the near misses that Spark ignores.
 
-use crate::model::{Labels, Role, Target, keys};
+use crate::model::{Labels, Role, Target, keys, syntax};
 
 const PREFIX: &str = "spark.kubernetes.";
 const APP_ID: &str = "{{APP_ID}}";
@@ -74,7 +74,12 @@ fn likely_meant(key: &str) -> Option<String> {
     let cuts = key.match_indices('.').map(|(at, _)| at).chain([key.len()]).take(7);
     let mut best: Option<(usize, String)> = None;
     for (head, tail) in cuts.map(|at| key.split_at(at)) {
-        let head = letters(head.get(..80).unwrap_or(head));
+        let head = letters(&head[..head.floor_char_boundary(80)]);
+        // Only a valid name is repeated, which also keeps the warning to one short line.
+        let tail = match tail.strip_prefix('.').map(syntax::annotation_key) {
+            Some(Err(_)) => ".KEY",
+            _ => tail,
+        };
         for role in ["", "driver.", "executor."] {
             for field in ["scheduler.name", "node.selector", "label", "annotation"] {
                 if (field == "scheduler.name") != tail.is_empty() {
@@ -96,7 +101,7 @@ fn likely_meant(key: &str) -> Option<String> {
                 } else {
                     format!("{PREFIX}{role}{field}{tail}")
                 };
-                best = Some((distance, meant.escape_debug().to_string()));
+                best = Some((distance, meant));
             }
         }
     }
@@ -145,6 +150,14 @@ mod tests {
         for (key, meant) in cases {
             assert_eq!(Key::parse(key), None, "{key}");
             assert_eq!(likely_meant(key), Some(format!("{PREFIX}{meant}")), "{key}");
+        }
+    }
+
+    #[test]
+    fn a_name_that_could_not_be_used_is_not_suggested() {
+        for name in ["", "a\nb", &"a".repeat(3000)] {
+            let meant = likely_meant(&format!("{PREFIX}driver.labels.{name}"));
+            assert_eq!(meant, Some(format!("{PREFIX}driver.label.KEY")));
         }
     }
 

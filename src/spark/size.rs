@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::{Key, properties};
 use crate::model::ask::{Ask, MAX_PODS};
-use crate::model::{Labels, Quantity, Resources, Role, Target, keys};
+use crate::model::{Labels, Quantity, Resources, Role, Target, keys, syntax};
 
 pub const TASK_GROUPS: &str = "yunikorn.apache.org/task-groups";
 pub const TASK_GROUP_NAME: &str = "yunikorn.apache.org/task-group-name";
@@ -28,14 +28,18 @@ pub struct Size {
 #[error("cannot read {0}")]
 pub struct BadConf(String);
 
+impl BadConf {
+    /// A resource's name is part of its keys, so a key can be any text.
+    fn new(key: &str) -> Self {
+        Self(key.escape_debug().take(320).collect())
+    }
+}
+
 struct Conf(BTreeMap<String, String>);
 
 impl Conf {
     fn read<T>(&self, key: &str, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>, BadConf> {
-        self.0
-            .get(key)
-            .map(|value| parse(value).ok_or_else(|| BadConf(key.escape_debug().to_string())))
-            .transpose()
+        self.0.get(key).map(|value| parse(value).ok_or_else(|| BadConf::new(key))).transpose()
     }
 
     fn parsed<T: std::str::FromStr>(&self, key: &str) -> Result<Option<T>, BadConf> {
@@ -52,11 +56,15 @@ impl Conf {
             let value = value.to_ascii_lowercase();
             let (number, suffix) =
                 value.split_at(value.find(|c: char| !c.is_ascii_digit()).unwrap_or(value.len()));
-            let power =
-                |letter| ["b", "k", "m", "g", "t", "p"].iter().position(|unit| *unit == letter);
             let unit = match suffix {
                 "" => bare,
-                _ => 1 << (10 * power(suffix).or_else(|| power(suffix.strip_suffix('b')?))?),
+                "b" => 1,
+                "k" | "kb" => 1 << 10,
+                "m" | "mb" => 1 << 20,
+                "g" | "gb" => 1 << 30,
+                "t" | "tb" => 1 << 40,
+                "p" | "pb" => 1 << 50,
+                _ => return None,
             };
             (number.parse::<u64>().ok()?.checked_mul(unit)? / MIB).try_into().ok()
         })
@@ -101,21 +109,26 @@ impl Conf {
         each.pods = Quantity::ONE;
         for key in self.0.keys() {
             let Some(stem) = key.strip_suffix(".amount") else { continue };
-            let (Some(name), Some(vendor)) = (
-                stem.strip_prefix("spark.executor.resource."),
-                self.0.get(&format!("{stem}.vendor")),
-            ) else {
-                continue;
-            };
-            each.set(&format!("{vendor}/{name}"), self.parsed(key)?.unwrap_or_default());
+            let Some(name) = stem.strip_prefix("spark.executor.resource.") else { continue };
+            let resource = self.read(&format!("{stem}.vendor"), |vendor| {
+                Some(format!("{vendor}/{name}")).filter(|resource| is_resource(resource))
+            })?;
+            if let Some(resource) = resource {
+                each.set(&resource, self.parsed(key)?.unwrap_or_default());
+            }
         }
         Ok(each)
     }
 }
 
+/// No pod can request any other name, and names end up in messages and in the record of held room.
+fn is_resource(name: &str) -> bool {
+    syntax::label_key(name).is_ok()
+}
+
 impl Size {
     pub fn from_properties(text: &str) -> Result<Self, BadConf> {
-        let properties = properties::parse(text).map_err(|_| BadConf("spark.properties".into()))?;
+        let properties = properties::parse(text).map_err(|_| BadConf::new("spark.properties"))?;
         let conf =
             Conf(properties.into_iter().map(|property| (property.key, property.value)).collect());
         let (key, default) = if conf.is_on("spark.dynamicAllocation.enabled") {
@@ -165,7 +178,10 @@ impl Stated {
     pub fn of(ask: &Ask, annotations: &Labels) -> Self {
         let groups = annotations
             .get(TASK_GROUPS)
-            .and_then(|json| serde_json::from_str::<Vec<TaskGroup>>(json).ok());
+            .and_then(|json| serde_json::from_str::<Vec<TaskGroup>>(json).ok())
+            .filter(|groups| {
+                groups.iter().flat_map(|group| group.each.iter()).all(|(name, _)| is_resource(name))
+            });
         let own = annotations.get(TASK_GROUP_NAME).map_or("spark-driver", |name| name.as_str());
         let executors = groups.map(|groups| {
             groups.into_iter().find(|group| group.name != own && group.members <= MAX_PODS)
@@ -218,6 +234,39 @@ mod tests {
             let stated = Stated::of(&Ask::read(&annotations).unwrap(), &annotations);
             assert_eq!(summary(&stated.over(Size::from_properties("").unwrap())), expected);
         }
+    }
+
+    #[test]
+    fn only_sparks_suffixes_are_sizes() {
+        let read = |value: &str| Conf([("k".into(), value.into())].into()).mebibytes("k", MIB);
+        for value in
+            ["1125899906842624b", "1099511627776KB", "1073741824", "1048576g", "1024t", "1pb"]
+        {
+            assert_eq!(read(value), Ok(Some(1 << 30)), "{value}");
+        }
+        for value in ["2bb", "2gbb", "1.5g", "g"] {
+            assert!(read(value).is_err(), "{value}");
+        }
+    }
+
+    #[test]
+    fn a_resource_that_no_pod_could_request_is_refused() {
+        let refusal = |name: &str, vendor: &str| {
+            let stem = format!("spark.executor.resource.{name}");
+            Size::from_properties(&format!("{stem}.amount=1\n{stem}.vendor={vendor}")).unwrap_err()
+        };
+        for vendor in ["", r"a\nb", &"a".repeat(3000)] {
+            assert_eq!(refusal("gpu", vendor).0, "spark.executor.resource.gpu.vendor");
+        }
+        let BadConf(key) = refusal(&r"a\n".repeat(3000), "example.com");
+        assert!(key.len() <= 320 && !key.contains('\n'), "{key}");
+    }
+
+    #[test]
+    fn task_groups_with_such_a_resource_state_nothing() {
+        let groups = r#"[{"name": "workers", "minMember": 5, "minResource": {"a\nb": "1"}}]"#;
+        let stated = Stated::of(&Ask::default(), &[(TASK_GROUPS.into(), groups.into())].into());
+        assert_eq!((stated.executors, stated.each), (None, None));
     }
 
     #[test]
