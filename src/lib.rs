@@ -2,6 +2,7 @@
 //! the routes and the annotations; this library only lets the binary start.
 
 mod admit;
+mod certificates;
 mod cli;
 mod cluster;
 mod gate;

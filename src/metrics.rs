@@ -3,119 +3,154 @@
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
-use prometheus_client::registry::{Metric, Registry};
+use prometheus_client::registry::Registry;
 
+use crate::gate::{Ungate, Wait};
 use crate::model::{Quantity, QueuePath, Resources};
 
 type Words<const N: usize> = [(&'static str, &'static str); N];
+type ByWord<M> = Family<Words<1>, M>;
+type Timings = Family<Words<1>, Histogram, fn() -> Histogram>;
+type ByQueue = Family<Vec<(&'static str, String)>, Gauge<f64, AtomicU64>>;
 
-pub struct Metrics {
-    registry: Registry,
-    requests: Family<Words<2>, Counter>,
-    latency: Family<Words<1>, Histogram, fn() -> Histogram>,
-    pub holds: Gauge,
-    pub expired_holds: Counter,
-    pub gated: Gauge,
-    pub reloads: Family<Words<1>, Counter>,
-    pub policy_stale: Gauge,
-    queue_usage: Family<Vec<(&'static str, String)>, Gauge<f64, AtomicU64>>,
-    queue_waiting: Family<Vec<(&'static str, String)>, Gauge<f64, AtomicU64>>,
-    pub releases: Family<Words<1>, Counter>,
-    pub bound_elsewhere: Counter,
-    pub write_errors: Counter,
-    pub watch_errors: Family<Words<1>, Counter>,
-}
-
-fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
-    registry.register(name, help, metric.clone());
-    metric
-}
-
-impl Default for Metrics {
-    fn default() -> Self {
-        let mut registry = Registry::with_prefix("berth");
-        let r = &mut registry;
-        let latency: fn() -> Histogram = || Histogram::new(exponential_buckets(0.000_05, 3.0, 11));
-        Self {
-            requests: add(r, "requests", "Requests by verb and outcome", Family::default()),
-            latency: add(
-                r,
-                "request_duration_seconds",
-                "Time to answer, by verb",
-                Family::new_with_constructor(latency),
-            ),
-            holds: add(r, "holds", "Pods given a node and not yet seen bound", Gauge::default()),
-            expired_holds: add(r, "expired_holds", "Holds that no event ended", Counter::default()),
-            watch_errors: add(
-                r,
-                "watch_errors",
-                "Failed lists and watches, by resource",
-                Family::default(),
-            ),
-            gated: add(r, "gated_pods", "Pods behind berth's gate", Gauge::default()),
-            releases: add(r, "releases", "Pods let through the gate, by how", Family::default()),
-            bound_elsewhere: add(
-                r,
-                "bound_elsewhere",
-                "Pods that the scheduler bound to another node than berth's",
-                Counter::default(),
-            ),
-            write_errors: add(
-                r,
-                "write_errors",
-                "Failed writes, conflicts aside",
-                Counter::default(),
-            ),
-            reloads: add(
-                r,
-                "policy_reloads",
-                "Changes to the policy files, by outcome",
-                Family::default(),
-            ),
-            policy_stale: add(
-                r,
-                "policy_stale",
-                "1 while the policy files have errors",
-                Gauge::default(),
-            ),
-            queue_usage: add(
-                r,
-                "queue_usage",
-                "Charged to a queue and those below it",
-                Family::default(),
-            ),
-            queue_waiting: add(
-                r,
-                "queue_waiting_pods",
-                "Pods waiting for quota in a queue and below",
-                Family::default(),
-            ),
-            registry,
+/// Each field is registered under its own name, with its comment as its help.
+macro_rules! metrics {
+    ($(#[doc = $help:literal] $access:vis $name:ident: $type:ty $(= $new:expr)?,)*) => {
+        pub struct Metrics {
+            registry: Registry,
+            $($access $name: $type,)*
         }
-    }
+
+        impl Default for Metrics {
+            fn default() -> Self {
+                let mut registry = Registry::with_prefix("berth");
+                $(
+                    let $name: $type = metrics!(@new $($new)?);
+                    let help = $help.trim().trim_end_matches('.');
+                    registry.register(stringify!($name), help, $name.clone());
+                )*
+                Self { registry, $($name,)* }
+            }
+        }
+    };
+    (@new) => { Default::default() };
+    (@new $buckets:expr) => { Timings::new_with_constructor(|| Histogram::new($buckets)) };
+}
+
+metrics! {
+    /// Requests by verb and outcome.
+    requests: Family<Words<2>, Counter>,
+    /// Time to answer, by verb.
+    request_duration_seconds: Timings = exponential_buckets(0.000_05, 3.0, 11),
+    /// Connections over a listener's limit.
+    pub refused_connections: Counter,
+    /// 1 while this replica decides.
+    pub leader: Gauge,
+    /// Pods given a node and not yet seen bound.
+    pub holds: Gauge,
+    /// Holds that no event ended.
+    pub expired_holds: Counter,
+    /// Pods behind berth's gate.
+    pub gated_pods: Gauge,
+    /// Pods at the gate, by what they wait for.
+    waiting_pods: ByWord<Gauge>,
+    /// Age of pods as they leave the gate, by what they waited for last.
+    wait_duration_seconds: Timings = exponential_buckets(2.0, 3.0, 10),
+    /// Pods let through the gate, by how.
+    releases: ByWord<Counter>,
+    /// Pods with a ladder that left the gate, by the rung reached.
+    locality_levels: ByWord<Counter>,
+    /// Pods that the scheduler bound to another node than berth's.
+    pub bound_elsewhere: Counter,
+    /// The greatest skew among the largest Distributed groups.
+    pub worst_skew: Gauge,
+    /// Charged to a queue and those below it.
+    queue_usage: ByQueue,
+    /// Pods waiting for quota in a queue and below.
+    queue_waiting_pods: ByQueue,
+    /// Changes to the policy files, by outcome.
+    pub policy_reloads: ByWord<Counter>,
+    /// 1 while the policy files have errors.
+    pub policy_stale: Gauge,
+    /// When each certificate runs out.
+    certificate_expiry_timestamp_seconds: ByWord<Gauge>,
+    /// Changes to the certificates, by outcome.
+    pub certificate_reloads: ByWord<Counter>,
+    /// Failed writes, conflicts aside.
+    pub write_errors: Counter,
+    /// Complete lists, by resource.
+    pub lists: ByWord<Counter>,
+    /// Failed lists and watches, by resource.
+    pub watch_errors: ByWord<Counter>,
 }
 
 impl Metrics {
     pub fn answered(&self, verb: &'static str, outcome: &'static str, took: Duration) {
         self.requests.get_or_create(&[("verb", verb), ("outcome", outcome)]).inc();
-        self.latency.get_or_create(&[("verb", verb)]).observe(took.as_secs_f64());
+        self.request_duration_seconds.get_or_create(&[("verb", verb)]).observe(took.as_secs_f64());
+    }
+
+    pub fn was_asked_for_nodes(&self) -> bool {
+        ["filter", "prioritize"]
+            .iter()
+            .any(|verb| self.request_duration_seconds.get(&[("verb", verb)]).is_some())
+    }
+
+    pub fn released(&self, ungate: &Ungate) {
+        self.releases.get_or_create(&[("how", ungate.release.kind())]).inc();
+        let (wait, age) = ungate.waited;
+        self.wait_duration_seconds
+            .get_or_create(&[("reason", wait.into())])
+            .observe(age.as_secs_f64().max(0.0));
+        if let Some(level) = ungate.level {
+            self.locality_levels.get_or_create(&[("level", level.as_str())]).inc();
+        }
+    }
+
+    /// Only the leader knows why pods wait, so the others give `None` and have no series.
+    pub fn set_waiting(&self, waits: Option<&[Wait]>) {
+        let Some(waits) = waits else { return self.waiting_pods.clear() };
+        for reason in <Wait as strum::VariantArray>::VARIANTS {
+            let count = waits.iter().filter(|wait| *wait == reason).count();
+            self.waiting_pods.get_or_create(&[("reason", reason.into())]).set(level(count));
+        }
+    }
+
+    pub fn set_expiry(&self, certificate: &'static str, expiry: Option<Timestamp>) {
+        let label = [("certificate", certificate)];
+        match expiry {
+            Some(time) => drop(
+                self.certificate_expiry_timestamp_seconds
+                    .get_or_create(&label)
+                    .set(time.as_second()),
+            ),
+            None => drop(self.certificate_expiry_timestamp_seconds.remove(&label)),
+        }
+    }
+
+    pub fn serving_certificate_expiry(&self) -> Option<Timestamp> {
+        Timestamp::from_second(
+            self.certificate_expiry_timestamp_seconds.get(&[("certificate", "serving")])?.get(),
+        )
+        .ok()
     }
 
     /// Replaces the queues' series, so that those of a queue that has gone go too.
     pub fn set_queues(&self, queues: Vec<(QueuePath, Resources, Quantity)>) {
         self.queue_usage.clear();
-        self.queue_waiting.clear();
+        self.queue_waiting_pods.clear();
         for (path, used, waiting) in queues {
             let queue = ("queue", path.to_string());
             for (name, amount) in used.iter() {
                 let labels = vec![queue.clone(), ("resource", name.escape_default().to_string())];
                 self.queue_usage.get_or_create(&labels).set(amount.approximate());
             }
-            self.queue_waiting.get_or_create(&vec![queue]).set(waiting.approximate());
+            self.queue_waiting_pods.get_or_create(&vec![queue]).set(waiting.approximate());
         }
     }
 

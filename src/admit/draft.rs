@@ -21,7 +21,7 @@ pub struct Draft<'a> {
     json: (&'a str, OnceCell<Value>),
     pub labels: Labels,
     pub annotations: Labels,
-    others: BTreeMap<Target, SmolStr>,
+    pub others: BTreeMap<Target, SmolStr>,
     pub terms: Vec<Term>,
     /// The rules that match, and those of them that changed the pod, by position.
     pub matched: BTreeSet<usize>,

@@ -27,7 +27,8 @@ use crate::policy::Policy;
 use crate::queue::{Books, Rejection, Shortfall};
 
 /// How berth's choice of node reaches the scheduler.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Via {
     Extender,
     Gate,
@@ -192,6 +193,10 @@ fn route(
         let warning = "the pod's own node affinity rules out its locality, so it will never be \
                        scheduled; if it is a copy, remove spec.affinity";
         draft.warnings.push(warning.into());
+    }
+    if let Some(name) = policy.injected_scheduler.as_ref().filter(|_| draft.scheduler().is_unset())
+    {
+        draft.others.insert(Target::SchedulerName, (**name).into());
     }
     let marked =
         (draft.pod.spec.containers.iter().filter_map(|container| container.resources.as_ref()))

@@ -8,12 +8,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
-use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa,
-    KeyPair, KeyUsagePurpose,
-};
-use time::{Duration, OffsetDateTime};
+use jiff::{SignedDuration, Timestamp};
 
+use crate::certificates::{Pair, Purpose};
 use crate::model::syntax;
 
 const FILES: [&str; 3] = ["ca.crt", "tls.crt", "tls.key"];
@@ -64,30 +61,12 @@ impl Certs {
         ))
     }
 
-    fn parameters(&self, name: &str, hosts: Vec<String>) -> Result<CertificateParams> {
-        let now = OffsetDateTime::now_utc();
-        let mut parameters = CertificateParams::new(hosts)?;
-        parameters.distinguished_name.push(DnType::CommonName, name);
-        // The verifier's clock may be behind ours.
-        parameters.not_before = now - Duration::hours(1);
-        parameters.not_after = now + Duration::days(self.days.into());
-        Ok(parameters)
-    }
-
     /// The CA's key is thrown away, so trusting `ca.crt` trusts this one certificate and no other.
     fn issue(&self) -> Result<[String; 3]> {
-        let mut authority = self.parameters("berth CA", Vec::new())?;
-        authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-        authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-        let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
-
-        let hosts = ["localhost".into(), "127.0.0.1".into()].into_iter().chain(self.host.clone());
-        let mut leaf = self.parameters("berth", hosts.collect())?;
-        leaf.use_authority_key_identifier_extension = true;
-        leaf.key_usages = vec![KeyUsagePurpose::DigitalSignature];
-        leaf.extended_key_usages =
-            vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
-        let key = KeyPair::generate()?;
-        Ok([authority.pem(), leaf.signed_by(&key, &authority)?.pem(), key.serialize_pem()])
+        let now = Timestamp::now();
+        let until = now.checked_add(SignedDuration::from_hours(24 * i64::from(self.days)))?;
+        let authority = Pair::authority(now, until)?;
+        let leaf = authority.issue(&[Purpose::Server, Purpose::Client], &self.host, now)?;
+        Ok([authority.certificate, leaf.certificate, leaf.key])
     }
 }

@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use jiff::Timestamp;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::{Config, KubeConfigOptions, Kubeconfig};
 
 use super::demo;
 use super::reload::{self, Texts};
 use crate::admit::Via;
-use crate::cluster;
+use crate::cluster::{self, Clients};
 use crate::ledger::Ledger;
+use crate::model::syntax;
 use crate::policy::{Compiled, Policy, Severity, Sources};
 use crate::wire::objects;
 
@@ -103,19 +104,39 @@ impl OfflineFlags {
     }
 }
 
-pub async fn connect(kubeconfig: Option<&Path>) -> Result<kube::Client> {
-    let config = match kubeconfig {
-        Some(file) => {
-            let blame = || format!("cannot use {}", file.display());
-            let kubeconfig = Kubeconfig::read_from(file).with_context(blame)?;
-            let options = KubeConfigOptions::default();
-            kube::Config::from_custom_kubeconfig(kubeconfig, &options).await.with_context(blame)?
-        }
-        None => kube::Config::infer()
-            .await
-            .context("found no cluster; give --kubeconfig, --snapshot or --demo")?,
-    };
-    Ok(config.try_into()?)
+#[derive(Args)]
+#[command(next_help_heading = "Cluster")]
+pub struct KubeFlags {
+    /// The cluster [default: as kubectl, or the one berth runs in]
+    #[arg(long, env = "BERTH_KUBECONFIG", value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context to use
+    #[arg(long, env = "BERTH_CONTEXT", value_name = "NAME")]
+    context: Option<String>,
+}
+
+impl KubeFlags {
+    pub async fn connect(&self) -> Result<Clients> {
+        let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
+        let config = match (&self.kubeconfig, &self.context) {
+            (Some(file), _) => {
+                let blame = || format!("cannot use {}", file.display());
+                let kubeconfig = Kubeconfig::read_from(file).with_context(blame)?;
+                Config::from_custom_kubeconfig(kubeconfig, &options).await.with_context(blame)?
+            }
+            (None, Some(context)) => Config::from_kubeconfig(&options)
+                .await
+                .with_context(|| format!("cannot use the context {context}"))?,
+            (None, None) => Config::infer()
+                .await
+                .context("found no cluster; give --kubeconfig, --snapshot or --demo")?,
+        };
+        Ok(config.try_into()?)
+    }
+}
+
+pub fn object_name<T: for<'a> From<&'a str>>(name: &str) -> Result<T, String> {
+    syntax::name(name).map(|()| name.into()).map_err(|rule| rule.to_string())
 }
 
 #[derive(Clone, Copy, Default, ValueEnum)]

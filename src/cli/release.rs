@@ -1,38 +1,31 @@
 //! `berth release`.
 
-use std::path::PathBuf;
-
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use futures::{StreamExt, stream};
 
-use super::inputs::connect;
+use super::inputs::{KubeFlags, object_name};
 use super::print;
 use crate::cluster::release::{gated_pods, remove_gate};
-use crate::model::{Namespace, syntax};
+use crate::model::Namespace;
 
 const WRITES: usize = 8;
 
 #[derive(Args)]
 pub struct Release {
     /// Only this namespace [default: all]
-    #[arg(short, long, env = "BERTH_NAMESPACE", value_parser = namespace)]
+    #[arg(short, long, env = "BERTH_NAMESPACE", value_parser = object_name::<Namespace>)]
     namespace: Option<Namespace>,
     /// List the pods, and change nothing
     #[arg(long, env = "BERTH_DRY_RUN")]
     dry_run: bool,
-    /// The cluster [default: as kubectl, or the one berth runs in]
-    #[arg(long, env = "BERTH_KUBECONFIG", value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-}
-
-fn namespace(name: &str) -> Result<Namespace, String> {
-    syntax::name(name).map(|()| name.into()).map_err(|rule| rule.to_string())
+    #[command(flatten)]
+    kube: KubeFlags,
 }
 
 impl Release {
     pub async fn run(self) -> Result<()> {
-        let client = &connect(self.kubeconfig.as_deref()).await?;
+        let client = &self.kube.connect().await?.patient;
         let pods = gated_pods(client, self.namespace.as_ref())
             .await
             .map_err(|cause| anyhow!("cannot list pods: {cause}"))?;

@@ -70,6 +70,6 @@ pub async fn follow(
         } else {
             tracing::error!("the policy files have errors; the last good policy stays in force");
         }
-        cluster.metrics.reloads.get_or_create(&[("outcome", outcome)]).inc();
+        cluster.metrics.policy_reloads.get_or_create(&[("outcome", outcome)]).inc();
     }
 }

@@ -8,17 +8,22 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use axum_server::Handle;
-use clap::{Args, ValueEnum};
+use clap::{ArgGroup, Args, ValueEnum};
+use jiff::SignedDuration;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt;
 use tracing_subscriber::prelude::*;
 
-use super::inputs::{OfflineFlags, PolicyFlags, ViaFlag, connect};
+use super::inputs::{KubeFlags, OfflineFlags, PolicyFlags, ViaFlag, object_name};
 use super::{demo, reload};
+use crate::certificates::Schedule;
 use crate::cluster::Cluster;
-use crate::server::{self, Door, tls};
+use crate::cluster::authority::Keeper;
+use crate::cluster::lease::Candidate;
+use crate::model::{PodName, ask};
+use crate::server::{Door, Service, tls};
 
 /// How long requests in flight get to finish after a signal.
 const DRAIN: Duration = Duration::from_secs(5);
@@ -30,6 +35,10 @@ enum LogFormat {
 }
 
 #[derive(Args)]
+#[command(
+    group(ArgGroup::new("certificate").args(["tls_cert", "manage_certs"]).requires("tls_listen")),
+    group(ArgGroup::new("live").args(["kubeconfig", "context", "leader_elect", "manage_certs"]).multiple(true).conflicts_with_all(["snapshot", "demo"])),
+)]
 pub struct Serve {
     /// How berth's choice of node reaches the scheduler
     #[arg(long, env = "BERTH_VIA", value_enum, default_value_t, ignore_case = true)]
@@ -38,17 +47,41 @@ pub struct Serve {
     #[arg(long, env = "BERTH_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:8888")]
     listen: SocketAddr,
     /// Serve /mutate and health here over TLS
-    #[arg(long, env = "BERTH_TLS_LISTEN", value_name = "ADDR", requires_all = ["tls_cert", "tls_key"])]
+    #[arg(long, env = "BERTH_TLS_LISTEN", value_name = "ADDR", requires = "certificate")]
     tls_listen: Option<SocketAddr>,
     /// The TLS listener's certificate chain, in PEM
-    #[arg(long, env = "BERTH_TLS_CERT", value_name = "FILE", requires = "tls_listen")]
+    #[arg(long, env = "BERTH_TLS_CERT", value_name = "FILE", requires = "tls_key")]
     tls_cert: Option<PathBuf>,
     /// The TLS listener's private key, in PEM
-    #[arg(long, env = "BERTH_TLS_KEY", value_name = "FILE", requires = "tls_listen")]
+    #[arg(long, env = "BERTH_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
     /// Open the extender verbs on the TLS listener to clients with a certificate from this CA
-    #[arg(long, env = "BERTH_CLIENT_CA", value_name = "FILE", requires = "tls_listen")]
+    #[arg(long, env = "BERTH_CLIENT_CA", value_name = "FILE", requires = "tls_cert")]
     client_ca: Option<PathBuf>,
+    /// Instead of files, keep a CA in the Secret berth-ca, and the webhooks' `caBundle` right
+    #[arg(long, env = "BERTH_MANAGE_CERTS", conflicts_with_all = ["tls_key", "client_ca"])]
+    manage_certs: bool,
+    /// How long a new CA is valid; it is replaced when a third of this is left
+    #[arg(long, env = "BERTH_CA_LIFETIME", value_name = "TIME", default_value = "87600h", value_parser = long_time)]
+    ca_lifetime: SignedDuration,
+    /// How long a CA is trusted before and after it signs; at most a sixth of its life
+    #[arg(long, env = "BERTH_CA_OVERLAP", value_name = "TIME", default_value = "720h", value_parser = long_time)]
+    ca_overlap: SignedDuration,
+    /// Decide only while holding the Lease berth, so that several replicas can run
+    #[arg(long, env = "BERTH_LEADER_ELECT")]
+    leader_elect: bool,
+    /// How long a silent leader keeps its Lease
+    #[arg(long, env = "BERTH_LEASE_SECONDS", value_name = "N", default_value_t = 15, value_parser = clap::value_parser!(u16).range(1..))]
+    lease_seconds: u16,
+    /// This replica's pod, which gets the label berth.dev/leader while it leads
+    #[arg(long, env = "BERTH_POD_NAME", value_name = "NAME", value_parser = object_name::<PodName>)]
+    pod_name: Option<PodName>,
+    /// After SIGTERM, how long to go on serving while unready
+    #[arg(long, env = "BERTH_SHUTDOWN_DELAY", value_name = "TIME", default_value = "0s", value_parser = ask::duration)]
+    shutdown_delay: SignedDuration,
+    /// The most connections that each listener keeps open
+    #[arg(long, env = "BERTH_MAX_CONNECTIONS", value_name = "N", default_value_t = 4096, value_parser = clap::value_parser!(u16).range(1..))]
+    max_connections: u16,
     /// Serve /metrics and health here
     #[arg(long, env = "BERTH_METRICS_LISTEN", value_name = "ADDR")]
     metrics_listen: Option<SocketAddr>,
@@ -62,22 +95,33 @@ pub struct Serve {
     policy: PolicyFlags,
     #[command(flatten)]
     offline: OfflineFlags,
-    /// The cluster to watch [default: as kubectl, or the one berth runs in]
-    #[arg(long, env = "BERTH_KUBECONFIG", value_name = "FILE", conflicts_with_all = ["snapshot", "demo"])]
-    kubeconfig: Option<PathBuf>,
+    #[command(flatten)]
+    kube: KubeFlags,
+}
+
+fn long_time(text: &str) -> Result<SignedDuration, &'static str> {
+    let allowed = SignedDuration::from_secs(1)..=SignedDuration::from_hours(876_000);
+    let time = text.parse().ok().filter(|time| allowed.contains(time));
+    time.ok_or("give a time from 1s to 876000h, such as 720h")
 }
 
 impl Serve {
     pub async fn run(self) -> Result<()> {
         self.start_logging();
         let ((policy, texts), via) = (self.policy.load(&self.offline)?, self.via.into());
-        let doors = self.doors()?;
-        let cluster = Arc::new(match self.offline.ledger()? {
-            Some(ledger) => Cluster::fixed(policy, via, ledger),
-            None => Cluster::live(policy, via, connect(self.kubeconfig.as_deref()).await?),
+        let candidate = Candidate { pod: self.pod_name.clone(), lease_seconds: self.lease_seconds };
+        let cluster = Arc::new(if let Some(ledger) = self.offline.ledger()? {
+            Cluster::fixed(policy, via, ledger)
+        } else {
+            let clients = self.kube.connect().await?;
+            Cluster::live(policy, via, clients, self.leader_elect.then_some(candidate))
         });
+        let doors = self.doors(&cluster).await?;
         let (mut terminate, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let max_connections = self.max_connections.into();
+        let service =
+            Service { cluster: cluster.clone(), draining: Arc::default(), max_connections };
 
         let (mut listeners, mut handles) = (JoinSet::new(), Vec::new());
         for (flag, door, address) in doors {
@@ -91,36 +135,40 @@ impl Serve {
             }
             let handle = Handle::new();
             handles.push(handle.clone());
-            listeners.spawn(server::serve(door, listener, cluster.clone(), handle));
+            listeners.spawn(service.clone().serve(door, listener, handle));
         }
 
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
+        let mut running = tokio::spawn(cluster.clone().run());
+        let delay = tokio::select! {
+            _ = terminate.recv() => self.shutdown_delay.unsigned_abs(),
+            _ = interrupt.recv() => Duration::ZERO,
             never = reload::follow(&cluster, self.policy.sources(), texts) => match never {},
-            () = cluster.clone().run() => bail!("stopped following the cluster"),
+            _ = &mut running => bail!("stopped following the cluster"),
             Some(ended) = listeners.join_next() => return ended?.context("a listener failed"),
-        }
+        };
+        // Callers go on coming until they have heard that we are unready.
+        service.draining.set(()).ok();
+        tracing::info!("draining");
+        tokio::time::sleep(delay).await;
         for handle in handles {
             handle.graceful_shutdown(Some(DRAIN));
         }
         listeners.join_all().await;
-        Ok(())
+        cluster.retire();
+        Ok(running.await?)
     }
 
-    fn doors(&self) -> Result<Vec<(&'static str, Door, SocketAddr)>> {
+    async fn doors(&self, cluster: &Arc<Cluster>) -> Result<Vec<(&'static str, Door, SocketAddr)>> {
         let mut doors = vec![("listen", Door::Plain, self.listen)];
-        if let (Some(address), Some(cert), Some(key)) =
-            (self.tls_listen, &self.tls_cert, &self.tls_key)
-        {
-            let files = tls::Files {
-                cert: cert.clone(),
-                key: key.clone(),
-                client_ca: self.client_ca.clone(),
-            };
-            let (config, reloading) = files.follow()?;
-            tokio::spawn(reloading);
-            doors.push(("tls-listen", Door::Tls(config), address));
+        let files = self.tls_cert.clone().zip(self.tls_key.clone());
+        let schedule = Schedule { lifetime: self.ca_lifetime, overlap: self.ca_overlap };
+        let managed =
+            || Some(tls::Source::Managed(Box::new(Keeper::new(cluster.client()?, schedule))));
+        let source = files
+            .map(|(cert, key)| tls::Source::Files { cert, key, client_ca: self.client_ca.clone() })
+            .or_else(managed);
+        if let Some((address, source)) = self.tls_listen.zip(source) {
+            doors.push(("tls-listen", Door::Tls(source.follow(cluster.clone()).await?), address));
         }
         doors.extend(self.metrics_listen.map(|address| ("metrics-listen", Door::Metrics, address)));
         Ok(doors)

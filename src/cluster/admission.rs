@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
+use futures::{TryFutureExt, TryStreamExt};
 use jiff::Timestamp;
 use kube::Api;
 use kube::api::ListParams;
 
+use super::pages::pods_where;
 use super::resource::{Listed, Slim};
 use super::{Cluster, describe};
 use crate::admit::{self, Admitted, Context, Denial, Siblings, Stamp, Template};
@@ -101,7 +103,7 @@ impl Cluster {
     ) -> Result<Option<GameServer>, LookupFailed> {
         let Some(owner) = pod.metadata.game_server() else { return Ok(None) };
         let known = self.state.lock().ledger.game_server(&owner.uid).cloned();
-        let Some(client) = self.client.clone().filter(|_| known.is_none()) else {
+        let Some(client) = self.client().filter(|_| known.is_none()) else {
             return Ok(known);
         };
         let found =
@@ -117,7 +119,7 @@ impl Cluster {
             let matters = state.policy.reads_namespaces();
             (state.ledger.namespace(name).filter(|_| matters).cloned(), matters)
         };
-        let found = match self.client.clone().filter(|_| matters && known.is_none()) {
+        let found = match self.client().filter(|_| matters && known.is_none()) {
             Some(client) => {
                 look_up::<NamespaceObject>(Api::all(client), name).await?.map(Into::into)
             }
@@ -132,30 +134,34 @@ impl Cluster {
         namespace: &Namespace,
         siblings: &Siblings,
     ) -> Result<Option<Assignment>, LookupFailed> {
-        let Some(client) = self.client.clone() else { return Ok(None) };
-        let api = Api::<Slim<PodObject>>::namespaced_with(client, namespace, &());
+        let Some(client) = self.client() else { return Ok(None) };
         let (label_selector, field_selector) =
             (siblings.selector.clone(), PodObject::FIELD_SELECTOR.map(Into::into));
         let options = ListParams { label_selector, field_selector, ..ListParams::default() };
-        let list =
-            within(LIST_TIMEOUT, format!("the pods of {namespace}"), api.list(&options)).await?;
-        Ok(siblings.lead_among(list.items.into_iter().map(|slim| Pod::from(slim.object))))
+        let pods = pods_where(&client, Some(namespace), options).map_ok(Pod::from).try_collect();
+        let pods: Vec<_> = within(LIST_TIMEOUT, format!("the pods of {namespace}"), pods).await?;
+        Ok(siblings.lead_among(pods.into_iter()))
     }
 }
 
 async fn look_up<T: Listed>(api: Api<Slim<T>>, name: &str) -> Result<Option<T>, LookupFailed> {
-    let found = within(LOOKUP_TIMEOUT, format!("{} {name}", T::PLURAL), api.get_opt(name)).await?;
+    let found = within(
+        LOOKUP_TIMEOUT,
+        format!("{} {name}", T::PLURAL),
+        api.get_opt(name).map_err(|error| describe(&error)),
+    )
+    .await?;
     Ok(found.map(|slim| slim.object))
 }
 
 async fn within<T>(
     limit: Duration,
     what: String,
-    request: impl Future<Output = kube::Result<T>>,
+    request: impl Future<Output = Result<T, String>>,
 ) -> Result<T, LookupFailed> {
     match tokio::time::timeout(limit, request).await {
         Ok(Ok(found)) => Ok(found),
-        Ok(Err(error)) => Err(LookupFailed { what, cause: describe(&error) }),
+        Ok(Err(cause)) => Err(LookupFailed { what, cause }),
         Err(elapsed) => Err(LookupFailed { what, cause: elapsed.to_string() }),
     }
 }

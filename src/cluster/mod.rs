@@ -1,6 +1,11 @@
 //! Our copy of the cluster, and the traffic with the API server that keeps it true.
 
 mod admission;
+pub mod authority;
+pub mod home;
+pub mod lease;
+mod mandate;
+mod office;
 mod pages;
 mod prepare;
 pub mod release;
@@ -10,12 +15,18 @@ mod snapshot;
 mod watch;
 mod writer;
 
+use std::fmt::Debug;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use kube::Client;
+use kube::api::PostParams;
+use kube::{Api, Client};
 use parking_lot::Mutex;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, SetOnce};
 
 use crate::admit::Via;
@@ -24,6 +35,8 @@ use crate::ledger::Ledger;
 use crate::metrics::Metrics;
 use crate::policy::Policy;
 pub use admission::LookupFailed;
+use lease::Candidate;
+use mandate::{Mandate, Term};
 pub use snapshot::load_snapshot;
 
 pub struct Cluster {
@@ -34,10 +47,41 @@ pub struct Cluster {
     pub changed: Notify,
     pub metrics: Metrics,
     /// `None` for a snapshot.
-    client: Option<Client>,
+    clients: Option<Clients>,
+    /// `None` if this is the only replica.
+    candidate: Option<Candidate>,
+    mandate: Arc<Mandate>,
+    /// Whether the lists that a new leader needs are in.
+    in_office: AtomicBool,
+    retiring: SetOnce<()>,
     listed: SetOnce<()>,
-    reservations_listed: SetOnce<()>,
+    reservations_listed: Arc<SetOnce<()>>,
     relist_pods: Notify,
+}
+
+#[derive(Clone)]
+pub struct Clients {
+    /// Sends again after a 429, 503 or 504, with backoff and no sooner than `Retry-After`.
+    pub patient: Client,
+    pub once: Client,
+}
+
+impl TryFrom<kube::Config> for Clients {
+    type Error = kube::Error;
+
+    fn try_from(mut config: kube::Config) -> kube::Result<Self> {
+        let patient = config.clone().try_into()?;
+        config.default_retry = false;
+        Ok(Self { patient, once: config.try_into()? })
+    }
+}
+
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub enum Unable {
+    #[error("berth has not finished listing the cluster")]
+    Listing,
+    #[error("this replica of berth does not lead; call the Service berth-leader")]
+    Following,
 }
 
 pub struct State {
@@ -47,18 +91,24 @@ pub struct State {
 }
 
 impl Cluster {
-    fn new(policy: Policy, via: Via, mut ledger: Ledger, client: Option<Client>) -> Self {
+    fn new(policy: Policy, via: Via, mut ledger: Ledger, clients: Option<Clients>) -> Self {
         let mut gate = Gate::default();
         gate.catch_up(&mut ledger, &policy, Timestamp::now());
+        let mandate = Arc::new(Mandate::default());
+        mandate.set(Term::Endless);
         Self {
             via,
             state: Mutex::new(State { policy, ledger, gate }),
-            reservations_listed: SetOnce::new(),
+            reservations_listed: Arc::default(),
             relist_pods: Notify::new(),
             changed: Notify::new(),
             metrics: Metrics::default(),
-            listed: SetOnce::new_with(client.is_none().then_some(())),
-            client,
+            listed: SetOnce::new_with(clients.is_none().then_some(())),
+            retiring: SetOnce::new(),
+            in_office: true.into(),
+            candidate: None,
+            mandate,
+            clients,
         }
     }
 
@@ -66,30 +116,51 @@ impl Cluster {
         Self::new(policy, via, ledger, None)
     }
 
-    pub fn live(policy: Policy, via: Via, client: Client) -> Self {
-        Self::new(policy, via, Ledger::default(), Some(client))
+    pub fn live(policy: Policy, via: Via, clients: Clients, candidate: Option<Candidate>) -> Self {
+        let cluster = Self::new(policy, via, Ledger::default(), Some(clients));
+        if candidate.is_some() {
+            cluster.mandate.set(Term::None);
+        }
+        Self { in_office: candidate.is_none().into(), candidate, ..cluster }
     }
 
-    /// Whether the first lists are in.
-    pub fn is_ready(&self) -> bool {
-        self.listed.initialized()
+    pub fn client(&self) -> Option<Client> {
+        self.clients.as_ref().map(|clients| clients.patient.clone())
     }
 
-    /// Keeps the ledger true and runs the gate. Returns only if a task has panicked.
+    pub fn may_admit(&self) -> Result<(), Unable> {
+        self.listed.get().copied().ok_or(Unable::Listing)
+    }
+
+    pub fn may_decide(&self) -> Result<(), Unable> {
+        self.may_admit()?;
+        self.mandate.holds().then_some(()).ok_or(Unable::Following)?;
+        self.in_office.load(SeqCst).then_some(()).ok_or(Unable::Listing)
+    }
+
+    /// Keeps the ledger true, and runs the gate while it leads. Returns once it has retired, or if
+    /// a task has panicked.
     pub async fn run(self: Arc<Self>) {
         let mut tasks = tokio::task::JoinSet::new();
-        if let Some(client) = self.client.clone() {
-            tasks.spawn(watch::follow_all(self.clone(), client.clone()));
-            tasks.spawn(reservations::follow(self.clone(), client.clone()));
-            tasks.spawn(writer::run_gate(self.clone(), client));
+        if let Some(clients) = self.clients.clone() {
+            tasks.spawn(watch::follow_all(self.clone(), clients.patient.clone()));
+            tasks.spawn(self.clone().serve_terms(clients, self.candidate.clone()));
+        } else {
+            let cluster = self.clone();
+            tasks.spawn(async move { *cluster.retiring.wait().await });
         }
         tasks.spawn(self.expire());
         tasks.join_next().await;
     }
 
+    /// Asks [`Cluster::run`] to hand over and return.
+    pub fn retire(&self) {
+        self.retiring.set(()).ok();
+    }
+
     pub fn reload(&self, policy: Policy) {
         self.change(|state, _| {
-            if self.client.is_some() && policy.reads_more_than(&state.policy) {
+            if self.clients.is_some() && policy.reads_more_than(&state.policy) {
                 // No quota is granted from now until the list is in.
                 state.ledger.want_pod_list();
                 self.relist_pods.notify_one();
@@ -109,9 +180,8 @@ impl Cluster {
         loop {
             tokio::time::sleep(Duration::from_secs(5)).await;
             let expired = self.change(|State { policy, ledger, gate }, now| {
-                // Nothing else takes in the changes to a snapshot.
-                if self.client.is_none() {
-                    gate.catch_up(ledger, policy, now);
+                if self.clients.is_none() || self.may_decide().is_err() {
+                    gate.stand_by(ledger, policy, now);
                 }
                 gate.expire(now);
                 ledger.expire(now)
@@ -128,4 +198,20 @@ impl Cluster {
 fn describe(error: &(dyn std::error::Error + 'static)) -> String {
     let root = std::iter::successors(Some(error), |error| error.source()).last();
     root.unwrap_or(error).to_string()
+}
+
+/// Creates the object, or replaces it at the version that was read. False if another writer won.
+async fn store<K>(api: &Api<K>, name: &str, mut object: K) -> kube::Result<bool>
+where
+    K: kube::Resource + Clone + Debug + Serialize + DeserializeOwned,
+{
+    object.meta_mut().name = Some(name.into());
+    let written = match object.meta().resource_version {
+        Some(_) => api.replace(name, &PostParams::default(), &object).await,
+        None => api.create(&PostParams::default(), &object).await,
+    };
+    match written {
+        Err(kube::Error::Api(status)) if status.code == 409 => Ok(false),
+        written => written.map(|_| true),
+    }
 }

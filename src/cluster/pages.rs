@@ -14,13 +14,13 @@ const PAGE: u32 = 500;
 pub fn pods_where(
     client: &Client,
     namespace: Option<&Namespace>,
-    fields: &str,
+    selection: ListParams,
 ) -> impl Stream<Item = Result<PodObject, String>> + use<> {
     let api = match namespace {
         Some(namespace) => Api::<Slim<PodObject>>::namespaced_with(client.clone(), namespace, &()),
         None => Api::all(client.clone()),
     };
-    let first = ListParams::default().fields(fields).limit(PAGE);
+    let first = selection.limit(PAGE);
     let pages = stream::try_unfold(Some((api, first)), |next| async move {
         let Some((api, options)) = next else { return Ok::<_, String>(None) };
         let page = api.list(&options).await.map_err(|error| describe(&error))?;

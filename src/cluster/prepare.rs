@@ -2,7 +2,7 @@
 
 use futures::TryStreamExt;
 use kube::Client;
-use kube::api::{Api, DynamicObject, PostParams};
+use kube::api::{Api, DynamicObject, ListParams, PostParams};
 use kube::core::{GroupVersionKind, TypeMeta};
 use kube::discovery::{Scope, pinned_kind};
 use serde::Deserialize;
@@ -39,7 +39,7 @@ pub async fn read_size(client: &Client, pod: &PodRef, name: &str) -> Prepared {
             .map_or_else(|bad| Prepared::Unreadable(bad.to_string()), Prepared::Sized),
         Ok(None) => Prepared::Unreadable(format!("the ConfigMap {name} has no spark.properties")),
         Err(kube::Error::Api(status)) if status.code == 403 => Prepared::Unreadable(
-            "berth may not read ConfigMaps; apply manifests/spark-rbac.yaml".into(),
+            "berth may not read ConfigMaps; set the chart's value sparkRbac".into(),
         ),
         Err(error) => Prepared::NotYet(describe(&error)),
     }
@@ -50,8 +50,8 @@ pub async fn count_finished(
     member: &PodRef,
     gang: &AppId,
 ) -> Result<usize, String> {
-    let ended =
-        pods_where(client, Some(&member.namespace), "status.phase!=Pending,status.phase!=Running");
+    let ended = ListParams::default().fields("status.phase!=Pending,status.phase!=Running");
+    let ended = pods_where(client, Some(&member.namespace), ended);
     let of_gang = |pod: Pod| pod.finished && pod.crew.is_some_and(|crew| crew.app == *gang);
     ended
         .try_fold(0, |count, pod| std::future::ready(Ok(count + usize::from(of_gang(pod.into())))))

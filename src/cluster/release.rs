@@ -1,7 +1,7 @@
 //! Removing the gate by hand, with no running service.
 
 use futures::TryStreamExt;
-use kube::api::{Patch, PatchParams};
+use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, Client};
 use serde_json::json;
 
@@ -16,7 +16,10 @@ pub async fn gated_pods(
     namespace: Option<&Namespace>,
 ) -> Result<Vec<PodRef>, String> {
     let gated = async |pod: PodObject| Ok(pod.spec.has_our_gate().then(|| Pod::from(pod).id));
-    pods_where(client, namespace, "spec.nodeName=").try_filter_map(gated).try_collect().await
+    pods_where(client, namespace, ListParams::default().fields("spec.nodeName="))
+        .try_filter_map(gated)
+        .try_collect()
+        .await
 }
 
 /// Other gates stay, and so does the node affinity that admission wrote.

@@ -4,6 +4,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{FutureExt, StreamExt};
@@ -40,8 +41,9 @@ struct Clerk<'a> {
     snoozed: HashMap<Uid, Instant>,
 }
 
-pub async fn follow(cluster: std::sync::Arc<Cluster>, client: Client) {
-    let (cluster, client, listed) = (&*cluster, &client, &cluster.reservations_listed);
+/// Only the leader writes.
+pub async fn follow(cluster: Arc<Cluster>, client: Client, listed: Arc<SetOnce<()>>) {
+    let (cluster, client, listed) = (&*cluster, &client, &*listed);
     let mut events = pin!(
         watcher(Api::<Slim<Object>>::all(client.clone()), watcher::Config::default())
             .default_backoff()
@@ -64,7 +66,7 @@ pub async fn follow(cluster: std::sync::Arc<Cluster>, client: Client) {
             }
             next = events.next().now_or_never().flatten();
         }
-        if cluster.is_ready() && clerk.unlisted.is_none() {
+        if cluster.may_decide().is_ok() && clerk.unlisted.is_none() {
             clerk.review_all().await;
         }
     }

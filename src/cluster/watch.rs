@@ -63,6 +63,7 @@ async fn follow<T: Listed>(cluster: &Cluster, client: &Client, listed: &SetOnce<
             Ok(Event::InitDone) => {
                 cluster.change(|state, now| state.ledger.end_list(T::KIND, now));
                 tracing::info!(resource = T::PLURAL, "listed");
+                cluster.metrics.lists.get_or_create(&[("resource", T::PLURAL)]).inc();
                 listed.set(()).ok();
             }
             Err(error) => cluster.watch_failed::<T>(&error, listed),

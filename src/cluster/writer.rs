@@ -22,11 +22,12 @@ const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 const TRIES: u32 = 5;
 
 pub async fn run_gate(cluster: Arc<Cluster>, client: Client) {
-    cluster.listed.wait().await;
     let mut writes = JoinSet::new();
     loop {
         let now = Timestamp::now();
-        let (actions, next) = {
+        let (actions, next) = if cluster.may_decide().is_err() {
+            (Vec::new(), None)
+        } else {
             let State { policy, ledger, gate } = &mut *cluster.state.lock();
             let actions = gate.step(ledger, policy, now, writes.len());
             let next = gate.next_step(ledger, now, writes.len() + actions.len());
@@ -154,7 +155,7 @@ impl Writer {
         }
         if let Change::Ungate(ungate) = change {
             tracing::debug!(namespace = &*pod.namespace, pod = &*pod.name, how = %ungate.release, "released");
-            self.cluster.metrics.releases.get_or_create(&[("how", ungate.release.kind())]).inc();
+            self.cluster.metrics.released(ungate);
         }
         Ok(revision)
     }

@@ -48,6 +48,8 @@ pub struct Ungate {
     pub renominate: bool,
     pub terms: Option<Vec<Term>>,
     pub level: Option<Level>,
+    /// What it waited for last, and its age.
+    pub waited: (super::Wait, jiff::SignedDuration),
     /// The queue and user that the gate settled, if admission guessed otherwise.
     pub assignment: Option<Assignment>,
     pub annotations: Vec<(&'static str, Option<SmolStr>)>,

@@ -14,6 +14,7 @@ mod scale_down;
 mod shun;
 #[cfg(test)]
 mod tests;
+mod wait;
 mod wake;
 
 use std::collections::VecDeque;
@@ -26,6 +27,7 @@ pub use crew::Prepared;
 use foldhash::{HashMap, HashSet};
 use jiff::{SignedDuration, Timestamp};
 use scale_down::ScaleDown;
+pub use wait::Wait;
 
 use crate::ledger::{Ledger, Version};
 use crate::model::ask::Locality;
@@ -78,6 +80,8 @@ struct Unbound {
     kin: Option<shun::Kin>,
     /// The node that it is pinned to and refused on.
     stuck_on: Option<NodeName>,
+    /// What last kept it at the gate.
+    waited_for: Wait,
 }
 
 /// What one step works with.
@@ -116,6 +120,15 @@ impl Gate {
         for uid in changed {
             self.observe(step, &uid);
         }
+    }
+
+    /// Keeps the books in a replica that does not decide, and drops what only a step would use up.
+    pub fn stand_by(&mut self, ledger: &mut Ledger, policy: &Policy, now: Timestamp) {
+        self.catch_up(ledger, policy, now);
+        self.outbox.clear();
+        self.quota.untold.clear();
+        self.crews.forget_empty();
+        self.scale_down = ScaleDown::default();
     }
 
     /// What to do next, given how many writes are `in_flight`. Each [`Deed::Change`] must be
@@ -188,10 +201,6 @@ impl Gate {
         }
     }
 
-    pub fn gated(&self) -> usize {
-        self.gated.len()
-    }
-
     pub fn expire(&mut self, now: Timestamp) {
         self.refused
             .retain(|uid, refused| self.unbound.contains_key(uid) || !refused.is_stale(now));
@@ -241,6 +250,7 @@ impl Gate {
             failed_at: None,
             kin: shun::kin(pod),
             stuck_on: None,
+            waited_for: Wait::Release,
         });
         self.agenda.now(unbound.turn.clone());
         unbound.note(pod, pending, step.now);

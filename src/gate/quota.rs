@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Action, Deed, Gate, Notice, PODS_PER_STEP, Step, later};
-use crate::model::{Assignment, NamespaceFacts, Pod, Tenancy, Turn, Uid, User};
+use crate::model::{Assignment, NamespaceFacts, Pod, Tenancy, Turn, Uid, User, keys};
 use crate::place::Placer;
 use crate::policy::Queues;
 use crate::queue::{Books, Member, Stage, Submission};
@@ -20,7 +20,7 @@ pub struct Quota {
     /// When terminating pods stop counting.
     lapsing: BTreeSet<(Timestamp, Uid)>,
     /// Waiting pods that have not been told why.
-    untold: Vec<Uid>,
+    pub(super) untold: Vec<Uid>,
 }
 
 impl Quota {
@@ -111,10 +111,9 @@ fn is_homeless(step: &Step<'_>, pod: &Pod) -> bool {
 }
 
 fn is_found(queues: &Queues, tenancy: &Tenancy, namespace: &NamespaceFacts) -> bool {
-    // No webhook of ours covers these two, so nothing in them would ever be admitted.
     !tenancy.looks_exempt
         && queues.selects(namespace)
-        && !matches!(&*namespace.name, "kube-system" | "berth-system")
+        && !keys::SYSTEM_NAMESPACES.contains(&&*namespace.name)
 }
 
 impl Gate {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::SignedDuration;
 
-use super::{Change, Gate, Notice, Step, Ungate, later};
+use super::{Change, Gate, Notice, Step, Ungate, Wait, later};
 use crate::model::{NodeName, Pending, Pod, Release, Term, Uid};
 use crate::place::{Choice, Placer, affinity};
 
@@ -28,13 +28,11 @@ impl Gate {
             // Its earlier choice had claimed one of the places.
             self.settle_room(step, uid);
         }
-        let terms = self.crews.terms(uid);
-        if self.quota.is_waiting(uid)
-            || self.booked.holds_back(uid)
-            || terms.is_some_and(|terms| terms.waits)
-        {
+        if let Some(wait) = self.held_back_by(uid) {
+            self.unbound.get_mut(uid)?.waited_for = wait;
             return None;
         }
+        let terms = self.crews.terms(uid);
         let zone = self.zone_of(step, step.ledger.pod(uid)?);
         let zone = zone.map(|zone| affinity::labelled(&step.policy.topology.zone_label, [zone]));
         let mut kept = self.open_room(step, uid);
@@ -81,6 +79,7 @@ impl Gate {
         else {
             self.tell_once(uid, "WaitingForNode", || Notice::WaitingForNode(placer.blocked()));
             self.retry_when_answer_may_change(step, &placer);
+            self.unbound.get_mut(uid)?.waited_for = Wait::Node;
             // A nomination from before a crash would keep other pods off that node.
             return pending.nominated.is_some().then_some(Change::Withdraw { clear: true });
         };
@@ -90,6 +89,7 @@ impl Gate {
                 zone,
             ));
         }
+        ungate.waited.0 = self.unbound.get(uid)?.waited_for;
         ungate.assignment = self.quota.correction(pod);
         ungate.annotations =
             self.crews.terms(uid).map(|terms| terms.annotations.clone()).unwrap_or_default();
@@ -193,6 +193,7 @@ fn ungate(step: &Step<'_>, placer: &Placer<'_>, choice: Option<&Choice>) -> Opti
     let mut ungate = Ungate {
         release,
         renominate: false,
+        waited: (Wait::Release, step.now.duration_since(pending.created.unwrap_or(step.now))),
         assignment: None,
         annotations: Vec::new(),
         terms: (terms != *own).then_some(terms),

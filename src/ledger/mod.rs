@@ -284,6 +284,17 @@ impl Ledger {
         expired.len()
     }
 
+    /// Ends every hold and frees all kept room, for a new gate to work them out from the pods.
+    pub fn forget_decisions(&mut self) {
+        for uid in self.held.clone() {
+            self.end_hold(&uid);
+        }
+        for application in self.kept.keys().cloned().collect::<Vec<_>>() {
+            self.keep_room(&application, Vec::new());
+        }
+        self.mark_all_changed();
+    }
+
     pub fn holds(&self) -> usize {
         self.held.len()
     }

@@ -84,3 +84,7 @@ pub const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 pub const SPARK_ROLE: &str = "spark-role";
 pub const SPARK_APP: &str = "spark-app-selector";
 pub const SPARK_EXECUTOR: &str = "spark-exec-id";
+
+pub const HOME_NAMESPACE: &str = "berth-system";
+/// No webhook of ours covers these, so nothing in them is ever admitted.
+pub const SYSTEM_NAMESPACES: [&str; 2] = ["kube-system", HOME_NAMESPACE];

@@ -39,6 +39,7 @@ sections! {
         kind: Option<Text>,
         topology: TopologySection,
         schedulers: Vec<Text>,
+        inject_scheduler: Option<Text>,
         queues: Option<Spanned<QueuesSection>>,
         reservations: ReservationsSection,
         rules: Vec<Spanned<RuleSection>>,

@@ -32,6 +32,8 @@ pub struct Policy {
     pub topology: Topology,
     /// Besides the default one, the names under which a stock kube-scheduler runs.
     schedulers: Vec<SchedulerName>,
+    /// One of those, for the pods that berth places and that name no scheduler.
+    pub injected_scheduler: Option<SchedulerName>,
     pub rules: Vec<Rule>,
     pub queues: Option<Queues>,
     pub reservations: crate::reservation::Settings,

@@ -8,8 +8,8 @@ use axum::http::{Method, header};
 use axum::middleware::Next;
 use axum::response::Response;
 
+use super::accept::TrustedClient;
 use super::reply::Failure;
-use super::tls::TrustedClient;
 
 pub async fn client_certificate(request: Request, next: Next) -> Result<Response, Failure> {
     if request.extensions().get() != Some(&TrustedClient(true)) {

@@ -1,8 +1,10 @@
 //! Routes and listeners.
 
+mod accept;
 mod body;
 mod guard;
 mod reply;
+mod scrape;
 pub mod tls;
 mod verbs;
 
@@ -12,16 +14,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::State;
-use axum::http::{StatusCode, header};
-use axum::response::IntoResponse;
+use axum::http::{HeaderValue, header};
+use axum::response::Response;
 use axum::routing::{get, post};
 use axum::{Router, middleware};
 use axum_server::Handle;
-use axum_server::accept::NoDelayAcceptor;
+use tokio::sync::SetOnce;
 use tower_http::catch_panic::CatchPanicLayer;
 
 use crate::cluster::Cluster;
-use crate::metrics;
+use reply::Failure;
 
 /// Longer than Go's 90 s, so that the caller closes an idle connection first and loses no request.
 const IDLE: Duration = Duration::from_mins(2);
@@ -44,60 +46,108 @@ fn extender() -> Routes {
         .route("/preempt", post(verbs::preempt))
 }
 
-fn routes(door: &Door, address: SocketAddr) -> Routes {
-    let health = Router::new().route("/healthz", get("ok\n")).route("/readyz", get(readiness));
-    let admission = Router::new().route("/mutate", post(verbs::mutate));
-    let metrics = Router::new().route("/metrics", get(scrape));
-    match door {
-        Door::Plain => (health.merge(admission).merge(extender()).merge(metrics))
-            .layer(middleware::from_fn_with_state(address, guard::same_site)),
-        Door::Tls(_) => health
-            .merge(admission)
-            .merge(extender().route_layer(middleware::from_fn(guard::client_certificate))),
-        Door::Metrics => health.merge(metrics),
+/// What all listeners share.
+#[derive(Clone)]
+pub struct Service {
+    pub cluster: Arc<Cluster>,
+    /// Set once berth has been told to stop.
+    pub draining: Arc<SetOnce<()>>,
+    pub max_connections: usize,
+}
+
+impl Service {
+    fn routes(&self, door: &Door, address: SocketAddr) -> Routes {
+        let health = Router::new()
+            .route("/healthz", get("ok\n"))
+            .route("/readyz", get(readiness).with_state(self.clone()));
+        let admission = Router::new().route("/mutate", post(verbs::mutate));
+        let metrics = Router::new().route("/metrics", get(scrape::metrics));
+        match door {
+            Door::Plain => (health.merge(admission).merge(extender()).merge(metrics))
+                .layer(middleware::from_fn_with_state(address, guard::same_site)),
+            Door::Tls(_) => health
+                .merge(admission)
+                .merge(extender().route_layer(middleware::from_fn(guard::client_certificate))),
+            Door::Metrics => health.merge(metrics),
+        }
+    }
+
+    pub async fn serve(
+        self,
+        door: Door,
+        listener: TcpListener,
+        handle: Handle<SocketAddr>,
+    ) -> io::Result<()> {
+        let routes = self.routes(&door, listener.local_addr()?);
+        self.listen(routes, door, listener, handle).await
+    }
+
+    async fn listen(
+        self,
+        routes: Routes,
+        door: Door,
+        listener: TcpListener,
+        handle: Handle<SocketAddr>,
+    ) -> io::Result<()> {
+        let service = routes
+            .layer(CatchPanicLayer::new())
+            .layer(middleware::map_response_with_state(self.draining, send_elsewhere))
+            .with_state(self.cluster.clone())
+            .into_make_service();
+        listener.set_nonblocking(true)?;
+        let mut server =
+            axum_server::from_tcp(listener)?.handle(handle).first_request_timeout(body::PATIENCE);
+        server.http_builder().http1().header_read_timeout(IDLE);
+        server.http_builder().http2().keep_alive_interval(IDLE);
+        let refused = self.cluster.metrics.refused_connections.clone();
+        let capped = accept::Capped::new(self.max_connections, refused);
+        match door {
+            Door::Tls(config) => {
+                server.acceptor(accept::Tls::new(config, capped)).serve(service).await
+            }
+            Door::Plain | Door::Metrics => server.acceptor(capped).serve(service).await,
+        }
     }
 }
 
-pub async fn serve(
-    door: Door,
-    listener: TcpListener,
-    cluster: Arc<Cluster>,
-    handle: Handle<SocketAddr>,
-) -> io::Result<()> {
-    let routes = routes(&door, listener.local_addr()?).layer(CatchPanicLayer::new());
-    let service = routes.with_state(cluster).into_make_service();
-    listener.set_nonblocking(true)?;
-    let mut server =
-        axum_server::from_tcp(listener)?.handle(handle).first_request_timeout(body::PATIENCE);
-    server.http_builder().http1().header_read_timeout(IDLE);
-    server.http_builder().http2().keep_alive_interval(IDLE);
-    // Nagle's delay would sit inside the scheduler's serial loop.
-    match door {
-        Door::Tls(config) => server.acceptor(tls::Acceptor::new(config)).serve(service).await,
-        Door::Plain | Door::Metrics => server.acceptor(NoDelayAcceptor).serve(service).await,
+async fn readiness(State(service): State<Service>) -> Result<&'static str, Failure> {
+    service.cluster.may_admit()?;
+    if service.draining.initialized() { Err(Failure::Draining) } else { Ok("ok\n") }
+}
+
+/// A caller that reconnects now reaches another replica, and loses no request when we close.
+async fn send_elsewhere(State(draining): State<Arc<SetOnce<()>>>, mut reply: Response) -> Response {
+    if draining.initialized() {
+        reply.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
     }
+    reply
 }
 
-async fn readiness(State(cluster): State<Arc<Cluster>>) -> impl IntoResponse {
-    if cluster.is_ready() { Ok("ok\n") } else { Err(reply::Failure::NotReady) }
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::admit::Via;
+    use crate::ledger::Ledger;
+    use crate::policy::Policy;
 
-async fn scrape(State(cluster): State<Arc<Cluster>>) -> impl IntoResponse {
-    let (holds, gated, queues) = {
-        let state = cluster.state.lock();
-        let queues = state.gate.books().tree.all();
-        let queues = queues
-            .map(|(path, queue)| (path.clone(), queue.used.resources.clone(), queue.waiting.pods));
-        (state.ledger.holds(), state.gate.gated(), queues.collect())
-    };
-    cluster.metrics.set_queues(queues);
-    cluster.metrics.gated.set(metrics::level(gated));
-    cluster.metrics.holds.set(metrics::level(holds));
-    let format =
-        [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")];
-    cluster
-        .metrics
-        .render()
-        .map(|text| (format, text))
-        .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
+    #[tokio::test]
+    async fn a_panic_under_the_lock_costs_one_request() {
+        async fn fail(State(cluster): State<Arc<Cluster>>) {
+            let _locked = cluster.state.lock();
+            panic!("a bug");
+        }
+        let cluster = Arc::new(Cluster::fixed(Policy::default(), Via::Both, Ledger::default()));
+        let service = Service { cluster, draining: Arc::default(), max_connections: 4 };
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        let routes = service.routes(&Door::Plain, address).route("/fail", get(fail));
+        tokio::spawn(service.listen(routes, Door::Plain, listener, Handle::new()));
+
+        let config = kube::Config::new(format!("http://{address}").parse().unwrap());
+        let client = kube::Client::try_from(config).unwrap();
+        for (path, status) in [("/fail", 500), ("/metrics", 200)] {
+            let request = axum::http::Request::get(path).body(kube::client::Body::empty());
+            assert_eq!(client.send(request.unwrap()).await.unwrap().status(), status);
+        }
+    }
 }

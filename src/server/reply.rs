@@ -4,7 +4,7 @@ use axum::extract::rejection::QueryRejection;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 
-use crate::cluster::LookupFailed;
+use crate::cluster::{LookupFailed, Unable};
 use crate::wire::BadRequest;
 use crate::wire::extender::FilterReply;
 
@@ -24,11 +24,13 @@ pub enum Failure {
     Busy,
     #[error("{0}")]
     Forbidden(&'static str),
-    #[error("berth has not finished listing the cluster")]
-    NotReady,
-    /// As `NotReady`, in the one form whose text the scheduler shows on the pod.
-    #[error("{}", Self::NotReady)]
-    NotReadyToFilter,
+    #[error(transparent)]
+    Unable(#[from] Unable),
+    /// In the one form whose text the scheduler shows on the pod.
+    #[error(transparent)]
+    UnableToFilter(Unable),
+    #[error("berth is shutting down")]
+    Draining,
     #[error(transparent)]
     Lookup(#[from] LookupFailed),
 }
@@ -42,8 +44,10 @@ impl Failure {
             Self::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
             Self::Stalled => StatusCode::REQUEST_TIMEOUT,
             Self::Forbidden(_) => StatusCode::FORBIDDEN,
-            Self::NotReady | Self::Busy | Self::Lookup(_) => StatusCode::SERVICE_UNAVAILABLE,
-            Self::NotReadyToFilter => StatusCode::OK,
+            Self::Unable(_) | Self::Draining | Self::Busy | Self::Lookup(_) => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
+            Self::UnableToFilter(_) => StatusCode::OK,
         }
     }
 }
@@ -54,7 +58,7 @@ impl IntoResponse for Failure {
         // A caller that reconnects may reach a replica that can answer.
         let close = (!status.is_client_error()).then_some([(header::CONNECTION, "close")]);
         match self {
-            Self::NotReadyToFilter => {
+            Self::UnableToFilter(_) => {
                 (close, axum::Json(FilterReply::error(&message))).into_response()
             }
             _ => (status, close, message + "\n").into_response(),

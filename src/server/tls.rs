@@ -1,136 +1,147 @@
-//! The TLS listener. A client certificate is optional, since the API server sends none.
+//! The TLS listener's certificates, kept current. One from the client is optional, since the API
+//! server sends none.
 
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Extension;
-use axum::middleware::AddExtension;
-use axum_server::accept::{Accept, NoDelayAcceptor};
-use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
-use futures::future::BoxFuture;
+use anyhow::{Context, Result, anyhow};
+use axum_server::tls_rustls::RustlsConfig;
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig};
-use tokio::net::TcpStream;
-use tower::Layer;
+use tokio::time::{sleep, timeout};
 
-const POLL: Duration = Duration::from_millis(500);
+use crate::certificates::expiry;
+use crate::cluster::authority::Keeper;
+use crate::cluster::{Cluster, home};
+use crate::metrics::Metrics;
 
-#[derive(Debug, thiserror::Error)]
-#[error("{}: not a usable {what}: {cause}", file.display())]
-pub struct BadTlsFile {
-    file: PathBuf,
-    what: &'static str,
-    cause: String,
+const FILE_POLL: Duration = Duration::from_millis(500);
+const API_TIMEOUT: Duration = Duration::from_secs(20);
+
+pub enum Source {
+    Files { cert: PathBuf, key: PathBuf, client_ca: Option<PathBuf> },
+    Managed(Box<Keeper>),
 }
 
-fn blame<E: ToString>(file: &Path, what: &'static str) -> impl Fn(E) -> BadTlsFile {
-    move |cause| BadTlsFile { file: file.into(), what, cause: cause.to_string() }
+#[derive(PartialEq)]
+struct Pem {
+    origin: String,
+    bytes: Vec<u8>,
 }
 
-fn certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>, BadTlsFile> {
-    CertificateDer::pem_file_iter(file)
-        .and_then(Iterator::collect::<Result<Vec<_>, _>>)
-        .and_then(|found| if found.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(found) })
-        .map_err(blame(file, "PEM certificate"))
+#[derive(PartialEq)]
+struct Material {
+    cert: Pem,
+    key: Pem,
+    client_ca: Option<Pem>,
 }
 
-pub struct Files {
-    pub cert: PathBuf,
-    pub key: PathBuf,
-    pub client_ca: Option<PathBuf>,
-}
-
-impl Files {
-    fn contents(&self) -> Vec<Option<Vec<u8>>> {
-        [&self.cert, &self.key]
-            .into_iter()
-            .chain(&self.client_ca)
-            .map(|file| std::fs::read(file).ok())
-            .collect()
+impl Source {
+    /// A configuration that stays equal to the last good certificates.
+    pub async fn follow(mut self, cluster: Arc<Cluster>) -> Result<RustlsConfig> {
+        let first = self.read(&cluster.metrics).await?;
+        let config = RustlsConfig::from_config(first.load(&cluster.metrics)?);
+        tokio::spawn(self.reload(first, config.clone(), cluster));
+        Ok(config)
     }
 
-    fn load(&self) -> Result<Arc<ServerConfig>, BadTlsFile> {
-        load(&self.cert, &self.key, self.client_ca.as_deref()).map(Arc::new)
-    }
-
-    /// The configuration, and a task that keeps it equal to the last good files.
-    pub fn follow(self) -> Result<(RustlsConfig, impl Future<Output = ()>), BadTlsFile> {
-        let mut seen = self.contents();
-        let config = RustlsConfig::from_config(self.load()?);
-        Ok((config.clone(), async move {
-            loop {
-                tokio::time::sleep(POLL).await;
-                if std::mem::replace(&mut seen, self.contents()) == seen {
-                    continue;
-                }
-                match self.load() {
-                    Ok(new) => {
-                        config.reload_from_config(new);
-                        tracing::info!("the certificates are reloaded");
-                    }
-                    Err(bad) => tracing::warn!("{bad}; the last good certificates stay in use"),
-                }
+    async fn reload(mut self, first: Material, config: RustlsConfig, cluster: Arc<Cluster>) {
+        let (mut seen, metrics) = (Ok(first), &cluster.metrics);
+        loop {
+            sleep(if let Self::Managed(keeper) = &self { keeper.period() } else { FILE_POLL })
+                .await;
+            let found = self.read(metrics).await.map_err(|error| format!("{error:#}"));
+            if std::mem::replace(&mut seen, found) == seen {
+                continue;
             }
-        }))
-    }
-}
-
-fn load(cert: &Path, key: &Path, client_ca: Option<&Path>) -> Result<ServerConfig, BadTlsFile> {
-    #[allow(deprecated, reason = "ring lacks only post-quantum key exchange, and kube uses it too")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let verifier = match client_ca {
-        None => WebPkiClientVerifier::no_client_auth(),
-        Some(file) => {
-            let mut roots = RootCertStore::empty();
-            for authority in certificates(file)? {
-                roots.add(authority).map_err(blame(file, "CA certificate"))?;
-            }
-            let builder =
-                WebPkiClientVerifier::builder_with_provider(Arc::new(roots), provider.clone());
-            builder.allow_unauthenticated().build().map_err(blame(file, "CA certificate"))?
+            let found = seen.as_ref().map_err(|cause| anyhow!("{cause}"));
+            let outcome = match found.and_then(|material| material.load(metrics)) {
+                Ok(new) => {
+                    config.reload_from_config(new);
+                    tracing::info!("the certificates are reloaded");
+                    "applied"
+                }
+                Err(bad) => {
+                    tracing::warn!("{bad}; the last good certificates stay in use");
+                    "refused"
+                }
+            };
+            metrics.certificate_reloads.get_or_create(&[("outcome", outcome)]).inc();
         }
-    };
-    let private = PrivateKeyDer::from_pem_file(key).map_err(blame(key, "PEM private key"))?;
-    let mut config = ServerConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()
-        .map_err(blame(cert, "certificate"))?
-        .with_client_cert_verifier(verifier)
-        .with_single_cert(certificates(cert)?, private)
-        .map_err(blame(key, "key for the certificate"))?;
-    config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
-    Ok(config)
-}
+    }
 
-/// Whether the connection showed a certificate, which the handshake has then verified.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct TrustedClient(pub bool);
-
-type Handshake = RustlsAcceptor<NoDelayAcceptor>;
-
-#[derive(Clone)]
-pub struct Acceptor(Handshake);
-
-impl Acceptor {
-    pub fn new(config: RustlsConfig) -> Self {
-        Self(RustlsAcceptor::new(config).acceptor(NoDelayAcceptor))
+    async fn read(&mut self, metrics: &Metrics) -> Result<Material> {
+        match self {
+            Self::Files { cert, key, client_ca } => Ok(Material {
+                cert: Pem::of_file(cert)?,
+                key: Pem::of_file(key)?,
+                client_ca: client_ca.as_deref().map(Pem::of_file).transpose()?,
+            }),
+            Self::Managed(keeper) => {
+                let round = timeout(API_TIMEOUT, keeper.tend()).await;
+                let (ring, serving) = round.context("cannot read the CA's Secret")??;
+                for (name, pair) in [("ca", Some(&ring.signer)), ("next_ca", ring.next.as_ref())] {
+                    metrics.set_expiry(name, pair.and_then(|ca| expiry(ca.certificate.as_bytes())));
+                }
+                let pem = |text: String| Pem { origin: home::CA_SECRET.into(), bytes: text.into() };
+                let client_ca = Some(pem(ring.bundle()));
+                Ok(Material { cert: pem(serving.certificate), key: pem(serving.key), client_ca })
+            }
+        }
     }
 }
 
-impl<S: Send + 'static> Accept<TcpStream, S> for Acceptor {
-    type Stream = <Handshake as Accept<TcpStream, S>>::Stream;
-    type Service = AddExtension<<Handshake as Accept<TcpStream, S>>::Service, TrustedClient>;
-    type Future = BoxFuture<'static, io::Result<(Self::Stream, Self::Service)>>;
+impl Pem {
+    fn of_file(file: &Path) -> Result<Self> {
+        let origin = file.display().to_string();
+        let bytes = std::fs::read(file).with_context(|| format!("cannot read {origin}"))?;
+        Ok(Self { origin, bytes })
+    }
 
-    fn accept(&self, stream: TcpStream, service: S) -> Self::Future {
-        let handshake = self.0.accept(stream, service);
-        Box::pin(async move {
-            let (stream, service) = handshake.await?;
-            let trusted = TrustedClient(stream.get_ref().1.peer_certificates().is_some());
-            Ok((stream, Extension(trusted).layer(service)))
-        })
+    fn blame<E: std::fmt::Display>(&self, what: &'static str) -> impl Fn(E) -> anyhow::Error {
+        move |cause| anyhow!("{}: not a usable {what}: {cause}", self.origin)
+    }
+
+    fn certificates(&self) -> Result<Vec<CertificateDer<'static>>> {
+        CertificateDer::pem_slice_iter(&self.bytes)
+            .collect::<Result<Vec<_>, _>>()
+            .and_then(|all| if all.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(all) })
+            .map_err(self.blame("PEM certificate"))
+    }
+}
+
+impl Material {
+    fn load(&self, metrics: &Metrics) -> Result<Arc<ServerConfig>> {
+        let Self { cert, key, client_ca } = self;
+        #[allow(deprecated, reason = "ring lacks only post-quantum key exchange; kube uses it too")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let verifier = match client_ca {
+            None => WebPkiClientVerifier::no_client_auth(),
+            Some(bundle) => {
+                let mut roots = RootCertStore::empty();
+                for authority in bundle.certificates()? {
+                    roots.add(authority).map_err(bundle.blame("CA certificate"))?;
+                }
+                WebPkiClientVerifier::builder_with_provider(Arc::new(roots), provider.clone())
+                    .allow_unauthenticated()
+                    .build()
+                    .map_err(bundle.blame("CA certificate"))?
+            }
+        };
+        let chain = cert.certificates()?;
+        let private =
+            PrivateKeyDer::from_pem_slice(&key.bytes).map_err(key.blame("PEM private key"))?;
+        let mut config = ServerConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .map_err(cert.blame("certificate"))?
+            .with_client_cert_verifier(verifier)
+            .with_single_cert(chain, private)
+            .map_err(key.blame("key for the certificate"))?;
+        config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+        metrics.set_expiry("serving", expiry(&cert.bytes));
+        Ok(Arc::new(config))
     }
 }

@@ -72,7 +72,7 @@ pub async fn filter(State(cluster): State<Arc<Cluster>>, uri: Uri, body: Body) -
     timed(&cluster, "filter", async {
         let body = EXTENDER.read(body).await?;
         let (options, (pod, offered)) = (Options::of(&uri)?, extender::read(&body)?);
-        cluster.is_ready().then_some(()).ok_or(Failure::NotReadyToFilter)?;
+        cluster.may_decide().map_err(Failure::UnableToFilter)?;
         let offers = offered.offers();
 
         let mut locked = cluster.state.lock();
@@ -104,7 +104,7 @@ pub async fn prioritize(State(cluster): State<Arc<Cluster>>, uri: Uri, body: Bod
     timed(&cluster, "prioritize", async {
         let body = EXTENDER.read(body).await?;
         let (options, (pod, offered)) = (Options::of(&uri)?, extender::read(&body)?);
-        cluster.is_ready().then_some(()).ok_or(Failure::NotReady)?;
+        cluster.may_decide()?;
         let offers = offered.offers();
 
         let mut state = cluster.state.lock();
@@ -123,7 +123,7 @@ pub async fn prioritize(State(cluster): State<Arc<Cluster>>, uri: Uri, body: Bod
 pub async fn preempt(State(cluster): State<Arc<Cluster>>, body: Body) -> Response {
     timed(&cluster, "preempt", async {
         let (pod, victims) = extender::read_preemption(&EXTENDER.read(body).await?)?;
-        cluster.is_ready().then_some(()).ok_or(Failure::NotReady)?;
+        cluster.may_decide()?;
         let offers: Vec<_> = victims.keys().map(|name| Offer { name, node: None }).collect();
         let state = cluster.state.lock();
         let kept = place::preemptible(scene(&state.policy, &state.ledger), &pod, &offers);
@@ -140,7 +140,7 @@ pub async fn mutate(State(cluster): State<Arc<Cluster>>, body: Body) -> Response
     timed(&cluster, "mutate", async {
         let body = ADMISSION.read(body).await?;
         let review = admission::read(&body)?;
-        cluster.is_ready().then_some(()).ok_or(Failure::NotReady)?;
+        cluster.may_admit()?;
         let allow = |operations: Vec<_>, warnings: &[String]| {
             reply(
                 if operations.is_empty() { "unchanged" } else { "patched" },

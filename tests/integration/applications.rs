@@ -38,7 +38,7 @@ fn install(plane: &Plane, settings: &str, more: &[&str]) -> Berth {
 
 fn cluster(cpus: impl IntoIterator<Item = u32>) -> Plane {
     let plane = Plane::start(Version::V1_34, nodes(cpus));
-    plane.apply("manifests/spark-rbac.yaml");
+    plane.apply_chart(&["spark-rbac"], &["sparkRbac=true"]);
     plane
 }
 
@@ -156,7 +156,7 @@ fn a_gang_starts_together_and_an_application_keeps_to_its_zone() {
         .zip(["a", "a", "b"])
         .map(|(node, zone)| node.in_rack(zone, zone));
     let plane = Plane::start(Version::V1_34, zoned);
-    plane.apply("manifests/spark-rbac.yaml");
+    plane.apply_chart(&["spark-rbac"], &["sparkRbac=true"]);
     let (_berth, _scheduler) =
         (install(&plane, "oneZone: true", &[]), plane.scheduler(Extender::None));
 

@@ -2,14 +2,16 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 use serde_json::{Value, json};
 
-use crate::harness::{Berth, Plane, Version, nodes, pod, read, wait_until};
+use crate::harness::{Berth, PODS, Plane, Version, nodes, pod, read, wait_until};
 
 const MEMORY_CAP_KIB: u64 = 400 << 10;
 
@@ -156,4 +158,48 @@ fn what_changed_while_the_watch_expired_is_found_by_a_new_list() {
 
     wait_until("the new list", || charged() == 9);
     assert!(berth.process.log().contains("too old resource version"), "{}", berth.process.log());
+}
+
+#[test]
+fn connections_over_the_limit_are_closed_and_counted() {
+    let berth = Berth::serve(&["--demo", "--max-connections=4"]);
+    let request = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n";
+    let is_served = |stream: &mut TcpStream| stream.read(&mut [0; 64]).is_ok_and(|read| read > 0);
+    let mut streams: Vec<_> = (0..8).map(|_| open(&berth, request)).collect();
+    streams.retain_mut(is_served);
+    assert!((1..=4).contains(&streams.len()), "{} were served", streams.len());
+    drop(streams);
+    wait_until("a free place", || is_served(&mut open(&berth, request)));
+    wait_until("the count", || berth.metric("berth_refused_connections_total") >= 4);
+}
+
+#[test]
+#[ignore = "needs the control plane: use tests/run"]
+fn a_throttled_write_waits_as_long_as_it_is_told_and_is_not_lost() {
+    let plane = Plane::start(Version::V1_34, nodes([4]));
+    let berth = plane.install(&[]);
+    // The API server passes a webhook's status on, with its `Retry-After`.
+    let (tries, status) = (
+        Arc::new(Mutex::new(Vec::new())),
+        json!({"code": 429, "details": {"retryAfterSeconds": 1}}),
+    );
+    let log = tries.clone();
+    let _throttle = plane.webhook("throttle", "UPDATE", move || {
+        let mut log = log.lock();
+        log.push(Instant::now());
+        json!({"allowed": log.len() > 4, "status": status})
+    });
+    plane.create(&pod("probe"));
+    wait_until("the throttle", || {
+        let merge = ("content-type", "application/merge-patch+json");
+        plane.api.send("PATCH", &format!("{PODS}/probe"), &[merge], "{}").status == 429
+    });
+    tries.lock().clear();
+
+    plane.create(&pod("p").distributed());
+    wait_until("the release", || berth.metric("berth_releases_total{how=\"nominated\"}") == 1);
+    assert_eq!(berth.metric("berth_wait_duration_seconds_count{reason=\"release\"}"), 1);
+    assert_eq!(berth.metric("berth_write_errors_total"), 0);
+    let tries = tries.lock();
+    assert!(tries.len() >= 5 && tries[4] - tries[0] >= Duration::from_secs(2), "{tries:?}");
 }

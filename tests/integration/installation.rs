@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::harness::{
-    Extender, PODS, Plane, Version, berth, nodes, pod, repository, run, wait_until,
+    Extender, PODS, Plane, Version, berth, helm, nodes, pod, render, repository, run, wait_until,
 };
 
 #[test]
@@ -81,6 +81,8 @@ fn the_manifests_apply_and_grant_no_more_than_berth_uses() {
         ("create", "pods", "no"),
         ("get", "secrets", "no"),
         ("patch", "nodes", "no"),
+        ("patch", "mutatingwebhookconfigurations/berth", "yes"),
+        ("patch", "mutatingwebhookconfigurations/other", "no"),
     ] {
         let answer =
             run(plane.kubectl().args(["auth", "can-i", "--token=berth", "-A", verb, resource]));
@@ -128,4 +130,59 @@ fn release_works_with_berth_down_and_keeps_locality_and_other_gates() {
         plane.pod("shared")["spec"]["schedulingGates"],
         json!([{"name": "example.com/other"}])
     );
+}
+
+#[test]
+#[ignore = "needs the control plane: use tests/run"]
+fn by_default_only_agones_pods_fail_open_and_other_pods_never_reach_berth() {
+    let plane = Plane::start(Version::V1_34, []);
+    let rule = "rules: [{name: all, set: {labels: {seen: 'yes'}}}]";
+    let mut berth = plane.berth(&["--config", &plane.write("berth.yaml", rule)]);
+    plane.register_webhooks(&[], Some("berth/ca.crt"));
+    plane.wait_for_webhook();
+    let is_seen = |pod| plane.create(&pod)["metadata"]["labels"]["seen"] == "yes";
+    let game = |name| pod(name).label("agones.dev/role", "gameserver");
+    assert!(is_seen(game("up")) && !is_seen(pod("plain")));
+    berth.process.kill();
+    assert!(!is_seen(game("down")));
+}
+
+#[test]
+#[ignore = "needs the control plane: use tests/run"]
+fn the_charts_options_are_valid_and_its_flags_and_policy_are_berths() {
+    let plane = Plane::start(Version::V1_34, []);
+    for kind in ["Issuer", "Certificate"] {
+        plane.define("cert-manager.io", "v1", kind);
+    }
+    for kind in ["ServiceMonitor", "PrometheusRule"] {
+        plane.define("monitoring.coreos.com", "v1", kind);
+    }
+    let all = "secondScheduler.enabled=true,certManager.enabled=true,monitoring.enabled=true";
+    for values in ["sparkRbac=true", "secondScheduler.enabled=true", all] {
+        let text = render(&[], &[values, "secondScheduler.image=kube-scheduler"]);
+        let file = plane.write("all.yaml", &text);
+        let applied = run(plane.kubectl().args(["apply", "--dry-run=server", "-f", &file]));
+        assert!(!applied.stderr.contains("PodSecurity"), "{}", applied.stderr);
+        applied.ok();
+
+        let objects: Vec<serde_json::Value> = serde_saphyr::from_str_multiple(&text).unwrap();
+        let find = |kind: &str, name: &str| {
+            objects
+                .iter()
+                .find(|one| one["kind"] == kind && one["metadata"]["name"] == name)
+                .unwrap()
+        };
+        for (name, text) in find("ConfigMap", "berth-policy")["data"].as_object().unwrap() {
+            plane.write(name, text.as_str().unwrap());
+        }
+        let pod = &find("Deployment", "berth")["spec"]["template"]["spec"];
+        let flags = pod["containers"][0]["args"].as_array().unwrap().iter().map(|flag| {
+            let flag = flag.as_str().unwrap().replace("$(POD_NAME)", "berth-0");
+            flag.replace("/etc/berth/policy", plane.path("").to_str().unwrap())
+        });
+        // The flags and the policy are read before the cluster is looked for.
+        let started = run(berth().args(flags).arg("--kubeconfig=absent")).stderr;
+        assert!(started.starts_with("berth: cannot use absent"), "{started}");
+    }
+    assert!(run(helm().arg("--set=replica=3")).stderr.contains("replica"));
 }

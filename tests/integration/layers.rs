@@ -13,7 +13,7 @@ const ROWS: &[&[&str]] = &[
     &["ledger"],
     &["place"],
     &["admit", "gate"],
-    &["wire", "metrics"],
+    &["wire", "metrics", "certificates"],
     &["cluster"],
     &["server"],
     &["cli"],

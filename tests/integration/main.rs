@@ -15,6 +15,7 @@ mod ladder;
 mod layers;
 mod locality;
 mod quotas;
+mod replicas;
 mod reservations;
 mod routes;
 mod spark;

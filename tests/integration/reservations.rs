@@ -16,7 +16,7 @@ const QUEUES: &str = "partitions: [{queues: [{name: root, adminacl: admin, queue
 
 fn cluster(version: Version, cpus: &[u32], settings: &str) -> (Plane, Berth) {
     let plane = Plane::start(version, nodes(cpus.iter().copied()));
-    plane.apply("manifests/crd.yaml");
+    plane.apply("manifests/chart/crds/reservations.yaml");
     wait_until("the CRD", || plane.api.get(RESERVATIONS).is_success());
     plane.write("queues.yaml", QUEUES);
     plane.write(
@@ -261,8 +261,8 @@ fn booked_room_is_lent_only_to_brief_pods_and_is_given_back_if_nobody_claims_it(
 fn the_shipped_definition_is_current() {
     assert_eq!(
         run(berth().arg("crd")).ok(),
-        read("manifests/crd.yaml"),
-        "run `berth crd > manifests/crd.yaml`"
+        read("manifests/chart/crds/reservations.yaml"),
+        "run `berth crd > manifests/chart/crds/reservations.yaml`"
     );
 }
 

@@ -35,7 +35,7 @@ fn conf_of(plane: &Plane, driver: &Value) -> Vec<String> {
 /// What berth keeps for each driver has to be what that driver then asks for.
 fn assert_sized_as_spark_does(cases: &[(&[&str], &str)]) {
     let plane = Plane::start(Version::V1_34, []);
-    plane.apply("manifests/spark-rbac.yaml");
+    plane.apply_chart(&["spark-rbac"], &["sparkRbac=true"]);
     // With no nodes and no wait, each driver is let go at once with its size on it.
     let policy = "rules: [{name: whole, wholeApplication: {capacityWait: 0s}}]";
     let berth = plane.install(&["--log=trace", "--config", &plane.write("berth.yaml", policy)]);
@@ -128,7 +128,7 @@ fn the_volcano_step_makes_a_pod_group_that_lives_and_dies_with_the_driver() {
     plane.define("scheduling.volcano.sh", "v1beta1", "PodGroup");
     plane.create(&stand_in("forbidden"));
     assert!(plane.event("forbidden", "ResourceNotCreated").contains("forbidden"));
-    plane.apply("manifests/spark-rbac.yaml");
+    plane.apply_chart(&["spark-rbac"], &["sparkRbac=true"]);
     wait_until("the retries", || {
         ["early", "forbidden"].iter().all(|name| !is_gated(&plane.pod(name)))
     });

@@ -31,6 +31,7 @@ fetch_control_plane() {
   fetch from_conda etcd etcd=3.4.16
   fetch from_conda kubernetes-1.34 kubernetes-server=1.34.3 kubernetes-client=1.34.3
   fetch from_conda kubernetes-1.30 kubernetes-server=1.30.3
+  fetch from_conda helm kubernetes-helm=4.2.0
 }
 
 fetch_spark() {

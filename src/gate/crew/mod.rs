@@ -83,6 +83,12 @@ fn is_gated(pod: &Pod) -> bool {
     pod.pending.as_ref().is_some_and(|pending| pending.gated_by_us)
 }
 
+impl Crew {
+    fn is_empty(&self) -> bool {
+        self.driver.is_none() && self.others.is_empty()
+    }
+}
+
 impl Crews {
     pub fn terms(&self, uid: &Uid) -> Option<&Terms> {
         self.terms.get(uid)
@@ -132,6 +138,11 @@ impl Crews {
         self.changed.insert(key);
     }
 
+    pub fn forget_empty(&mut self) {
+        self.all.retain(|_, crew| !crew.is_empty());
+        self.changed.retain(|key| self.all.contains_key(key));
+    }
+
     pub fn granted(&mut self, uid: &Uid) {
         self.looked.take_if(|_| self.terms.contains_key(uid));
     }
@@ -171,12 +182,7 @@ impl Gate {
                 self.crews.looked = None;
             }
             self.keep_room(step, &key);
-            if self
-                .crews
-                .all
-                .get(&key)
-                .is_some_and(|crew| crew.driver.is_none() && crew.others.is_empty())
-            {
+            if self.crews.all.get(&key).is_some_and(Crew::is_empty) {
                 self.crews.all.remove(&key);
             }
         }

@@ -34,7 +34,7 @@ fn any_number_of_blocked_pods_leaves_the_gate_idle_and_open_to_others() {
     world.create(spreader("last").annotate(keys::SPREAD_GROUP, "other"));
     world.settle(0);
     world.settle(1);
-    assert_eq!((world.outcome("last"), world.gate.gated()), ("nominated=a", 199));
+    assert_eq!((world.outcome("last"), world.gate.gated.len()), ("nominated=a", 199));
     assert_eq!(world.gate.next_step(&world.ledger, at(1), 0), None);
 }
 

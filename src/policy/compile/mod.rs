@@ -197,7 +197,9 @@ impl Compiler<'_> {
             self.queues(file, section, has_queues_flag);
         }
         self.policy.reservations = self.reservations(file, &document.reservations);
-        for name in &document.schedulers {
+        self.policy.injected_scheduler =
+            document.inject_scheduler.as_ref().map(|name| name.value.as_str().into());
+        for name in document.schedulers.iter().chain(&document.inject_scheduler) {
             let name = self.checked(file, name, syntax::name).into();
             self.policy.schedulers.push(name);
         }

@@ -51,8 +51,12 @@ impl Berth {
 
     pub fn serve(arguments: &[impl AsRef<std::ffi::OsStr>]) -> Self {
         let berth = Self::listening(arguments);
-        wait_until("berth to be ready", || berth.http.get("/readyz").is_success());
+        berth.wait_until_ready();
         berth
+    }
+
+    pub fn wait_until_ready(&self) {
+        wait_until("berth to be ready", || self.http.get("/readyz").is_success());
     }
 
     /// The value of a series, written as in the exposition; 0 if it is not there yet.

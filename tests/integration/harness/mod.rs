@@ -1,10 +1,12 @@
 //! Real etcd, kube-apiserver, kube-scheduler and berth as local processes, all on loopback.
 
 mod berth;
+mod chart;
 mod http;
 mod objects;
 mod plane;
 mod process;
+mod replica;
 mod scheduler;
 pub mod spark;
 mod watch;
@@ -14,10 +16,12 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub use berth::{Berth, berth, run};
+pub use chart::{WEBHOOKS, helm, render};
 pub use http::Http;
 pub use objects::*;
 pub use plane::{Plane, Version, kubeconfig};
 pub use process::{Process, tool};
+pub use replica::{HOME, LEASE, Replica};
 pub use scheduler::{Extender, Route};
 pub use watch::Watch;
 

@@ -3,14 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::process::free_port;
 use super::{
-    Berth, Http, NODES, Object, PODS, Process, berth, failure_of, node_of, pod, read, repository,
-    run, tool, wait_for, wait_until,
+    Berth, Http, NODES, Object, PODS, Process, berth, failure_of, node_of, repository, run, tool,
+    wait_for, wait_until,
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -19,7 +18,7 @@ pub enum Version {
     V1_34,
 }
 
-/// Token, user and groups. berth gets only what `manifests/rbac.yaml` grants.
+/// Token, user and groups. berth gets only what the chart grants.
 const USERS: &str = "admin,admin,1,system:masters
 berth,system:serviceaccount:berth-system:berth,2,system:serviceaccounts
 scheduler,system:kube-scheduler,3
@@ -138,17 +137,9 @@ impl Plane {
             _etcd: etcd,
             directory,
         };
-        let mut create = plane.kubectl();
-        create.args(["create", "--validate=false"]);
-        for manifest in [
-            "manifests/namespace.yaml",
-            "manifests/rbac.yaml",
-            "manifests/guard.yaml",
-            "tests/fixtures/users.yaml",
-        ] {
-            create.arg(format!("--filename={}", repository(manifest).display()));
-        }
-        run(&mut create).ok();
+        plane.apply("manifests/namespace.yaml");
+        plane.apply_chart(&["rbac", "guard"], &[]);
+        plane.apply("tests/fixtures/users.yaml");
         plane
     }
 
@@ -194,41 +185,6 @@ impl Plane {
         all.push(format!("--tls-listen=127.0.0.1:{}", self.berth_port));
         all.extend(arguments.iter().map(ToString::to_string));
         Berth::serve(&all)
-    }
-
-    /// Starts berth and registers the shipped webhooks, by URL so that no Service is dialled.
-    pub fn install(&self, arguments: &[&str]) -> Berth {
-        let berth = self.berth(arguments);
-        let authority = BASE64_STANDARD.encode(std::fs::read(self.path("berth/ca.crt")).unwrap());
-        let shipped = self.write(
-            "webhook.yaml",
-            &read("manifests/webhook.yaml").replace("CA_BUNDLE", &authority),
-        );
-        let as_json = run(self.kubectl().args([
-            "patch",
-            "--local",
-            "--type=merge",
-            "-p={}",
-            "-ojson",
-            "-f",
-            &shipped,
-        ]))
-        .ok();
-        let mut webhooks: Value = serde_json::from_str(&as_json).unwrap();
-        for webhook in webhooks["webhooks"].as_array_mut().unwrap() {
-            let route = webhook["clientConfig"]["service"]["path"].as_str().unwrap();
-            let url = format!("https://127.0.0.1:{}{route}", self.berth_port);
-            webhook["clientConfig"] = json!({"url": url, "caBundle": authority});
-        }
-        let created = self
-            .api
-            .post("/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations", &webhooks);
-        assert!(created.is_success() || created.status == 409, "{created:?}");
-        wait_until("the webhook to be called", || {
-            let probe = pod("probe").ask("no-such-key", "");
-            self.api.post(&format!("{PODS}?dryRun=All"), &probe.0).text.contains("unknown key")
-        });
-        berth
     }
 
     #[track_caller]

@@ -51,12 +51,17 @@ impl Plane {
     }
 
     pub fn scheduler(&self, extender: Extender) -> Process {
+        self.scheduler_named("default-scheduler", extender)
+    }
+
+    pub fn scheduler_named(&self, name: &str, extender: Extender) -> Process {
         let mut config: Value =
             serde_saphyr::from_str(&read("manifests/scheduler-config.yaml")).unwrap();
         // The default rate limit of 50 a second would be all that a test or benchmark measured.
         config["clientConnection"] =
             json!({"kubeconfig": "scheduler.kubeconfig", "qps": 5000, "burst": 5000});
         config["leaderElection"] = json!({"leaderElect": false});
+        config["profiles"] = json!([{"schedulerName": name}]);
         let entry = &mut config["extenders"][0];
         let local = json!({
             "urlPrefix": format!("https://127.0.0.1:{}", self.berth_port),

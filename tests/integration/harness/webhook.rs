@@ -21,13 +21,24 @@ impl Drop for Webhook {
 impl Plane {
     /// Answers every new pod with the same patch.
     pub fn webhook_that_patches(&self, name: &str, patch: &Value) -> Webhook {
-        let (patch, address) =
-            (BASE64_STANDARD.encode(patch.to_string()), format!("127.0.0.1:{}", free_port()));
-        let answer = async move |Json(review): Json<Value>| {
-            let response = json!({"uid": review["request"]["uid"], "allowed": true, "patchType": "JSONPatch", "patch": patch});
-            Json(
+        let patch = BASE64_STANDARD.encode(patch.to_string());
+        let response = json!({"allowed": true, "patchType": "JSONPatch", "patch": patch});
+        self.webhook(name, "CREATE", move || response.clone())
+    }
+
+    pub fn webhook(
+        &self,
+        name: &str,
+        operation: &str,
+        respond: impl Fn() -> Value + Clone + Send + Sync + 'static,
+    ) -> Webhook {
+        let address = format!("127.0.0.1:{}", free_port());
+        let answer = move |Json(review): Json<Value>| {
+            let mut response = respond();
+            response["uid"] = review["request"]["uid"].clone();
+            std::future::ready(Json(
                 json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}),
-            )
+            ))
         };
         let tls = RUNTIME.block_on(RustlsConfig::from_pem_file(
             self.path("berth/tls.crt"),
@@ -40,7 +51,7 @@ impl Plane {
         let authority = BASE64_STANDARD.encode(std::fs::read(self.path("berth/ca.crt")).unwrap());
         let configuration = json!({"metadata": {"name": name}, "webhooks": [{
             "name": format!("{name}.berth.dev"), "admissionReviewVersions": ["v1"], "sideEffects": "None",
-            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}],
+            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": [operation], "resources": ["pods"]}],
             "clientConfig": {"url": format!("https://{address}/"), "caBundle": authority},
         }]});
         self.api

@@ -1,0 +1,109 @@
+//! Keeps the CA in its Secret and the webhooks' `caBundle` equal to it.
+//!
+//! Every replica does this, and every write is versioned, so no leader is needed.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use jiff::Timestamp;
+use k8s_openapi::ByteString;
+use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::{Patch, PatchParams};
+use kube::{Api, Client};
+use serde_json::json;
+
+use super::{describe, home, store};
+use crate::certificates::{Keyring, Pair, Purpose, Schedule};
+
+const SLOWEST_ROUND: Duration = Duration::from_secs(5);
+
+pub struct Keeper {
+    secrets: Api<Secret>,
+    webhooks: Api<MutatingWebhookConfiguration>,
+    schedule: Schedule,
+    /// A signer, and this replica's certificate from it. That key never leaves memory.
+    issued: Option<(Pair, Pair)>,
+}
+
+fn failed(what: &'static str) -> impl Fn(kube::Error) -> anyhow::Error {
+    move |error| anyhow!("cannot {what}: {}", describe(&error))
+}
+
+fn keyring(secret: &Secret) -> Result<Keyring> {
+    let field = |key: &str| String::from_utf8(secret.data.as_ref()?.get(key)?.0.clone()).ok();
+    Keyring::read(field).map_err(|problem| {
+        anyhow!("the Secret {} is damaged: {problem}; delete it for a new CA", home::CA_SECRET)
+    })
+}
+
+fn is_published(ring: &Keyring, webhooks: Option<&MutatingWebhookConfiguration>) -> bool {
+    let bundle = Some(ByteString(ring.bundle().into()));
+    let mut each = webhooks.into_iter().flat_map(|all| all.webhooks.iter().flatten());
+    each.all(|webhook| webhook.client_config.ca_bundle == bundle)
+}
+
+impl Keeper {
+    pub fn new(client: Client, schedule: Schedule) -> Self {
+        let secrets = Api::namespaced(client.clone(), home::NAMESPACE);
+        Self { secrets, webhooks: Api::all(client), schedule, issued: None }
+    }
+
+    /// Short enough for every replica to see each stage of a rotation.
+    pub fn period(&self) -> Duration {
+        (self.schedule.overlap() / 6).unsigned_abs().min(SLOWEST_ROUND)
+    }
+
+    /// One round. Returns the CAs as they now stand, and the certificate to serve.
+    pub async fn tend(&mut self) -> Result<(Keyring, Pair)> {
+        // Read first: its version then keeps a slow replica from publishing an older Secret.
+        let webhooks = self.webhooks.get_opt(home::NAME).await;
+        let webhooks = webhooks.map_err(failed("read the webhook configuration"))?;
+        let ring = self.renew(webhooks.as_ref()).await?;
+        if let Some(webhooks) = webhooks.filter(|webhooks| !is_published(&ring, Some(webhooks))) {
+            self.publish(&ring, webhooks).await?;
+        }
+        let serving = match self.issued.take() {
+            Some((signer, serving)) if signer == ring.signer => serving,
+            _ => (ring.signer)
+                .issue(&[Purpose::Server], &home::HOSTS.map(Into::into), Timestamp::now())
+                .with_context(|| format!("cannot sign with the Secret {}", home::CA_SECRET))?,
+        };
+        self.issued = Some((ring.signer.clone(), serving.clone()));
+        Ok((ring, serving))
+    }
+
+    async fn renew(&self, webhooks: Option<&MutatingWebhookConfiguration>) -> Result<Keyring> {
+        let (unreadable, now) = (failed("read the CA's Secret"), Timestamp::now());
+        let found = self.secrets.get_opt(home::CA_SECRET).await.map_err(&unreadable)?;
+        let ring = match found.as_ref().map(keyring).transpose()? {
+            None => Keyring::new(self.schedule, now)?,
+            Some(ring) => match ring.advanced(self.schedule, is_published(&ring, webhooks), now)? {
+                Some(advanced) => advanced,
+                None => return Ok(ring),
+            },
+        };
+        let data = ring.fields().into_iter().map(|(key, text)| (key, ByteString(text.into())));
+        let secret = Secret { data: Some(data.collect()), ..found.unwrap_or_default() };
+        let stored = store(&self.secrets, home::CA_SECRET, secret).await;
+        if stored.map_err(failed("write the CA's Secret"))? {
+            tracing::info!(next_is_trusted = ring.next.is_some(), "the CA's Secret is written");
+            return Ok(ring);
+        }
+        keyring(&self.secrets.get(home::CA_SECRET).await.map_err(unreadable)?)
+    }
+
+    async fn publish(&self, ring: &Keyring, found: MutatingWebhookConfiguration) -> Result<()> {
+        let trust = json!({"caBundle": ByteString(ring.bundle().into())});
+        let each = found.webhooks.iter().flatten();
+        let patch = json!({
+            "metadata": {"resourceVersion": found.metadata.resource_version},
+            "webhooks": each.map(|hook| json!({"name": hook.name, "clientConfig": trust})).collect::<Vec<_>>(),
+        });
+        let options = PatchParams { field_manager: Some("berth".into()), ..PatchParams::default() };
+        match self.webhooks.patch(home::NAME, &options, &Patch::Strategic(patch)).await {
+            Err(kube::Error::Api(status)) if status.code == 409 => Ok(()),
+            result => result.map(drop).map_err(failed("write the webhooks' caBundle")),
+        }
+    }
+}

@@ -1,0 +1,31 @@
+//! `/metrics`. Levels are read from the state at each scrape, so they cannot drift from it.
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+
+use crate::cluster::Cluster;
+use crate::metrics::level;
+
+const FORMAT: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+pub async fn metrics(State(cluster): State<Arc<Cluster>>) -> impl IntoResponse {
+    let (holds, waits, queues) = {
+        let state = cluster.state.lock();
+        let queues = state.gate.books().tree.all();
+        let queues = queues
+            .map(|(path, queue)| (path.clone(), queue.used.resources.clone(), queue.waiting.pods));
+        let waits: Vec<_> = state.gate.waiting(&state.ledger).map(|(_, wait)| wait).collect();
+        (state.ledger.holds(), waits, queues.collect())
+    };
+    let (metrics, leads) = (&cluster.metrics, cluster.may_decide().is_ok());
+    metrics.set_queues(queues);
+    metrics.gated_pods.set(level(waits.len()));
+    metrics.set_waiting(leads.then_some(&waits));
+    metrics.holds.set(level(holds));
+    metrics.leader.set(leads.into());
+    let text = metrics.render().map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
+    text.map(|text| ([(header::CONTENT_TYPE, FORMAT)], text))
+}
