@@ -1,5 +1,8 @@
 apiVersion: berth.dev/v1alpha1
 kind: Policy
+queues:
+  file: queues.yaml
+  namespaceLabels: {berth.dev/enforce: "true"}
 rules:
   # Every Spark driver and executor gets the settings of this file.
   - name: spark

@@ -5,6 +5,8 @@ mod admit;
 mod certificates;
 mod cli;
 mod cluster;
+mod doctor;
+mod explain;
 mod gate;
 mod ledger;
 mod metrics;

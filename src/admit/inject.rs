@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use smol_str::SmolStr;
 
 use super::draft::Draft;
-use super::{Context, Denial};
+use super::{Context, Denial, Tracer};
 use crate::model::object::PodObject;
 use crate::model::{Labels, Pod, Role, Target, User};
-use crate::policy::{Facts, Rule, Setting, Step};
+use crate::policy::{Facts, Origin, Rule, Setting, Step};
 use crate::spark;
 
 /// Rules match the labels that they leave the pod with. Anything else would change on a second
@@ -22,7 +22,12 @@ pub fn apply_rules<'a>(pod: &'a PodObject, context: &Context<'a>) -> Result<Draf
     loop {
         let mut draft = Draft::new(pod, context.json);
         draft.matched = matched;
-        apply_settings(&mut draft, rules)?;
+        context.tracer.note(|trace| {
+            let missed = rules.iter().enumerate().filter(|(at, _)| !draft.matched.contains(at));
+            trace.unmatched = missed.map(|(_, rule)| rule.name.clone()).collect();
+            trace.injected.clear();
+        });
+        apply_settings(&mut draft, rules, context.tracer)?;
         matched = matching(&draft.labels);
         let Some(&unsettled) = matched.symmetric_difference(&draft.matched).next() else {
             return Ok(draft);
@@ -34,7 +39,7 @@ pub fn apply_rules<'a>(pod: &'a PodObject, context: &Context<'a>) -> Result<Draf
     }
 }
 
-fn apply_settings(draft: &mut Draft<'_>, rules: &[Rule]) -> Result<(), Denial> {
+fn apply_settings(draft: &mut Draft<'_>, rules: &[Rule], tracer: Tracer<'_>) -> Result<(), Denial> {
     let labels = &draft.pod.metadata.labels;
     // The later rule gives the value, but a pod may keep only what the last enforcing rule allows.
     let mut latest: BTreeMap<&Target, (&Setting, usize, Option<&Setting>)> = BTreeMap::new();
@@ -56,11 +61,13 @@ fn apply_settings(draft: &mut Draft<'_>, rules: &[Rule]) -> Result<(), Denial> {
     };
     for (target, (setting, rule, enforced)) in latest {
         draft.enforced.extend(enforced.map(|_| target.clone()));
-        if draft
+        let kept = draft
             .own(target)
-            .is_none_or(|own| enforced.is_some_and(|setting| value_of(setting) != own))
-        {
-            draft.set(target, value_of(setting), (rule, &rules[rule]))?;
+            .filter(|own| enforced.is_none_or(|setting| value_of(setting) == *own));
+        let value = value_of(setting);
+        tracer.offered((&rules[rule], &setting.origin), target, &value, kept.as_ref());
+        if kept.is_none() {
+            draft.set(target, value, (rule, &rules[rule]))?;
         }
     }
     Ok(())
@@ -84,10 +91,12 @@ pub fn apply_steps(
                 Ok(Some(hints)) => {
                     needs_gate |=
                         step.needs_gate() && Role::of(&draft.labels) == Some(Role::Driver);
-                    for (target, value) in hints {
-                        if rule.enforce
-                            || draft.own(&target).is_none() && !draft.enforced.contains(&target)
-                        {
+                    for (target, value, origin) in hints {
+                        let enforced =
+                            || draft.enforced.contains(&target).then(|| "an enforced value".into());
+                        let kept = draft.own(&target).or_else(enforced).filter(|_| !rule.enforce);
+                        context.tracer.offered((rule, origin), &target, &value, kept.as_ref());
+                        if kept.is_none() {
                             draft.set(&target, value, (position, rule))?;
                         }
                     }
@@ -98,13 +107,15 @@ pub fn apply_steps(
     Ok(needs_gate)
 }
 
+type Hint<'a> = (Target, SmolStr, &'a Origin);
+
 /// A hint that comes out empty sets nothing.
-fn hints(
-    step: &Step,
+fn hints<'s>(
+    step: &'s Step,
     draft: &Draft<'_>,
     context: &Context<'_>,
     submitter: &User,
-) -> Result<Option<Vec<(Target, SmolStr)>>, String> {
+) -> Result<Option<Vec<Hint<'s>>>, String> {
     let (pod, user) = (Pod::from(draft.pod.clone()), User::recorded(&draft.annotations));
     let facts = Facts::of(
         &pod,
@@ -116,11 +127,13 @@ fn hints(
     let Some(run) = context.policy.templates.run(step, Role::of(&draft.labels), &facts)? else {
         return Ok(None);
     };
-    let scheduler = step.scheduler.filter(|_| draft.scheduler().is_unset());
-    let mut hints = Vec::from_iter(scheduler.map(|name| (Target::SchedulerName, name.into())));
-    for (target, template) in &step.hints {
+    let scheduler = step.scheduler.as_ref().filter(|_| draft.scheduler().is_unset());
+    let mut hints = Vec::from_iter(
+        scheduler.map(|(name, origin)| (Target::SchedulerName, (*name).into(), origin)),
+    );
+    for (target, template, origin) in &step.hints {
         let value = run.text(template)?;
-        hints.extend((!value.is_empty()).then(|| (target.clone(), value.into())));
+        hints.extend((!value.is_empty()).then(|| (target.clone(), value.into(), origin)));
     }
     Ok(Some(hints))
 }

@@ -8,11 +8,13 @@ mod draft;
 mod inject;
 mod queueing;
 mod stamp;
+mod trace;
 
 use draft::{Draft, MAX_ANNOTATION_BYTES};
 pub use queueing::Siblings;
 use smol_str::SmolStr;
 pub use stamp::{Stamp, Template, stamp};
+pub use trace::{Injected, Trace, Tracer};
 
 use crate::ledger::Ledger;
 use crate::model::ask::{Ask, BadAsk};
@@ -49,6 +51,7 @@ pub struct Context<'a> {
     pub found_lead: Option<&'a Assignment>,
     /// The pod's owner, if that is a GameServer.
     pub game_server: Option<&'a GameServer>,
+    pub tracer: Tracer<'a>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -198,10 +201,7 @@ fn route(
     {
         draft.others.insert(Target::SchedulerName, (**name).into());
     }
-    let marked =
-        (draft.pod.spec.containers.iter().filter_map(|container| container.resources.as_ref()))
-            .any(|demands| demands.limits.contains_key(keys::MANAGED));
-    edits.extend((*via != Via::Gate && !marked).then_some(Edit::MarkManaged));
+    edits.extend((*via != Via::Gate && !draft.pod.spec.is_marked()).then_some(Edit::MarkManaged));
 
     // With no nodes at all, as offline, there is nothing to compare the names with.
     if ledger.nodes().next().is_some() {

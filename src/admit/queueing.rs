@@ -36,26 +36,25 @@ pub fn assign(draft: &mut Draft<'_>, context: &Context<'_>) -> Result<(), Denial
 
     let (user, app) = (submitter(pod, context.creator), metadata.application());
     let lead = app.as_ref().and_then(|app| books.lead(&namespace.name, app, &user));
-    let assignment = match lead.map(|lead| &lead.assignment).or(context.found_lead) {
+    let lead = lead.map(|lead| &lead.assignment).or(context.found_lead);
+    let submission =
+        Submission { user: &user, requested_queue: &requested_queue, namespace, tags: &tags };
+    context.tracer.note(|trace| {
+        trace.trials = books.tree.trials(&submission);
+        trace.follows = lead.is_some();
+    });
+    let assignment = match lead {
         Some(assignment) => assignment.clone(),
-        None => books
-            .tree
-            .place(&Submission {
-                user: &user,
-                requested_queue: &requested_queue,
-                namespace,
-                tags: &tags,
-            })
-            .map_err(|rejection| {
-                let siblings = app.clone().map(|app| {
-                    Box::new(Siblings {
-                        app,
-                        selector: metadata.application_selector(),
-                        submitter: user.clone(),
-                    })
-                });
-                Denial::NoQueue { rejection, siblings }
-            })?,
+        None => books.tree.place(&submission).map_err(|rejection| {
+            let siblings = app.clone().map(|app| {
+                Box::new(Siblings {
+                    app,
+                    selector: metadata.application_selector(),
+                    submitter: user.clone(),
+                })
+            });
+            Denial::NoQueue { rejection, siblings }
+        })?,
     };
     let recorded =
         assignment.record().chain([(keys::ASSIGNED_APP, app.as_deref().map(Into::into))]);

@@ -16,6 +16,8 @@ use crate::model::syntax;
 const FILES: [&str; 3] = ["ca.crt", "tls.crt", "tls.key"];
 
 #[derive(Args)]
+#[command(after_help = "Example:
+  berth certs --out certs/server --host berth.berth-system.svc")]
 pub struct Certs {
     /// Where to write ca.crt, tls.crt and tls.key
     #[arg(long, env = "BERTH_OUT", value_name = "DIR")]

@@ -1,25 +1,21 @@
 //! `berth check`.
 
 use anyhow::{Context, Result};
-use clap::{ArgGroup, Args, ValueEnum};
+use clap::{ArgGroup, Args};
 use serde_json::json;
 
 use super::inputs::PolicyFlags;
-use super::print;
+use super::output::{self, ReportFlags, print};
 use crate::policy::Severity;
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Format {
-    Text,
-    Json,
-}
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("files").args(["config", "spark_conf", "queues"]).required(true).multiple(true)))]
+#[command(after_help = "Examples:
+  berth check --config berth.yaml --strict
+  berth check --queues queues.yaml -o json")]
 pub struct Check {
-    /// The form of the report
-    #[arg(short, long, env = "BERTH_OUTPUT", value_enum, default_value = "text")]
-    output: Format,
+    #[command(flatten)]
+    report: ReportFlags,
     /// Fail on warnings too
     #[arg(long, env = "BERTH_STRICT")]
     strict: bool,
@@ -33,22 +29,16 @@ impl Check {
         let findings = &compiled.diagnostics;
         let warnings =
             findings.iter().filter(|finding| finding.severity == Severity::Warning).count();
-        match self.output {
-            Format::Json => {
-                let report = json!({"valid": compiled.policy.is_some(), "findings": findings});
-                print(&format!("{report:#}"))?;
-            }
-            Format::Text => {
-                findings.iter().try_for_each(|finding| print(&finding.to_string()))?;
-                if let Some(policy) = &compiled.policy {
-                    let (rules, queues) = (
-                        policy.rules.len(),
-                        policy.queues.as_ref().map_or(0, |q| q.config.queues.len()),
-                    );
-                    print(&format!(
-                        "ok: {rules} rule(s), {queues} queue(s), {warnings} warning(s)"
-                    ))?;
-                }
+        if self.report.is_json() {
+            output::json(&json!({"valid": compiled.policy.is_some(), "findings": findings}))?;
+        } else {
+            findings.iter().try_for_each(|finding| print(&finding.to_string()))?;
+            if let Some(policy) = &compiled.policy {
+                let (rules, queues) = (
+                    policy.rules.len(),
+                    policy.queues.as_ref().map_or(0, |q| q.config.queues.len()),
+                );
+                print(&format!("ok: {rules} rule(s), {queues} queue(s), {warnings} warning(s)"))?;
             }
         }
         compiled.policy.context("the policy has errors")?;

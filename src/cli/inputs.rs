@@ -3,17 +3,19 @@
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{Args, ValueEnum};
-use jiff::Timestamp;
+use k8s_openapi::api::core::v1::ConfigMap;
 use kube::config::{Config, KubeConfigOptions, Kubeconfig};
+use kube::{Api, Client};
+use serde_json::Value;
 
 use super::demo;
 use super::reload::{self, Texts};
 use crate::admit::Via;
-use crate::cluster::{self, Clients};
-use crate::ledger::Ledger;
-use crate::model::syntax;
+use crate::cluster::{Clients, Snapshot, describe, home};
+use crate::model::object::PodObject;
+use crate::model::{User, syntax};
 use crate::policy::{Compiled, Policy, Severity, Sources};
 use crate::wire::objects;
 
@@ -25,12 +27,59 @@ pub fn read_text(file: &Path) -> io::Result<String> {
     } else {
         bytes = std::fs::read(file)?;
     }
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+    Ok(decode(&bytes))
+}
+
+fn decode(bytes: &[u8]) -> String {
+    encoding_rs::UTF_8.decode(bytes).0.into_owned()
 }
 
 pub fn read_objects(file: &Path) -> Result<Vec<objects::Object<'_>>> {
     let text = read_text(file).with_context(|| format!("cannot read {}", file.display()))?;
     Ok(objects::read(file, &text)?)
+}
+
+pub fn read_pod(file: &Path) -> Result<(PodObject, Value)> {
+    let (objects, file) = (read_objects(file)?, file.display());
+    let [object] = objects.as_slice() else {
+        bail!("{file} holds {} objects; give exactly one Pod", objects.len());
+    };
+    let kind = object.kind.as_str();
+    ensure!(matches!(kind, "Pod" | ""), "{file} holds a {}; give a Pod", kind.escape_debug());
+    let pod: PodObject = object.read()?;
+    ensure!(!pod.spec.containers.is_empty(), "{file}: the pod has no spec.containers");
+    Ok((pod, object.read()?))
+}
+
+#[derive(Args)]
+pub struct SubmitterFlags {
+    /// The user who creates the pod [default: nobody]
+    #[arg(long = "as", env = "BERTH_AS", value_name = "USER")]
+    user: Option<String>,
+    /// A group of that user; repeat for more
+    #[arg(
+        long,
+        env = "BERTH_AS_GROUP",
+        value_name = "GROUP",
+        value_delimiter = ',',
+        requires = "user"
+    )]
+    as_group: Vec<String>,
+}
+
+impl SubmitterFlags {
+    pub fn user(&self) -> Option<User> {
+        let groups = self.as_group.iter().map(|group| group.as_str().into()).collect();
+        Some(User { name: self.user.as_deref()?.into(), groups })
+    }
+}
+
+fn accepted(compiled: Compiled) -> Result<Policy> {
+    for finding in compiled.diagnostics.iter().filter(|finding| finding.severity != Severity::Note)
+    {
+        eprintln!("{finding}");
+    }
+    compiled.policy.context("the policy has errors")
 }
 
 #[derive(Args)]
@@ -64,12 +113,33 @@ impl PolicyFlags {
     pub fn load(&self, offline: &OfflineFlags) -> Result<(Policy, Texts)> {
         let (compiled, texts) = self.compile();
         let compiled = if offline.demo && texts.is_empty() { demo::policy() } else { compiled };
-        for finding in
-            compiled.diagnostics.iter().filter(|finding| finding.severity != Severity::Note)
-        {
-            eprintln!("{finding}");
+        Ok((accepted(compiled)?, texts))
+    }
+
+    /// With no file given, the policy that the chart put in the cluster.
+    pub async fn or_installed(&self, client: &Client) -> Result<Policy> {
+        let (compiled, texts) = self.compile();
+        if !texts.is_empty() {
+            return accepted(compiled);
         }
-        Ok((compiled.policy.context("the policy has errors")?, texts))
+        let maps = Api::<ConfigMap>::namespaced(client.clone(), home::NAMESPACE);
+        let found = maps.get_opt(home::POLICY_MAP).await.map_err(|error| {
+            anyhow!("cannot read the installed policy; give it with --config: {}", describe(&error))
+        })?;
+        let Some(map) = found else {
+            eprintln!(
+                "warning: there is no ConfigMap {}, so no rule or queue is known; give --config",
+                home::POLICY_MAP
+            );
+            return accepted(compiled);
+        };
+        let sources = Sources { config: Some("berth.yaml".into()), ..Sources::default() };
+        accepted(Policy::compile(&sources, &|file| {
+            let name = file.file_name().unwrap_or_default().to_string_lossy();
+            let text = map.data.iter().find_map(|files| Some(files.get(&*name)?.as_bytes()));
+            let binary = || Some(map.binary_data.as_ref()?.get(&*name)?.0.as_slice());
+            text.or_else(binary).map(decode).ok_or_else(|| format!("{} lacks it", home::POLICY_MAP))
+        }))
     }
 }
 
@@ -85,7 +155,7 @@ pub struct OfflineFlags {
 }
 
 impl OfflineFlags {
-    pub fn ledger(&self) -> Result<Option<Ledger>> {
+    pub fn snapshot(&self) -> Result<Option<Snapshot>> {
         let objects = match &self.snapshot {
             Some(file) => {
                 let objects = read_objects(file)?;
@@ -100,7 +170,7 @@ impl OfflineFlags {
             None if self.demo => demo::objects()?,
             None => return Ok(None),
         };
-        Ok(Some(cluster::load_snapshot(objects, Timestamp::now())?))
+        Ok(Some(Snapshot::of_objects(objects)?))
     }
 }
 
@@ -117,8 +187,12 @@ pub struct KubeFlags {
 
 impl KubeFlags {
     pub async fn connect(&self) -> Result<Clients> {
+        Ok(self.config().await?.try_into()?)
+    }
+
+    pub async fn config(&self) -> Result<Config> {
         let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
-        let config = match (&self.kubeconfig, &self.context) {
+        Ok(match (&self.kubeconfig, &self.context) {
             (Some(file), _) => {
                 let blame = || format!("cannot use {}", file.display());
                 let kubeconfig = Kubeconfig::read_from(file).with_context(blame)?;
@@ -130,8 +204,7 @@ impl KubeFlags {
             (None, None) => Config::infer()
                 .await
                 .context("found no cluster; give --kubeconfig, --snapshot or --demo")?,
-        };
-        Ok(config.try_into()?)
+        })
     }
 }
 

@@ -3,20 +3,32 @@
 mod certs;
 mod check;
 mod demo;
+mod doctor;
+mod explain;
 mod inputs;
 mod mutate;
+mod output;
 mod plan;
 mod release;
 mod reload;
 mod serve;
 
-use std::io::{self, Write};
+use std::path::Path;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use output::print;
 
 #[derive(Parser)]
-#[command(name = "berth", version, about)]
+#[command(
+    name = "berth",
+    version,
+    about,
+    after_help = "Examples:
+  berth serve --demo                 Try it with no cluster
+  berth explain -n etl job-exec-1    Why is this pod where it is?
+  berth doctor                       Is the installation sound?"
+)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -26,6 +38,10 @@ struct Arguments {
 enum Command {
     /// Run the webhook and the scheduler extender
     Serve(Box<serve::Serve>),
+    /// Say what berth does with a pod, and why
+    Explain(Box<explain::Explain>),
+    /// Check a live installation, and say how to mend each fault
+    Doctor(doctor::Doctor),
     /// Validate the policy files
     Check(check::Check),
     /// Print a pod as admission would leave it
@@ -36,6 +52,11 @@ enum Command {
     Release(release::Release),
     /// Print the definition of the Reservation resource
     Crd,
+    /// Print a JSON Schema of berth.yaml, for editors
+    Schema,
+    /// Print a shell's completions
+    #[command(after_help = "Example:\n  source <(berth completion bash)")]
+    Completion { shell: clap_complete::Shell },
     /// Write a CA certificate, and a certificate and key signed by it
     Certs(certs::Certs),
 }
@@ -44,7 +65,21 @@ enum Command {
 /// finding or failure, and 2 for wrong usage.
 #[must_use]
 pub fn run() -> ExitCode {
-    let outcome = match Arguments::parse().command {
+    let program = std::env::args_os().next().unwrap_or_default();
+    let is_plugin = Path::new(&program).file_stem().is_some_and(|name| name == "kubectl-berth");
+    let matches = Arguments::command()
+        .bin_name(if is_plugin { "kubectl berth" } else { "berth" })
+        .get_matches();
+    let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let outcome = match arguments.command {
+        Command::Explain(explain) => block_on(explain.run()),
+        Command::Doctor(doctor) => block_on(doctor.run()),
+        Command::Schema => output::json(&crate::policy::schema()),
+        Command::Completion { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "berth", &mut script);
+            print(&String::from_utf8_lossy(&script))
+        }
         Command::Serve(serve) => block_on(serve.run()),
         Command::Check(check) => check.run(),
         Command::Mutate(mutate) => block_on(mutate.run()),
@@ -66,12 +101,4 @@ pub fn run() -> ExitCode {
 
 fn block_on(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
     tokio::runtime::Runtime::new()?.block_on(work)
-}
-
-/// Unlike `println!`, takes a closed pipe quietly, as `berth ... | head` needs.
-fn print(text: &str) -> anyhow::Result<()> {
-    match writeln!(io::stdout(), "{}", text.trim_end_matches('\n')) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
-    }
 }

@@ -2,14 +2,13 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow};
 use clap::{Args, ValueEnum};
 use serde_json::Value;
 
-use super::inputs::{OfflineFlags, PolicyFlags, ViaFlag, read_objects};
+use super::inputs::{OfflineFlags, PolicyFlags, SubmitterFlags, ViaFlag, read_pod};
 use super::print;
 use crate::cluster::Cluster;
-use crate::model::object::PodObject;
 use crate::model::{Namespace, User};
 use crate::wire::patch;
 
@@ -22,6 +21,9 @@ enum Format {
 }
 
 #[derive(Args)]
+#[command(after_help = "Examples:
+  berth mutate -f pod.yaml --config berth.yaml
+  kubectl get pod web-1 -o yaml | berth mutate -f - --spark-conf spark-defaults.conf -o patch")]
 pub struct Mutate {
     /// A pod in YAML or JSON; `-` is standard input
     #[arg(short = 'f', long, env = "BERTH_FILENAME", value_name = "FILE")]
@@ -29,12 +31,8 @@ pub struct Mutate {
     /// The namespace, if the pod names none
     #[arg(short, long, env = "BERTH_NAMESPACE", default_value = "default")]
     namespace: String,
-    /// The user who creates the pod
-    #[arg(long = "as", env = "BERTH_AS", value_name = "USER", default_value = "nobody")]
-    user: String,
-    /// A group of that user; repeat for more
-    #[arg(long, env = "BERTH_AS_GROUP", value_name = "GROUP", value_delimiter = ',')]
-    as_group: Vec<String>,
+    #[command(flatten)]
+    submitter: SubmitterFlags,
     /// The form of the result
     #[arg(short, long, env = "BERTH_OUTPUT", value_enum, default_value = "yaml")]
     output: Format,
@@ -50,19 +48,18 @@ pub struct Mutate {
 impl Mutate {
     pub async fn run(self) -> Result<()> {
         let (policy, _) = self.policy.load(&self.offline)?;
-        let (pod, mut whole) = self.read_pod()?;
+        let (pod, mut whole) = read_pod(&self.filename)?;
         let namespace = Some(&*pod.metadata.namespace).filter(|own| !own.is_empty());
         let namespace = Namespace::from(namespace.unwrap_or(&self.namespace));
-        let ledger = self.offline.ledger()?.unwrap_or_default();
-        if policy.reads_namespaces() && ledger.namespace(&namespace).is_none() {
+        let snapshot = self.offline.snapshot()?.unwrap_or_default();
+        if policy.reads_namespaces() && snapshot.ledger.namespace(&namespace).is_none() {
             eprintln!(
                 "warning: the labels and annotations of namespace {namespace} are unknown; give them with --snapshot"
             );
         }
 
-        let groups = self.as_group.iter().map(|group| group.as_str().into()).collect();
-        let user = User { name: self.user.as_str().into(), groups };
-        let cluster = Cluster::fixed(policy, self.via.into(), ledger);
+        let user = self.submitter.user().unwrap_or_else(User::nobody);
+        let cluster = Cluster::fixed(policy, self.via.into(), snapshot);
         let admitted = cluster
             .admit(&pod, &whole.to_string(), &namespace, &user)
             .await?
@@ -77,17 +74,5 @@ impl Mutate {
             Format::Json => format!("{whole:#}"),
             Format::Patch => format!("{:#}", Value::from(operations)),
         })
-    }
-
-    fn read_pod(&self) -> Result<(PodObject, Value)> {
-        let (file, objects) = (self.filename.display(), read_objects(&self.filename)?);
-        let [object] = objects.as_slice() else {
-            bail!("{file} holds {} objects; give exactly one Pod", objects.len());
-        };
-        let kind = object.kind.as_str();
-        ensure!(matches!(kind, "Pod" | ""), "{file} holds a {}; give a Pod", kind.escape_debug());
-        let pod: PodObject = object.read()?;
-        ensure!(!pod.spec.containers.is_empty(), "{file}: the pod has no spec.containers");
-        Ok((pod, object.read()?))
     }
 }

@@ -12,6 +12,9 @@ use crate::model::Namespace;
 const WRITES: usize = 8;
 
 #[derive(Args)]
+#[command(after_help = "Examples:
+  berth release --dry-run
+  berth release -n etl")]
 pub struct Release {
     /// Only this namespace [default: all]
     #[arg(short, long, env = "BERTH_NAMESPACE", value_parser = object_name::<Namespace>)]

@@ -39,6 +39,9 @@ enum LogFormat {
     group(ArgGroup::new("certificate").args(["tls_cert", "manage_certs"]).requires("tls_listen")),
     group(ArgGroup::new("live").args(["kubeconfig", "context", "leader_elect", "manage_certs"]).multiple(true).conflicts_with_all(["snapshot", "demo"])),
 )]
+#[command(after_help = "Examples:
+  berth serve --demo
+  berth serve --config berth.yaml --leader-elect --tls-listen 0.0.0.0:8443 --manage-certs")]
 pub struct Serve {
     /// How berth's choice of node reaches the scheduler
     #[arg(long, env = "BERTH_VIA", value_enum, default_value_t, ignore_case = true)]
@@ -110,8 +113,8 @@ impl Serve {
         self.start_logging();
         let ((policy, texts), via) = (self.policy.load(&self.offline)?, self.via.into());
         let candidate = Candidate { pod: self.pod_name.clone(), lease_seconds: self.lease_seconds };
-        let cluster = Arc::new(if let Some(ledger) = self.offline.ledger()? {
-            Cluster::fixed(policy, via, ledger)
+        let cluster = Arc::new(if let Some(snapshot) = self.offline.snapshot()? {
+            Cluster::fixed(policy, via, snapshot)
         } else {
             let clients = self.kube.connect().await?;
             Cluster::live(policy, via, clients, self.leader_elect.then_some(candidate))

@@ -1,5 +1,6 @@
 //! Admission with what it needs from the cluster, asking the API server where the watch is behind.
 
+use std::cell::RefCell;
 use std::time::Duration;
 
 use futures::{TryFutureExt, TryStreamExt};
@@ -9,8 +10,8 @@ use kube::api::ListParams;
 
 use super::pages::pods_where;
 use super::resource::{Listed, Slim};
-use super::{Cluster, describe};
-use crate::admit::{self, Admitted, Context, Denial, Siblings, Stamp, Template};
+use super::{Cluster, State, describe};
+use crate::admit::{self, Admitted, Context, Denial, Siblings, Stamp, Template, Trace, Tracer};
 use crate::model::object::{GameServerObject, NamespaceObject, PodObject};
 use crate::model::{Assignment, GameServer, Namespace, NamespaceFacts, Pod, User};
 
@@ -27,6 +28,19 @@ pub struct LookupFailed {
     cause: String,
 }
 
+impl LookupFailed {
+    pub(super) fn new(what: String, cause: String) -> Self {
+        Self { what, cause }
+    }
+}
+
+/// What admission needs besides the state.
+pub struct Lookups {
+    namespace: NamespaceFacts,
+    game_server: Result<Option<GameServer>, LookupFailed>,
+    lead: Option<Assignment>,
+}
+
 impl Cluster {
     pub async fn admit(
         &self,
@@ -35,47 +49,58 @@ impl Cluster {
         namespace: &Namespace,
         creator: &User,
     ) -> Result<Result<Admitted, Denial>, LookupFailed> {
-        let namespace = &self.namespace(namespace).await?;
-        // A denial would put the GameServer in Error, which is worse than one pod unspread.
-        let (game_server, fault) = match self.game_server(pod, &namespace.name).await {
-            Ok(found) => (found, None),
-            Err(fault) => {
-                (None, Some(format!("the pod does not get its Fleet's strategy: {fault}")))
-            }
-        };
-        let decide = |found_lead: Option<&Assignment>| {
-            let state = &mut *self.state.lock();
-            if state.policy.queues.is_some() {
-                // The gate has been told of every change already, so it loses nothing by this.
-                state.gate.catch_up(&mut state.ledger, &state.policy, Timestamp::now());
-            }
-            let (policy, ledger, books) = (&state.policy, &state.ledger, state.gate.books());
-            let game_server = game_server.as_ref();
-            admit::admit(
-                pod,
-                &Context {
-                    policy,
-                    via: self.via,
-                    json,
-                    ledger,
-                    books,
-                    namespace,
-                    creator,
-                    game_server,
-                    found_lead,
-                },
-            )
-        };
-        let mut decision = decide(None);
-        if let Err(Denial::NoQueue { siblings: Some(siblings), .. }) = &decision
-            && let Some(lead) = self.find_lead(&namespace.name, siblings).await?
-        {
-            decision = decide(Some(&lead));
+        let mut lookups = self.look_up_for(pod, namespace).await?;
+        let decision = self.decide(pod, json, &lookups, creator, None);
+        if let Err(Denial::NoQueue { siblings: Some(siblings), .. }) = &decision {
+            lookups.lead = self.find_lead(namespace, siblings).await?;
         }
-        Ok(decision.map(|mut admitted| {
-            admitted.warnings.extend(fault);
-            admitted
-        }))
+        Ok(if lookups.lead.is_some() {
+            self.decide(pod, json, &lookups, creator, None)
+        } else {
+            decision
+        })
+    }
+
+    pub async fn look_up_for(
+        &self,
+        pod: &PodObject,
+        namespace: &Namespace,
+    ) -> Result<Lookups, LookupFailed> {
+        let game_server = self.game_server(pod, namespace).await;
+        Ok(Lookups { namespace: self.namespace(namespace).await?, game_server, lead: None })
+    }
+
+    pub fn decide(
+        &self,
+        pod: &PodObject,
+        json: &str,
+        lookups: &Lookups,
+        creator: &User,
+        trace: Option<&RefCell<Trace>>,
+    ) -> Result<Admitted, Denial> {
+        let State { policy, ledger, gate } = &mut *self.state.lock();
+        if policy.queues.is_some() {
+            // The gate has been told of every change already, so it loses nothing by this.
+            gate.catch_up(ledger, policy, Timestamp::now());
+        }
+        let context = Context {
+            policy,
+            via: self.via,
+            json,
+            ledger,
+            books: gate.books(),
+            creator,
+            namespace: &lookups.namespace,
+            game_server: lookups.game_server.as_ref().ok().and_then(Option::as_ref),
+            found_lead: lookups.lead.as_ref(),
+            tracer: Tracer(trace),
+        };
+        let mut admitted = admit::admit(pod, &context)?;
+        // A denial would put the GameServer in Error, which is worse than one pod unspread.
+        if let Err(fault) = &lookups.game_server {
+            admitted.warnings.push(format!("the pod does not get its Fleet's strategy: {fault}"));
+        }
+        Ok(admitted)
     }
 
     pub async fn stamp(

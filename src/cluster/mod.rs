@@ -2,11 +2,12 @@
 
 mod admission;
 pub mod authority;
+pub mod explain;
 pub mod home;
 pub mod lease;
 mod mandate;
 mod office;
-mod pages;
+pub mod pages;
 mod prepare;
 pub mod release;
 mod reservations;
@@ -24,7 +25,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use kube::api::PostParams;
 use kube::{Api, Client};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, SetOnce};
@@ -33,11 +34,16 @@ use crate::admit::Via;
 use crate::gate::Gate;
 use crate::ledger::Ledger;
 use crate::metrics::Metrics;
+use crate::model::Group;
+use crate::place::{Balance, Scene};
 use crate::policy::Policy;
 pub use admission::LookupFailed;
 use lease::Candidate;
 use mandate::{Mandate, Term};
-pub use snapshot::load_snapshot;
+pub use snapshot::Snapshot;
+
+/// How many of the largest groups the page and the metrics look at.
+pub const MEASURED_GROUPS: usize = 100;
 
 pub struct Cluster {
     pub via: Via,
@@ -46,8 +52,11 @@ pub struct Cluster {
     /// Tells the gate that the state has changed.
     pub changed: Notify,
     pub metrics: Metrics,
-    /// `None` for a snapshot.
     clients: Option<Clients>,
+    /// False for a snapshot.
+    is_live: bool,
+    snapshot_pods: snapshot::WholePods,
+    rehearsing: tokio::sync::Mutex<()>,
     /// `None` if this is the only replica.
     candidate: Option<Candidate>,
     mandate: Arc<Mandate>,
@@ -85,43 +94,48 @@ pub enum Unable {
 }
 
 pub struct State {
-    pub policy: Policy,
+    pub policy: Arc<Policy>,
     pub ledger: Ledger,
     pub gate: Gate,
 }
 
 impl Cluster {
-    fn new(policy: Policy, via: Via, mut ledger: Ledger, clients: Option<Clients>) -> Self {
+    fn new(policy: Policy, via: Via, mut ledger: Ledger) -> Self {
         let mut gate = Gate::default();
         gate.catch_up(&mut ledger, &policy, Timestamp::now());
         let mandate = Arc::new(Mandate::default());
         mandate.set(Term::Endless);
         Self {
             via,
-            state: Mutex::new(State { policy, ledger, gate }),
+            state: Mutex::new(State { policy: Arc::new(policy), ledger, gate }),
             reservations_listed: Arc::default(),
             relist_pods: Notify::new(),
             changed: Notify::new(),
             metrics: Metrics::default(),
-            listed: SetOnce::new_with(clients.is_none().then_some(())),
+            listed: SetOnce::new(),
             retiring: SetOnce::new(),
             in_office: true.into(),
             candidate: None,
             mandate,
-            clients,
+            clients: None,
+            is_live: false,
+            snapshot_pods: snapshot::WholePods::default(),
+            rehearsing: tokio::sync::Mutex::default(),
         }
-    }
-
-    pub fn fixed(policy: Policy, via: Via, ledger: Ledger) -> Self {
-        Self::new(policy, via, ledger, None)
     }
 
     pub fn live(policy: Policy, via: Via, clients: Clients, candidate: Option<Candidate>) -> Self {
-        let cluster = Self::new(policy, via, Ledger::default(), Some(clients));
+        let cluster = Self::new(policy, via, Ledger::default());
         if candidate.is_some() {
             cluster.mandate.set(Term::None);
         }
-        Self { in_office: candidate.is_none().into(), candidate, ..cluster }
+        Self {
+            in_office: candidate.is_none().into(),
+            candidate,
+            clients: Some(clients),
+            is_live: true,
+            ..cluster
+        }
     }
 
     pub fn client(&self) -> Option<Client> {
@@ -142,7 +156,7 @@ impl Cluster {
     /// a task has panicked.
     pub async fn run(self: Arc<Self>) {
         let mut tasks = tokio::task::JoinSet::new();
-        if let Some(clients) = self.clients.clone() {
+        if let Some(clients) = self.clients.clone().filter(|_| self.is_live) {
             tasks.spawn(watch::follow_all(self.clone(), clients.patient.clone()));
             tasks.spawn(self.clone().serve_terms(clients, self.candidate.clone()));
         } else {
@@ -158,14 +172,27 @@ impl Cluster {
         self.retiring.set(()).ok();
     }
 
+    /// Takes the lock for one group at a time, since each costs a pass over the nodes.
+    pub fn balance<T>(&self, group: &Group, read: impl FnOnce(&Balance<'_>) -> T) -> Option<T> {
+        let state = self.state.lock();
+        let scene = Scene {
+            ledger: &state.ledger,
+            topology: &state.policy.topology,
+            now: Timestamp::now(),
+        };
+        let found = Balance::of(scene, group).as_ref().map(read);
+        MutexGuard::unlock_fair(state);
+        found
+    }
+
     pub fn reload(&self, policy: Policy) {
         self.change(|state, _| {
-            if self.clients.is_some() && policy.reads_more_than(&state.policy) {
+            if self.is_live && policy.reads_more_than(&state.policy) {
                 // No quota is granted from now until the list is in.
                 state.ledger.want_pod_list();
                 self.relist_pods.notify_one();
             }
-            state.policy = policy;
+            state.policy = Arc::new(policy);
             state.ledger.mark_all_changed();
         });
     }
@@ -180,7 +207,7 @@ impl Cluster {
         loop {
             tokio::time::sleep(Duration::from_secs(5)).await;
             let expired = self.change(|State { policy, ledger, gate }, now| {
-                if self.clients.is_none() || self.may_decide().is_err() {
+                if !self.is_live || self.may_decide().is_err() {
                     gate.stand_by(ledger, policy, now);
                 }
                 gate.expire(now);
@@ -195,7 +222,7 @@ impl Cluster {
 }
 
 /// The API server's own sentence, or else the root cause.
-fn describe(error: &(dyn std::error::Error + 'static)) -> String {
+pub fn describe(error: &(dyn std::error::Error + 'static)) -> String {
     let root = std::iter::successors(Some(error), |error| error.source()).last();
     root.unwrap_or(error).to_string()
 }

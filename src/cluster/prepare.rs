@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::describe;
 use super::pages::pods_where;
 use crate::gate::Prepared;
-use crate::model::{AppId, Pod, PodRef, syntax};
+use crate::model::{AppId, Pod, PodRef};
 use crate::spark::Size;
 
 #[derive(Default, Deserialize)]
@@ -27,11 +27,7 @@ struct Properties {
 }
 
 pub async fn read_size(client: &Client, pod: &PodRef, name: &str) -> Prepared {
-    let path = syntax::name(name)
-        .map(|()| format!("/api/v1/namespaces/{}/configmaps/{name}", pod.namespace));
-    let Some(request) =
-        path.ok().and_then(|path| axum::http::Request::get(path).body(Vec::new()).ok())
-    else {
+    let Some(request) = super::resource::get(&pod.namespace, "configmaps", name) else {
         return Prepared::Unreadable("its ConfigMap has no valid name".into());
     };
     match client.request::<ConfigMap>(request).await.map(|map| map.data.text) {

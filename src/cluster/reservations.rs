@@ -93,20 +93,12 @@ impl Clerk<'_> {
     fn apply(&mut self, object: Object) {
         let uid = object.metadata.uid.clone();
         self.desk.apply(object, &self.site, Timestamp::now());
-        let Some((entry, booking)) = self.desk.get(&uid) else { return };
-        let standing = match (booking, entry.status.phase) {
-            (Some(booking), _) => Standing::Booked(booking.clone()),
-            (None, Some(phase @ (Phase::Rejected | Phase::Cancelled))) => {
-                Standing::Refused(phase.to_string().to_lowercase())
-            }
-            (None, _) => Standing::Undecided,
-        };
-        self.publish(&entry.object, Some(standing));
+        publish(self.cluster, &self.desk, &uid);
     }
 
     fn remove(&mut self, uid: &Uid) {
         let Some(gone) = self.desk.remove(uid) else { return };
-        self.publish(&gone.object, None);
+        self.cluster.change(|state, _| state.gate.booked.set(name_of(&gone.object), None));
         // A list may have shown a new one of the same name already.
         let is_namesake = |object: &&Object| name_of(object) == name_of(&gone.object);
         let namesake = self
@@ -117,10 +109,6 @@ impl Clerk<'_> {
         if let Some(object) = namesake {
             self.apply(object);
         }
-    }
-
-    fn publish(&self, object: &Object, standing: Option<Standing>) {
-        self.cluster.change(|state, _| state.gate.booked.set(name_of(object), standing));
     }
 
     async fn review_all(&mut self) {
@@ -206,6 +194,19 @@ impl Clerk<'_> {
             tokio::time::sleep(TICK).await;
         }
     }
+}
+
+/// Tells the gate how a Reservation stands.
+pub fn publish(cluster: &Cluster, desk: &Desk, uid: &Uid) {
+    let Some((entry, booking)) = desk.get(uid) else { return };
+    let standing = match (booking, entry.status.phase) {
+        (Some(booking), _) => Standing::Booked(booking.clone()),
+        (None, Some(phase @ (Phase::Rejected | Phase::Cancelled))) => {
+            Standing::Refused(phase.to_string().to_lowercase())
+        }
+        (None, _) => Standing::Undecided,
+    };
+    cluster.change(|state, _| state.gate.booked.set(name_of(&entry.object), Some(standing)));
 }
 
 fn name_of(object: &Object) -> (crate::model::Namespace, smol_str::SmolStr) {

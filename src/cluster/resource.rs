@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::fmt::Debug;
 
+use axum::http::Request;
 use jiff::Timestamp;
 use kube::core::{DynamicResourceScope, ObjectMeta};
 use serde::de::DeserializeOwned;
@@ -10,7 +11,7 @@ use serde::{Deserialize, Deserializer};
 
 use crate::ledger::{Kind, Ledger};
 use crate::model::object::{GameServerObject, Metadata, NamespaceObject, NodeObject, PodObject};
-use crate::model::{GameServer, NamespaceFacts, Node, Pod};
+use crate::model::{GameServer, NamespaceFacts, Node, Pod, syntax};
 use crate::policy::Policy;
 
 pub trait Served: DeserializeOwned + Clone + Debug + Send + Sync + 'static {
@@ -157,4 +158,10 @@ impl<T: Served> kube::Resource for Slim<T> {
     fn meta_mut(&mut self) -> &mut ObjectMeta {
         &mut self.meta
     }
+}
+
+/// A request for one core object. `None` if a name is not valid, and so not safe in a path.
+pub fn get(namespace: &str, plural: &str, name: &str) -> Option<Request<Vec<u8>>> {
+    syntax::name(namespace).and(syntax::name(name)).ok()?;
+    Request::get(format!("/api/v1/namespaces/{namespace}/{plural}/{name}")).body(Vec::new()).ok()
 }

@@ -14,7 +14,7 @@ use crate::model::{Turn, Uid};
 const RETRY_FLOOR: SignedDuration = SignedDuration::from_millis(20);
 const RETRY_PER_POD: SignedDuration = SignedDuration::from_micros(200);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Agenda {
     ready: BTreeSet<Turn>,
     timed: BTreeSet<(Timestamp, Turn)>,

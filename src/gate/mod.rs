@@ -9,11 +9,12 @@ mod booked;
 mod crew;
 mod follow;
 mod quota;
+mod rehearse;
 mod release;
 mod scale_down;
 mod shun;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod wait;
 mod wake;
 
@@ -45,7 +46,7 @@ const LESSER_WRITES: usize = 8;
 const FIRST_RETRY: SignedDuration = SignedDuration::from_millis(100);
 const LAST_RETRY: SignedDuration = SignedDuration::from_secs(30);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Gate {
     unbound: HashMap<Uid, Unbound>,
     gated: HashSet<Uid>,
@@ -64,6 +65,7 @@ pub struct Gate {
 }
 
 /// What we remember of a pod until it is bound.
+#[derive(Clone)]
 struct Unbound {
     id: PodRef,
     turn: Turn,
@@ -140,16 +142,8 @@ impl Gate {
         now: Timestamp,
         in_flight: usize,
     ) -> Vec<Action> {
-        self.catch_up(ledger, policy, now);
         let step = &mut Step { ledger, policy, now };
-        self.tend_reservations(step);
-        self.tend_crews(step);
-        self.grant(step);
-        self.find_nodes_for_crews(step);
-        self.agenda.advance(step.ledger.version(), now);
-        self.wake_those_in_the_way(step);
-        self.outbox.extend(self.scale_down.due(step.scene()));
-
+        self.prepare_step(step);
         let mut actions = Vec::new();
         for _ in 0..PODS_PER_STEP {
             let Some(uid) =
@@ -162,6 +156,18 @@ impl Gate {
         let spare = LESSER_WRITES.saturating_sub(in_flight + actions.len());
         actions.extend(self.outbox.drain(..spare.min(self.outbox.len())));
         actions
+    }
+
+    /// Everything that puts pods on the agenda.
+    fn prepare_step(&mut self, step: &mut Step<'_>) {
+        self.catch_up(step.ledger, step.policy, step.now);
+        self.tend_reservations(step);
+        self.tend_crews(step);
+        self.grant(step);
+        self.find_nodes_for_crews(step);
+        self.agenda.advance(step.ledger.version(), step.now);
+        self.wake_those_in_the_way(step);
+        self.outbox.extend(self.scale_down.due(step.scene()));
     }
 
     /// When to step again, if no write ends and nothing changes before.

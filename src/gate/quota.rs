@@ -13,7 +13,7 @@ use crate::queue::{Books, Member, Stage, Submission};
 /// How long past its grace period a pod that will not go still holds quota.
 const STUCK_TERMINATING: SignedDuration = SignedDuration::from_mins(5);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Quota {
     pub books: Books,
     pub is_on: bool,

@@ -13,7 +13,7 @@ use crate::place::Scene;
 /// A burst's changes are gathered, so that each pod is written about once.
 const GATHER: SignedDuration = SignedDuration::from_millis(500);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct ScaleDown {
     members: HashMap<Uid, HashSet<Uid>>,
     /// Each member's ReplicaSet and cost.

@@ -16,7 +16,7 @@ const STRIKES: u32 = 3;
 /// A group's pods with required pod affinity, or those without.
 pub type Kin = (Group, bool);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Shunned(HashMap<Kin, HashMap<NodeName, (u32, Timestamp)>>);
 
 pub fn kin(pod: &Pod) -> Option<Kin> {

@@ -16,6 +16,7 @@ const UNWATCHED: SignedDuration = SignedDuration::from_mins(1);
 const SETTLE: SignedDuration = SignedDuration::from_secs(1);
 
 /// A pod that the filter refused.
+#[derive(Clone)]
 pub struct Refused {
     at: Timestamp,
     /// Nodes that we would allow but the scheduler did not offer. Waking for those would never end.
@@ -29,6 +30,7 @@ impl Refused {
 }
 
 /// Nodes whose nominations were withdrawn.
+#[derive(Clone)]
 pub struct Freed {
     nodes: HashSet<NodeName>,
     since: Timestamp,

@@ -11,6 +11,7 @@ const HOLD_EXPIRY: SignedDuration = SignedDuration::from_mins(10);
 /// The API server writes times in whole seconds.
 const CLOCK_GRAIN: SignedDuration = SignedDuration::from_secs(1);
 
+#[derive(Clone)]
 pub struct Entry {
     pub pod: Pod,
     /// False while only the scheduler has told us of the pod.
@@ -22,6 +23,7 @@ pub struct Entry {
 }
 
 /// A choice of node whose binding has not reached the watch yet.
+#[derive(Clone)]
 pub struct Hold {
     node: NodeName,
     taken: Timestamp,
@@ -48,20 +50,9 @@ pub fn first_seen(pod: &Pod, now: Timestamp) -> Timestamp {
 
 impl Entry {
     /// The scheduler and the watch race, so either may bring the older copy of a pod.
-    pub fn with_newer(
-        entry: Option<Box<Self>>,
-        pod: Pod,
-        epoch: Epoch,
-        now: Timestamp,
-    ) -> Box<Self> {
+    pub fn with_newer(entry: Option<Self>, pod: Pod, epoch: Epoch, now: Timestamp) -> Self {
         let Some(mut entry) = entry else {
-            return Box::new(Self {
-                since: first_seen(&pod, now),
-                pod,
-                watched: false,
-                epoch,
-                hold: None,
-            });
+            return Self { since: first_seen(&pod, now), pod, watched: false, epoch, hold: None };
         };
         let unbinds = entry.pod.node.is_some() && pod.node.is_none();
         if pod.revision >= entry.pod.revision && !unbinds {

@@ -14,6 +14,8 @@ mod tests;
 mod view;
 
 use std::borrow::Cow;
+use std::cmp::Reverse;
+use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use jiff::{SignedDuration, Timestamp};
@@ -47,11 +49,14 @@ pub enum Kind {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Version(u64);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Ledger {
     nodes: Nodes,
-    pods: HashMap<Uid, Box<Entry>>,
+    /// Shared, so that a copy of the ledger is cheap.
+    pods: HashMap<Uid, Arc<Entry>>,
     groups: HashMap<Group, HashMap<NodeId, Peers>>,
+    /// For each group that spreads, a pod like its last bound one that is yet to be placed.
+    specimens: HashMap<Group, Arc<Pod>>,
     held: HashSet<Uid>,
     kept: HashMap<(Namespace, AppId), room::Kept>,
     deleted: HashMap<Uid, Timestamp>,
@@ -129,6 +134,10 @@ impl Ledger {
         self.namespace(name).map_or_else(|| Cow::Owned(NamespaceFacts::named(name)), Cow::Borrowed)
     }
 
+    pub fn namespaces(&self) -> impl Iterator<Item = &NamespaceFacts> {
+        self.namespaces.values().map(|(namespace, _)| namespace)
+    }
+
     pub fn apply_game_server(&mut self, server: GameServer) {
         self.game_servers.insert(server.uid.clone(), (server, self.epoch(Kind::GameServers)));
     }
@@ -186,6 +195,21 @@ impl Ledger {
         self.pods.get(uid).map(|entry| &entry.pod)
     }
 
+    pub fn specimen(&self, group: &Group) -> Option<&Pod> {
+        self.specimens.get(group).map(Arc::as_ref)
+    }
+
+    /// The groups that spread, those on the most nodes first.
+    pub fn spread_groups(&self) -> Vec<Group> {
+        let sizes = self
+            .specimens
+            .keys()
+            .filter_map(|group| Some((Reverse(self.groups.get(group)?.len()), group)));
+        let mut sizes: Vec<_> = sizes.collect();
+        sizes.sort_unstable();
+        sizes.into_iter().map(|(_, group)| group.clone()).collect()
+    }
+
     /// The pods that came, went or changed since the last call.
     pub fn take_changed(&mut self) -> HashSet<Uid> {
         let namespaces = std::mem::take(&mut self.changed_namespaces);
@@ -207,7 +231,7 @@ impl Ledger {
 
     pub fn restart_clock(&mut self, uid: &Uid, now: Timestamp) {
         if let Some(entry) = self.pods.get_mut(uid) {
-            entry.since = now;
+            Arc::make_mut(entry).since = now;
         }
     }
 
@@ -226,6 +250,9 @@ impl Ledger {
         {
             pod.group = Some(Group::Named(pod.id.namespace.clone(), fleet));
         }
+        self.specimens.extend(
+            pod.take_specimen().and_then(|like| Some((like.group.clone()?, Arc::new(like)))),
+        );
         let epoch = self.epoch(Kind::Pods);
         self.update(&pod.id.uid.clone(), |entry| {
             let mut entry = Entry::with_newer(entry, pod, epoch, now);
@@ -268,6 +295,7 @@ impl Ledger {
     /// Ends the holds that no event ended, and returns how many there were.
     pub fn expire(&mut self, now: Timestamp) -> usize {
         self.deleted.retain(|_, at| now.duration_since(*at) < REMEMBER_DELETED);
+        self.specimens.retain(|group, _| self.groups.contains_key(group));
         self.departed.retain(|_, (_, since)| {
             now.duration_since(*since.get_or_insert(now)) < REMEMBER_DEPARTED
         });
@@ -299,19 +327,19 @@ impl Ledger {
         self.held.len()
     }
 
-    fn update(&mut self, uid: &Uid, change: impl FnOnce(Option<Box<Entry>>) -> Option<Box<Entry>>) {
-        let old = self.pods.remove(uid);
-        let before = old.as_ref().and_then(|entry| entry.claim());
+    fn update(&mut self, uid: &Uid, change: impl FnOnce(Option<Entry>) -> Option<Entry>) {
+        let old = self.pods.remove(uid).map(Arc::unwrap_or_clone);
+        let before = old.as_ref().and_then(Entry::claim);
         // A pod that only the scheduler told us of is kept for its hold alone.
         let new = change(old).filter(|entry| entry.watched || entry.hold.is_some());
-        let after = new.as_ref().and_then(|entry| entry.claim());
+        let after = new.as_ref().and_then(Entry::claim);
 
         if new.as_ref().is_some_and(|entry| entry.hold.is_some()) {
             self.held.insert(uid.clone());
         } else {
             self.held.remove(uid);
         }
-        self.pods.extend(new.map(|entry| (uid.clone(), entry)));
+        self.pods.extend(new.map(|entry| (uid.clone(), Arc::new(entry))));
         self.changed.insert(uid.clone());
         if before != after {
             self.version.0 += 1;

@@ -59,7 +59,7 @@ impl Slot {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Nodes {
     slots: Vec<Slot>,
     ids: HashMap<NodeName, NodeId>,

@@ -32,7 +32,7 @@ pub use pending::{Attempts, Constraints, Pending, Release};
 pub use pod::{Group, HostPort, Pod, PodRef, Role};
 pub use quantity::Quantity;
 pub use resources::{Caps, Resources};
-pub use selector::{Labels, Operator, Requirement, Term};
+pub use selector::{Labels, Operator, Requirement, Taint, Term};
 pub use target::{List, Target};
 pub use tenancy::{Assignment, Tenancy, User};
 pub use tenure::Tenure;

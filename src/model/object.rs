@@ -212,6 +212,13 @@ impl PodSpec {
         self.scheduling_gates.iter().any(|gate| gate.name == super::keys::GATE)
     }
 
+    /// Whether it has the resource that makes the scheduler call the extender.
+    pub fn is_marked(&self) -> bool {
+        let mut demands =
+            self.containers.iter().filter_map(|container| container.resources.as_ref());
+        demands.any(|demands| demands.limits.contains_key(super::keys::MANAGED))
+    }
+
     pub fn node_affinity(&self) -> Option<&NodeAffinity> {
         self.affinity.as_ref()?.node_affinity.as_ref()
     }

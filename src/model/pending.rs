@@ -8,7 +8,7 @@ use smol_str::SmolStr;
 use super::ask::{Ask, BadAsk};
 use super::object::{Metadata, PodSpec, PodStatus};
 use super::selector::{Preference, Taint, Toleration};
-use super::{Labels, NodeName, SchedulerName, Term, keys};
+use super::{Labels, NodeName, Operator, Requirement, SchedulerName, Term, keys};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pending {
@@ -57,7 +57,7 @@ pub enum Release {
 }
 
 impl Release {
-    fn parse(text: &str) -> Self {
+    pub fn parse(text: &str) -> Self {
         match text.split_once('=') {
             Some(("nominated", node)) => Self::Nominated(node.into()),
             Some(("pinned", node)) => Self::Pinned(node.into()),
@@ -89,6 +89,16 @@ impl fmt::Display for Release {
 }
 
 impl Pending {
+    /// Undoes the gate's release, as far as it named one node.
+    pub(super) fn unpin(&mut self) {
+        let Some(Release::Pinned(node)) = self.released.take() else { return };
+        let pin = Requirement::node_name(Operator::In, &node);
+        self.constraints.required.retain_mut(|term| {
+            term.match_fields.retain(|field| *field != pin);
+            !term.is_empty()
+        });
+    }
+
     pub(super) fn new(
         ask: Result<Ask, BadAsk>,
         metadata: &Metadata,

@@ -22,6 +22,8 @@ pub struct Pod {
     pub group: Option<Group>,
     /// Present until the pod is bound.
     pub pending: Option<Box<Pending>>,
+    /// What a bound pod that spreads had asked for, until [`Pod::take_specimen`].
+    pub former: Option<Box<Pending>>,
     pub kept_spread: Option<Box<KeptSpread>>,
     pub crew: Option<Box<Crew>>,
     /// Present if berth manages the pod.
@@ -65,6 +67,23 @@ pub enum Role {
     Executor,
 }
 
+impl Group {
+    /// `member` is any pod of the group; an owner has no name that we keep.
+    pub fn title(&self, member: &PodRef) -> String {
+        match self {
+            Self::Shared(name) => format!("{name} (all namespaces)"),
+            Self::Named(namespace, name) | Self::SparkApplication(namespace, name) => {
+                format!("{namespace}/{name}")
+            }
+            Self::Owner(_) => {
+                let stem = member.name.rsplit_once('-').map_or(&*member.name, |(stem, _)| stem);
+                format!("{}/{stem}", member.namespace)
+            }
+            Self::Loose(namespace) => format!("{namespace} (pods with no owner)"),
+        }
+    }
+}
+
 impl Role {
     pub const ALL: [Self; 2] = [Self::Driver, Self::Executor];
 
@@ -90,6 +109,14 @@ pub struct HostPort {
 }
 
 impl Pod {
+    /// A pod like this bound one that is yet to be placed.
+    pub fn take_specimen(&mut self) -> Option<Self> {
+        let mut pending = self.former.take()?;
+        pending.unpin();
+        let id = PodRef { uid: Uid::default(), ..self.id.clone() };
+        Some(Self { id, node: None, pending: Some(pending), ..self.clone() })
+    }
+
     pub fn names_a_reservation(&self) -> bool {
         self.tenure.as_ref().is_some_and(|tenure| tenure.reservation.is_some())
     }
@@ -121,7 +148,8 @@ impl From<PodObject> for Pod {
             "" => format!("{namespace}/{}", metadata.name).as_str().into(),
             _ => metadata.uid.clone(),
         };
-        Self {
+        let spreads = ask.as_ref().is_ok_and(|ask| ask.spread.is_some());
+        let mut pod = Self {
             revision: metadata.resource_version,
             requests: requests(&spec, &status),
             host_ports: host_ports(&spec),
@@ -133,9 +161,13 @@ impl From<PodObject> for Pod {
             tenure: Tenure::of(&metadata, &spec, &status, ask.as_ref().ok()),
             tenancy: Some(Box::new(Tenancy::new(&uid, &metadata, &spec))),
             id: PodRef { namespace, name: metadata.name.as_str().into(), uid },
-            pending: node.is_none().then(|| Box::new(Pending::new(ask, &metadata, spec, status))),
+            pending: (node.is_none() || spreads)
+                .then(|| Box::new(Pending::new(ask, &metadata, spec, status))),
+            former: None,
             node,
-        }
+        };
+        pod.former = pod.pending.take_if(|_| pod.node.is_some());
+        pod
     }
 }
 

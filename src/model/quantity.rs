@@ -69,6 +69,17 @@ impl Quantity {
         (self.0 * 1_000_000).checked_div(whole.0)
     }
 
+    /// For people: a large amount to a tenth of its binary unit, rounded down.
+    pub fn rounded(self) -> String {
+        let units = [("Ti", 40), ("Gi", 30), ("Mi", 20)];
+        let mut tenths = units.into_iter().map(|(unit, power)| (unit, (self.0 / 100) >> power));
+        match tenths.find(|(_, tenths)| *tenths >= 10) {
+            Some((unit, tenths)) if tenths % 10 == 0 => format!("{}{unit}", tenths / 10),
+            Some((unit, tenths)) => format!("{}.{}{unit}", tenths / 10, tenths % 10),
+            None => self.to_string(),
+        }
+    }
+
     /// For metrics only.
     #[allow(clippy::cast_precision_loss, reason = "Prometheus takes nothing but floats")]
     pub fn approximate(self) -> f64 {

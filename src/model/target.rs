@@ -16,6 +16,20 @@ pub enum Target {
     Item(List, SmolStr),
 }
 
+impl std::fmt::Display for Target {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::SchedulerName => f.write_str("schedulerName"),
+            Self::PriorityClass => f.write_str("priorityClassName"),
+            Self::Label(key) => write!(f, "label {key}"),
+            Self::Annotation(key) => write!(f, "annotation {key}"),
+            Self::NodeSelector(key) => write!(f, "nodeSelector {key}"),
+            Self::RequiredNodes => f.write_str("required node affinity"),
+            Self::Item(list, _) => f.write_str(&list.path()[1..].join(".")),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum List {
     Tolerations,

@@ -1,11 +1,12 @@
 //! Choosing from the whole cluster, where berth has to judge for itself what fits.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
-use super::placer::Candidate;
+use super::placer::{Candidate, Rank};
 use super::{Placer, Refusal, fit};
 use crate::model::NodeName;
-use crate::model::ask::Level;
+use crate::model::ask::{Level, Strategy};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Choice {
@@ -33,10 +34,10 @@ impl Placer<'_> {
         fit::has_room(self.pod, node, slot)
     }
 
-    fn check(&self, candidate: Candidate<'_>) -> Result<(), Refusal> {
+    fn check(&self, candidate: Candidate<'_>) -> Result<Rank, Refusal> {
         self.ladder.check(candidate.name, candidate.node)?;
         self.fits(candidate)?;
-        self.rank(candidate).map(drop)
+        self.rank(candidate)
     }
 
     /// The best node with room, among those that `considered` accepts.
@@ -57,6 +58,30 @@ impl Placer<'_> {
     pub fn could_have(&self, name: &str) -> bool {
         let slot = self.view.slot(name);
         self.check(Candidate { name, node: slot.and_then(|slot| slot.node()), slot }).is_ok()
+    }
+
+    /// Every node but the chosen one, by why it was not that. The commonest reason comes first.
+    pub fn survey(&self, chosen: Option<&str>) -> Vec<(String, Vec<&str>)> {
+        let is_chosen = |candidate: &Candidate<'_>| Some(candidate.name) == chosen;
+        let best = self.everywhere().find(is_chosen).and_then(|best| self.rank(best).ok());
+        let mut nodes = BTreeMap::<_, Vec<_>>::new();
+        for candidate in self.everywhere().filter(|candidate| !is_chosen(candidate)) {
+            let reason = self.check(candidate).map(|rank| match best {
+                None => "node(s) open to the pod",
+                Some(best) if rank.level > best.level => "node(s) on a wider locality rung",
+                Some(best) if rank < best => "node(s) that rank better but were passed over",
+                Some(best) if rank == best => {
+                    "node(s) as good, but behind on preference, room or name"
+                }
+                _ if self.strategy() == Some(Strategy::Packed) => "node(s) with fewer of the group",
+                _ => "node(s) with more of the group there or nearby",
+            });
+            let reason = reason.map_or_else(|refusal| refusal.to_string(), Into::into);
+            nodes.entry(reason).or_default().push(candidate.name);
+        }
+        let mut nodes = Vec::from_iter(nodes);
+        nodes.sort_by_key(|(_, names)| std::cmp::Reverse(names.len()));
+        nodes
     }
 
     pub fn blocked(&self) -> Blocked {

@@ -2,6 +2,7 @@
 
 pub mod affinity;
 mod anywhere;
+mod balance;
 mod crowd;
 mod fit;
 mod ladder;
@@ -14,6 +15,7 @@ mod tests;
 use std::num::NonZeroU32;
 
 pub use anywhere::{Blocked, Choice};
+pub use balance::Balance;
 pub use ladder::{Ladder, NamesNothing};
 pub use offer::{Offer, Verdict, filter, preemptible, scores};
 pub use placer::{Placer, Scene};

@@ -48,7 +48,7 @@ fn with_placer<T>(
 }
 
 fn chosen<'a>(placer: &Placer<'_>, offers: &[Offer<'a>]) -> Option<&'a str> {
-    if placer.ask.spread.is_none() && !placer.ask.locality.has_ladder() {
+    if !placer.names_one_node() {
         return None;
     }
     let (best, _) =

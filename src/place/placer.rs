@@ -70,7 +70,12 @@ impl<'a> Placer<'a> {
         Some(Self { pod, pending, ask, ladder, view, crowd })
     }
 
-    fn strategy(&self) -> Option<Strategy> {
+    /// Whether the filter makes the choice, and does not only rule nodes out.
+    pub fn names_one_node(&self) -> bool {
+        self.ask.spread.is_some() || self.ask.locality.has_ladder()
+    }
+
+    pub(super) fn strategy(&self) -> Option<Strategy> {
         self.ask.spread.as_ref().map(|spread| spread.strategy)
     }
 

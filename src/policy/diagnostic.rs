@@ -3,8 +3,9 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_saphyr::{Location, Options};
+use smol_str::SmolStr;
 
 use crate::spark::properties::Position;
 
@@ -34,7 +35,21 @@ pub struct Place<'a> {
     pub position: Option<Position>,
 }
 
+/// Where a value was written.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub struct Origin {
+    pub file: SmolStr,
+    pub line: u64,
+}
+
 impl<'a> Place<'a> {
+    pub fn origin(self) -> Origin {
+        Origin {
+            file: self.file.to_string_lossy().into(),
+            line: self.position.map_or(0, |at| at.line),
+        }
+    }
+
     pub fn yaml(file: &'a Path, location: Location) -> Self {
         Self { file, position: Some(Position { line: location.line(), column: location.column() }) }
     }

@@ -7,6 +7,7 @@ mod compile;
 mod diagnostic;
 mod document;
 mod queues;
+mod schema;
 mod steps;
 mod template;
 #[cfg(test)]
@@ -16,8 +17,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use diagnostic::{Diagnostic, Severity, yaml_options};
+pub use diagnostic::{Diagnostic, Origin, Severity, yaml_options};
 use jiff::SignedDuration;
+pub use schema::schema;
 use smol_str::SmolStr;
 pub use steps::{Facts, Step};
 
@@ -74,7 +76,7 @@ pub struct Rule {
     pub scope: Scope,
     pub enforce: bool,
     pub steps: Vec<Step>,
-    whole: Option<Whole>,
+    pub whole: Option<Whole>,
     any_pod: Settings,
     driver: Settings,
     executor: Settings,
@@ -83,9 +85,9 @@ pub struct Rule {
 /// Which pods a rule is for. Every part that is given must match.
 #[derive(Debug, Default)]
 pub struct Scope {
-    namespaces: Option<Vec<Namespace>>,
+    pub namespaces: Option<Vec<Namespace>>,
     namespace_labels: Labels,
-    labels: Labels,
+    pub labels: Labels,
     role: Option<Role>,
 }
 
@@ -96,6 +98,7 @@ pub struct Setting {
     pub value: SmolStr,
     /// Whether Spark's placeholders in the value are to be filled in.
     pub expands: bool,
+    pub origin: Origin,
 }
 
 /// Where a policy comes from.
@@ -194,7 +197,7 @@ impl Rule {
 }
 
 impl Scope {
-    fn covers(&self, namespace: &NamespaceFacts) -> bool {
+    pub fn covers(&self, namespace: &NamespaceFacts) -> bool {
         self.namespaces.as_ref().is_none_or(|names| names.contains(&namespace.name))
             && has_all(&namespace.labels, &self.namespace_labels)
     }

@@ -8,6 +8,7 @@ use minijinja::{AutoEscape, Environment, ErrorKind};
 use serde::Serialize;
 use serde_json::Value;
 
+use super::Origin;
 use crate::model::{GroupName, Labels, Pod, Resources, Role, Target, User, keys, syntax};
 
 /// Instructions that one template may run.
@@ -24,9 +25,9 @@ pub struct Template(String);
 pub struct Step {
     pub role: Option<Role>,
     pub when: Option<Template>,
-    pub hints: Vec<(Target, Template)>,
+    pub hints: Vec<(Target, Template, Origin)>,
     /// Used if nothing else names a scheduler.
-    pub scheduler: Option<&'static str>,
+    pub scheduler: Option<(&'static str, Origin)>,
     pub resource: Option<Shape>,
     /// Whether the driver gets YuniKorn's task groups as it leaves the gate.
     pub task_groups: bool,

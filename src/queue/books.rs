@@ -41,7 +41,7 @@ type AppKey = (Namespace, AppId, Payer);
 /// Age, except that within a second a submitter's pod comes before those that it made itself.
 type Seniority = (i64, bool, i128, Uid);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Application {
     pods: u32,
     submitted: i128,
@@ -53,7 +53,7 @@ struct Application {
     listed: Vec<(Demand, Head)>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Books {
     pub tree: Tree,
     members: HashMap<Uid, (Member, Payer)>,
@@ -229,6 +229,19 @@ impl Books {
             |member: &&Member| self.shortfall(member, None).is_none_or(|limit| limit.is_capacity());
         let cost = self.member(uid).filter(fits).map(|member| member.cost.clone());
         cost.inspect(|cost| self.set(uid, Stage::Charged, cost)).is_some()
+    }
+
+    /// A waiting pod's place among those of its queue, from 1, and how many those are.
+    pub fn place_in_line(&self, uid: &Uid) -> Option<(usize, usize)> {
+        let queue = &self.member(uid)?.assignment.queue;
+        let mut line = Vec::new();
+        for (_, application) in self.applications.iter().filter(|(key, _)| key.2.queue == *queue) {
+            if let Some((_, (rank, _))) = application.listed.first() {
+                line.extend(application.waiting.values().flatten().map(|turn| (rank, turn)));
+            }
+        }
+        let own = line.iter().find(|(_, turn)| turn.uid() == uid)?;
+        Some((line.iter().filter(|other| *other <= own).count(), line.len()))
     }
 
     pub fn may_grant(&self) -> bool {

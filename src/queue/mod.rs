@@ -14,5 +14,6 @@ mod waiting;
 pub use access::{Acl, Filter, Names, is_group_name, is_user_name};
 pub use books::{Books, Member, Stage};
 pub use config::{Allowance, Config, Limit, Order, Rule, Settings, Source, Template, WILDCARD};
-pub use placement::{Rejection, Submission, is_unset_tag};
+pub use placement::{Rejection, Submission, Trial, is_unset_tag};
 pub use shortfall::Shortfall;
+pub use tree::Queue;

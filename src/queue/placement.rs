@@ -48,7 +48,17 @@ pub enum Rejection {
     #[error("{} is not a user name that queues accept", Quoted(.0))]
     BadUser(SmolStr),
     #[error("no queue takes this pod of user {}: {}", Quoted(user), listed(misses))]
-    NoQueue { user: SmolStr, misses: Vec<(String, Miss)> },
+    NoQueue { user: SmolStr, misses: Misses },
+}
+
+type Misses = Vec<(String, Miss)>;
+
+/// One placement rule, and the queue that it gave or why it gave none.
+#[derive(Debug, serde::Deserialize, serde::Serialize)]
+pub struct Trial {
+    pub rule: String,
+    pub queue: Option<QueuePath>,
+    pub miss: Option<String>,
 }
 
 fn listed(misses: &[(String, Miss)]) -> String {
@@ -102,18 +112,10 @@ impl Tree {
         if name.is_empty() || !submission.user.groups.is_empty() && !is_user_name(name) {
             return Err(Rejection::BadUser(name.into()));
         }
-        let user = completed(submission.user);
+        let (user, mut misses) = (completed(submission.user), Vec::new());
         let queue =
-            self.by_rules(&Submission { user: &user, ..*submission }).or_else(|mut misses| {
-                let default = QueuePath::from(DEFAULT_QUEUE);
-                if misses.last().is_none_or(|(_, miss)| !miss.is_fault()) {
-                    match self.existing(default).and_then(|path| self.usable(path, &user)) {
-                        Ok(path) => return Ok(path),
-                        Err(miss) => misses.push(("the default queue".into(), miss)),
-                    }
-                }
-                Err(Rejection::NoQueue { user: name.into(), misses })
-            })?;
+            self.by_rules_or_default(&Submission { user: &user, ..*submission }, &mut misses);
+        let (_, queue) = queue.ok_or_else(|| Rejection::NoQueue { user: name.into(), misses })?;
         Ok(self.assignment(queue, Arc::new(user)))
     }
 
@@ -124,8 +126,11 @@ impl Tree {
         } else {
             completed(submission.user)
         };
-        let queue = self.by_rules(&Submission { user: &user, ..*submission });
-        self.assignment(queue.unwrap_or_else(|_| QueuePath::RECOVERY.into()), Arc::new(user))
+        let queue = self.by_rules(&Submission { user: &user, ..*submission }, &mut Vec::new());
+        self.assignment(
+            queue.map_or_else(|| QueuePath::RECOVERY.into(), |(_, queue)| queue),
+            Arc::new(user),
+        )
     }
 
     pub fn assignment(&self, queue: QueuePath, user: Arc<User>) -> Assignment {
@@ -136,22 +141,58 @@ impl Tree {
         Assignment { queue, made_under, user }
     }
 
-    fn by_rules(&self, submission: &Submission<'_>) -> Result<QueuePath, Vec<(String, Miss)>> {
-        let mut misses = Vec::new();
-        for (number, rule) in (1..).zip(&self.config.rules) {
-            match self.yielded(rule, submission).and_then(|path| self.usable(path, submission.user))
-            {
-                Ok(path) => return Ok(path),
-                Err(miss) => {
-                    let stop = miss.is_fault();
-                    misses.push((format!("rule {number} ({})", rule.source.name()), miss));
-                    if stop {
-                        break;
-                    }
-                }
-            }
+    /// Each rule that [`Tree::place`] tries, in order.
+    pub fn trials(&self, submission: &Submission<'_>) -> Vec<Trial> {
+        let (user, mut misses) = (completed(submission.user), Vec::new());
+        let found =
+            self.by_rules_or_default(&Submission { user: &user, ..*submission }, &mut misses);
+        let failed = misses.into_iter().map(|(rule, miss)| Trial {
+            rule,
+            queue: None,
+            miss: Some(miss.to_string()),
+        });
+        failed
+            .chain(found.map(|(rule, queue)| Trial { rule, queue: Some(queue), miss: None }))
+            .collect()
+    }
+
+    fn by_rules_or_default(
+        &self,
+        submission: &Submission<'_>,
+        misses: &mut Misses,
+    ) -> Option<(String, QueuePath)> {
+        self.by_rules(submission, misses).or_else(|| {
+            let default = self.existing(DEFAULT_QUEUE.into());
+            self.attempt("the default queue".into(), default, submission.user, misses)
+        })
+    }
+
+    fn by_rules(
+        &self,
+        submission: &Submission<'_>,
+        misses: &mut Misses,
+    ) -> Option<(String, QueuePath)> {
+        (1..).zip(&self.config.rules).find_map(|(number, rule)| {
+            let name = format!("rule {number} ({})", rule.source.name());
+            self.attempt(name, self.yielded(rule, submission), submission.user, misses)
+        })
+    }
+
+    fn attempt(
+        &self,
+        rule: String,
+        yielded: Result<QueuePath, Miss>,
+        user: &User,
+        misses: &mut Misses,
+    ) -> Option<(String, QueuePath)> {
+        if misses.last().is_some_and(|(_, miss)| miss.is_fault()) {
+            return None;
         }
-        Err(misses)
+        match yielded.and_then(|path| self.usable(path, user)) {
+            Ok(path) => return Some((rule, path)),
+            Err(miss) => misses.push((rule, miss)),
+        }
+        None
     }
 
     fn existing(&self, path: QueuePath) -> Result<QueuePath, Miss> {

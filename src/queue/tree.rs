@@ -41,6 +41,7 @@ pub struct Payer {
 }
 
 /// Every figure covers the queue's whole subtree.
+#[derive(Clone)]
 pub struct Queue {
     pub settings: Arc<Settings>,
     pub standing: Standing,
@@ -54,7 +55,7 @@ pub struct Queue {
     priorities: BTreeMap<i32, u32>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Tree {
     pub config: Arc<Config>,
     queues: HashMap<QueuePath, Queue>,

@@ -21,13 +21,14 @@ pub type Head = (AppRank, Turn);
 
 type LineId = u64;
 
+#[derive(Clone)]
 struct Line {
     demand: Demand,
     heads: BTreeSet<Head>,
     parked_at: Option<QueuePath>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Waiting {
     ids: HashMap<Demand, LineId>,
     lines: HashMap<LineId, Line>,

@@ -63,6 +63,22 @@ impl Desk {
         self.entries.insert(uid, Entry { object, status, request });
     }
 
+    /// Offline: decides at once, as if the status were then written. Who may book is not checked.
+    pub fn plan(&mut self, mut object: Object, site: &Site, now: Timestamp) -> Option<Status> {
+        let metadata = &mut object.metadata;
+        (metadata.generation, metadata.resource_version) =
+            (metadata.generation.max(1), crate::model::Revision::default());
+        let uid = metadata.uid.clone();
+        object.status = self
+            .get(&uid)
+            .map(|(earlier, _)| serde_json::json!(earlier.status))
+            .unwrap_or_default();
+        self.apply(object.clone(), site, now);
+        let status = self.decide(&uid, site, false, now)?;
+        self.apply(Object { status: serde_json::json!(status), ..object }, site, now);
+        Some(status)
+    }
+
     pub fn remove(&mut self, uid: &Uid) -> Option<Entry> {
         self.plan.remove(uid);
         self.entries.remove(uid)

@@ -5,6 +5,7 @@
 
 mod allocate;
 mod attempt;
+mod axis;
 mod booking;
 mod curve;
 mod desk;
@@ -19,6 +20,7 @@ mod sharing;
 #[cfg(test)]
 mod tests;
 
+pub use axis::Axis;
 #[cfg(test)]
 pub use booking::Shifts;
 pub use booking::{Booking, Period};

@@ -2,7 +2,9 @@
 
 mod accept;
 mod body;
+mod explain;
 mod guard;
+mod page;
 mod reply;
 mod scrape;
 pub mod tls;
@@ -64,6 +66,9 @@ impl Service {
         let metrics = Router::new().route("/metrics", get(scrape::metrics));
         match door {
             Door::Plain => (health.merge(admission).merge(extender()).merge(metrics))
+                .route("/explain", post(explain::explain))
+                .route("/", get(page::overview))
+                .route("/pod", get(page::pod))
                 .layer(middleware::from_fn_with_state(address, guard::same_site)),
             Door::Tls(_) => health
                 .merge(admission)
@@ -127,7 +132,7 @@ async fn send_elsewhere(State(draining): State<Arc<SetOnce<()>>>, mut reply: Res
 mod tests {
     use super::*;
     use crate::admit::Via;
-    use crate::ledger::Ledger;
+    use crate::cluster::Snapshot;
     use crate::policy::Policy;
 
     #[tokio::test]
@@ -136,7 +141,7 @@ mod tests {
             let _locked = cluster.state.lock();
             panic!("a bug");
         }
-        let cluster = Arc::new(Cluster::fixed(Policy::default(), Via::Both, Ledger::default()));
+        let cluster = Arc::new(Cluster::fixed(Policy::default(), Via::Both, Snapshot::default()));
         let service = Service { cluster, draining: Arc::default(), max_connections: 4 };
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();

@@ -4,6 +4,7 @@ use axum::extract::rejection::QueryRejection;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 
+use crate::cluster::explain::NoAnswer;
 use crate::cluster::{LookupFailed, Unable};
 use crate::wire::BadRequest;
 use crate::wire::extender::FilterReply;
@@ -14,6 +15,10 @@ pub enum Failure {
     BadRequest(#[from] BadRequest),
     #[error("{}; the only option is dryRun=true", .0.body_text())]
     BadQuery(#[from] QueryRejection),
+    #[error("{0}")]
+    BadQuestion(String),
+    #[error(transparent)]
+    NoAnswer(#[from] NoAnswer),
     #[error("the body is over this route's limit of {} MiB", .0 >> 20)]
     TooLarge(usize),
     #[error("the body could not be read: {0}")]
@@ -38,15 +43,20 @@ pub enum Failure {
 impl Failure {
     pub fn status(&self) -> StatusCode {
         match self {
-            Self::BadRequest(_) | Self::BadQuery(_) | Self::Interrupted(_) => {
-                StatusCode::BAD_REQUEST
-            }
+            Self::NoAnswer(NoAnswer::NoSuchPod(..)) => StatusCode::NOT_FOUND,
+            Self::BadRequest(_)
+            | Self::BadQuery(_)
+            | Self::BadQuestion(_)
+            | Self::NoAnswer(NoAnswer::BadPod(_))
+            | Self::Interrupted(_) => StatusCode::BAD_REQUEST,
             Self::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
             Self::Stalled => StatusCode::REQUEST_TIMEOUT,
             Self::Forbidden(_) => StatusCode::FORBIDDEN,
-            Self::Unable(_) | Self::Draining | Self::Busy | Self::Lookup(_) => {
-                StatusCode::SERVICE_UNAVAILABLE
-            }
+            Self::Unable(_)
+            | Self::Draining
+            | Self::Busy
+            | Self::Lookup(_)
+            | Self::NoAnswer(NoAnswer::Lookup(_)) => StatusCode::SERVICE_UNAVAILABLE,
             Self::UnableToFilter(_) => StatusCode::OK,
         }
     }

@@ -34,7 +34,7 @@ fn clipped(error: &serde_json::Error) -> String {
 }
 
 /// Checking UTF-8 once is quicker than checking each string.
-fn from_json<'a, T: serde::Deserialize<'a>>(
+pub fn from_json<'a, T: serde::Deserialize<'a>>(
     body: &'a [u8],
     expected: &'static str,
 ) -> Result<T, BadRequest> {

@@ -25,7 +25,7 @@ pub struct Object<'a> {
     file: &'a Path,
     pub kind: SmolStr,
     name: SmolStr,
-    json: Box<RawValue>,
+    pub json: Box<RawValue>,
 }
 
 #[derive(Deserialize)]

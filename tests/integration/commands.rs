@@ -1,12 +1,14 @@
 //! The commands that need no cluster.
 
 use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::harness::{berth, read, run};
+use crate::harness::{berth, read, run, tool};
 
-const EXAMPLES: [&str; 4] = ["berth.yaml", "spark-defaults.conf", "executor.yaml", "cluster.yaml"];
+const EXAMPLES: [&str; 5] =
+    ["berth.yaml", "queues.yaml", "spark-defaults.conf", "executor.yaml", "cluster.yaml"];
 
 /// Runs `berth mutate` on the examples, each saved through `save`.
 fn mutate_examples(save: impl Fn(&str) -> Vec<u8>) -> String {
@@ -144,4 +146,61 @@ fn certs_keeps_the_key_private_and_replaces_nothing_unasked() {
     assert_eq!(std::fs::read(&key).unwrap(), first);
     certs(&["--force"]).ok();
     assert_ne!(std::fs::read(&key).unwrap(), first);
+}
+
+#[test]
+fn every_command_has_an_example_or_no_flag_and_completions_know_them() {
+    let completions = run(berth().args(["completion", "bash"])).ok();
+    for command in ["serve", "explain", "doctor", "check", "mutate", "plan", "release", "certs"] {
+        let help = run(berth().args([command, "--help"])).ok();
+        assert!(help.split_once("Example").unwrap().1.contains(&format!("berth {command}")));
+        assert!(completions.contains(command));
+    }
+}
+
+#[test]
+#[ignore = "needs kubectl: use tests/run"]
+fn it_works_as_a_kubectl_plugin() {
+    let directory = tempfile::tempdir().unwrap();
+    std::os::unix::fs::symlink(berth().get_program(), directory.path().join("kubectl-berth"))
+        .unwrap();
+    let kubectl = |arguments: &str| {
+        let mut command = Command::new(tool("kubernetes-1.34/bin/kubectl"));
+        run(command.env_clear().env("PATH", directory.path()).args(arguments.split(' '))).ok()
+    };
+    assert!(kubectl("berth explain --help").contains("Usage: kubectl berth explain"));
+    assert_eq!(
+        kubectl("berth explain --demo -n etl warehouse").lines().next(),
+        Some("etl/warehouse is bound to node-2")
+    );
+}
+
+#[test]
+#[ignore = "needs check-jsonschema: use tests/run"]
+fn the_schema_and_berth_agree_on_policies() {
+    let directory = tempfile::tempdir().unwrap();
+    let [schema, policy] = ["schema.json", "berth.yaml"].map(|name| directory.path().join(name));
+    std::fs::write(&schema, run(berth().arg("schema")).ok()).unwrap();
+    for name in ["queues.yaml", "spark-defaults.conf"] {
+        std::fs::write(directory.path().join(name), read(&format!("examples/{name}"))).unwrap();
+    }
+    let reference = read("docs/reference.md");
+    let documented = reference.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap();
+    for (text, is_valid) in [
+        (documented, true),
+        (&read("examples/berth.yaml"), true),
+        ("rules:\n- name: a\n  match:\n  set: {labels: {version: 2}}", true),
+        ("rules: [{name: a, enforced: true}]", false),
+        ("rules: [{name: a, match: {role: worker}}]", false),
+        ("reservations: {reclaim: Always}", false),
+    ] {
+        std::fs::write(&policy, text).unwrap();
+        let mut editor = Command::new(tool("jsonschema/bin/check-jsonschema"));
+        for checker in
+            [editor.arg("--schemafile").arg(&schema), berth().args(["check", "--config"])]
+        {
+            let outcome = run(checker.arg(&policy));
+            assert_eq!(outcome.code == Some(0), is_valid, "{text}\n{}", outcome.stdout);
+        }
+    }
 }

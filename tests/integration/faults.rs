@@ -11,7 +11,7 @@ use proptest::sample::Index;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 use serde_json::{Value, json};
 
-use crate::harness::{Berth, PODS, Plane, Version, nodes, pod, read, wait_until};
+use crate::harness::{Berth, NODES, PODS, Plane, Version, node, nodes, pod, read, wait_until};
 
 const MEMORY_CAP_KIB: u64 = 400 << 10;
 
@@ -137,13 +137,15 @@ fn malformed_requests_and_stalled_connections_are_refused_while_good_ones_are_an
 #[test]
 #[ignore = "needs the control plane: use tests/run"]
 fn what_changed_while_the_watch_expired_is_found_by_a_new_list() {
-    let mut plane = Plane::start(Version::V1_34, nodes([64]));
+    let mut plane = Plane::start(Version::V1_34, nodes([64; 3]));
     let queues =
         plane.write("queues.yaml", "partitions: [{queues: [{name: default, submitacl: '*'}]}]");
-    let berth = plane.berth(&["--queues", &queues]);
+    let berth = plane.berth(&["--queues", &queues, "--leader-elect"]);
     let charged = || berth.metric("berth_queue_usage{queue=\"root\",resource=\"cpu\"}");
-    for (name, cpu) in [("stays", "1"), ("deleted", "2"), ("finished", "4")] {
-        plane.create(&pod(name).cpu(cpu).on("n0"));
+    let member = |name: &str, cpu, node| pod(name).distributed().cpu(cpu).on(node);
+    for (name, cpu, node) in [("stays", "1", "n0"), ("deleted", "2", "n1"), ("finished", "4", "n1")]
+    {
+        plane.create(&member(name, cpu, node));
     }
     wait_until("the first pods", || charged() == 7);
 
@@ -152,12 +154,26 @@ fn what_changed_while_the_watch_expired_is_found_by_a_new_list() {
     plane.restart_api_server();
     plane.delete("deleted");
     plane.finish("finished");
-    plane.create(&pod("new").cpu("8").on("n0"));
+    plane.api.delete(&format!("{NODES}/n2"));
+    plane.api.post(NODES, &node("n3", 16).in_rack("z", "r").0).json();
+    plane.create(&member("new", "8", "n3"));
     plane.restart_api_server();
     berth.process.signal("CONT");
 
-    wait_until("the new list", || charged() == 9);
+    wait_until("the new list", || charged() == 9 && berth.metric("berth_leader") == 1);
     assert!(berth.process.log().contains("too old resource version"), "{}", berth.process.log());
+    // The page shows the nodes, the groups and the queues, and an explanation shows the room left.
+    let ledger = |of: &Berth| {
+        let page = of.http.get("/").text;
+        let fits =
+            ["8", "9", "63", "64"].map(|cpu| of.http.post("/explain", &pod("p").cpu(cpu).0).json());
+        (page.split_once("<main>").unwrap().1.to_owned(), fits)
+    };
+    let kubeconfig = plane.path("berth.kubeconfig");
+    let fresh =
+        ledger(&Berth::serve(&["--queues", &queues, "--kubeconfig", kubeconfig.to_str().unwrap()]));
+    assert!(fresh.0.contains("n3: 1") && !fresh.0.contains("n2: 0"), "{}", fresh.0);
+    wait_until("the ledger to equal a fresh one", || ledger(&berth) == fresh);
 }
 
 #[test]

@@ -13,14 +13,15 @@ const ROWS: &[&[&str]] = &[
     &["ledger"],
     &["place"],
     &["admit", "gate"],
+    &["explain"],
     &["wire", "metrics", "certificates"],
     &["cluster"],
-    &["server"],
+    &["server", "doctor"],
     &["cli"],
 ];
 
 /// The rows that decide. They are synchronous, and are handed the time and their files.
-const DECIDING_ROWS: usize = 7;
+const DECIDING_ROWS: usize = 8;
 const EFFECTS: &[&str] = &[
     "kube::",
     "k8s_openapi",

@@ -26,6 +26,8 @@ enum Format {
 }
 
 #[derive(Args)]
+#[command(after_help = "Example:
+  berth plan -f reservations.yaml --capacity cpu=100,memory=400Gi")]
 pub struct Plan {
     /// Reservations in YAML or JSON, planned in order; `-` is standard input
     #[arg(short = 'f', long, env = "BERTH_FILENAME", value_name = "FILE")]
@@ -61,7 +63,7 @@ impl Plan {
             self.capacity.clone().or(settings.capacity.take()),
         );
         let site =
-            Cluster::fixed(policy, Via::Both, self.offline.ledger()?.unwrap_or_default()).site();
+            Cluster::fixed(policy, Via::Both, self.offline.snapshot()?.unwrap_or_default()).site();
         let is_known = site.capacity != Resources::default() || site.queues.is_some();
         ensure!(
             is_known,
@@ -95,18 +97,10 @@ impl Plan {
                 }
             );
             let uid = name.as_str().into();
-            (metadata.uid, metadata.resource_version) =
-                (name.as_str().into(), crate::model::Revision::default());
-            metadata.generation = metadata.generation.max(1);
-            object.status =
-                desk.get(&uid).map(|(earlier, _)| json!(earlier.status)).unwrap_or_default();
-            let is_update = !object.status.is_null();
-            desk.apply(object.clone(), &site, now);
-
-            let status =
-                desk.decide(&uid, &site, false, now).context("the time is out of range")?;
-            (object.status, whole["status"]) = (json!(status), json!(status));
-            desk.apply(object, &site, now);
+            metadata.uid.clone_from(&uid);
+            let is_update = desk.get(&uid).is_some();
+            let status = desk.plan(object, &site, now).context("the time is out of range")?;
+            whole["status"] = json!(status);
             if is_update {
                 rows.retain(|row| row.name != name);
             }

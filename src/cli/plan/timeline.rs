@@ -1,12 +1,11 @@
 //! A plan as a picture, for a terminal or a browser.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use crate::model::{Quantity, Resources};
 use crate::reservation::resource::Status;
-use crate::reservation::{Booking, Period, Tick, timestamp};
+use crate::reservation::{Axis, Booking, Period, Tick, timestamp};
 
 const COLUMNS: Tick = 60;
 const PIXELS: Tick = 720;
@@ -17,62 +16,15 @@ pub struct Row {
     pub booking: Option<Arc<Booking>>,
 }
 
-/// The first occurrences of all bookings, cut into equal cells.
-struct Axis {
-    span: Range<Tick>,
-    cells: Tick,
+fn bookings(rows: &[Row]) -> impl Iterator<Item = &Booking> {
+    rows.iter().filter_map(|row| row.booking.as_deref())
 }
 
-impl Axis {
-    fn new(rows: &[Row], cells: Tick) -> Self {
-        let extents = || rows.iter().filter_map(|row| Some(row.booking.as_ref()?.extent()));
-        let start = extents().map(|extent| extent.start).min().unwrap_or(0);
-        Self { span: start..extents().map(|extent| extent.end).max().unwrap_or(start + 1), cells }
-    }
-
-    /// Never empty, so that a short period still shows.
-    fn cells_of(&self, span: &Range<Tick>) -> Range<Tick> {
-        let length = self.span.end - self.span.start;
-        let [first, last] = [span.start, span.end]
-            .map(|time| (time - self.span.start).clamp(0, length) * self.cells / length);
-        first.min(self.cells - 1)..last.max(first + 1).min(self.cells)
-    }
-
-    /// Each stage that has periods, with its label.
-    fn stages(&self, booking: &Booking) -> Vec<(String, Vec<Period>)> {
-        let mut stages = BTreeMap::<_, Vec<_>>::new();
-        booking
-            .within(self.span.clone())
-            .for_each(|period| stages.entry(period.stage).or_default().push(period));
-        stages
-            .into_iter()
-            .map(|(stage, periods)| (booking.stages[stage].0.escape_debug().to_string(), periods))
-            .collect()
-    }
-
-    /// The most of a resource that is booked in each cell.
-    fn peaks(&self, rows: &[Row], resource: &str) -> BTreeMap<Tick, Quantity> {
-        let mut changes = BTreeMap::<Tick, Quantity>::new();
-        for booking in rows.iter().filter_map(|row| row.booking.as_ref()) {
-            for period in booking.within(self.span.clone()) {
-                let amount = booking.amount(&period).get(resource);
-                for (time, change) in
-                    [(period.span.start, amount), (period.span.end, Quantity::ZERO - amount)]
-                {
-                    changes.entry(time).and_modify(|sum| *sum = *sum + change).or_insert(change);
-                }
-            }
-        }
-        let (mut peaks, mut level) = (BTreeMap::<Tick, Quantity>::new(), Quantity::ZERO);
-        for ((start, change), end) in changes.iter().zip(changes.keys().skip(1)) {
-            level = level + *change;
-            for cell in self.cells_of(&(*start..*end)) {
-                peaks.entry(cell).and_modify(|peak| *peak = level.max(*peak)).or_insert(level);
-            }
-        }
-        peaks.retain(|_, peak| *peak > Quantity::ZERO);
-        peaks
-    }
+/// Covers the first occurrence of each booking.
+fn axis(rows: &[Row], cells: Tick) -> Axis {
+    let extents = || bookings(rows).map(Booking::extent);
+    let start = extents().map(|extent| extent.start).min().unwrap_or(0);
+    Axis { span: start..extents().map(|extent| extent.end).max().unwrap_or(start + 1), cells }
 }
 
 impl Row {
@@ -89,7 +41,7 @@ impl Row {
 }
 
 pub fn text(rows: &[Row], capacity: &Resources) -> String {
-    let axis = Axis::new(rows, COLUMNS);
+    let axis = axis(rows, COLUMNS);
     let line = |label: &str, cell: &dyn Fn(Tick) -> char, note: String| {
         format!("  {label:<14.14} {}  {note}", (0..COLUMNS).map(cell).collect::<String>())
     };
@@ -117,7 +69,7 @@ pub fn text(rows: &[Row], capacity: &Resources) -> String {
         ));
     }
     for (resource, size) in capacity.iter() {
-        let peaks = axis.peaks(rows, resource);
+        let peaks = axis.peaks(bookings(rows), resource);
         let Some(peak) = peaks.values().max() else { continue };
         let bar = |amount: &Quantity| {
             "▁▂▃▄▅▆▇█".chars().nth((amount.share_of(size).saturating_sub(1) / 125_000) as usize)
@@ -139,7 +91,7 @@ pub fn svg(rows: &[Row], capacity: &Resources) -> String {
     const LEFT: Tick = 150;
     const LINE: Tick = 22;
     const CHART: u32 = 60;
-    let (axis, mut parts, mut y) = (Axis::new(rows, PIXELS), Vec::new(), LINE);
+    let (axis, mut parts, mut y) = (axis(rows, PIXELS), Vec::new(), LINE);
     let label = |x: Tick, y: Tick, class: &str, text: &str| {
         format!(r#"<text x="{x}" y="{y}" class="{class}">{}</text>"#, escaped(text))
     };
@@ -179,7 +131,7 @@ pub fn svg(rows: &[Row], capacity: &Resources) -> String {
         }
     }
     for (resource, size) in capacity.iter() {
-        let peaks = axis.peaks(rows, resource);
+        let peaks = axis.peaks(bookings(rows), resource);
         let Some(peak) = peaks.values().max() else { continue };
         y += LINE + Tick::from(CHART);
         parts.extend([

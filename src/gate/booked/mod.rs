@@ -27,7 +27,13 @@ pub enum Standing {
     Refused(String),
 }
 
-#[derive(Default)]
+impl Standing {
+    pub fn booking(&self) -> Option<&Booking> {
+        if let Self::Booked(booking) = self { Some(booking) } else { None }
+    }
+}
+
+#[derive(Clone, Default)]
 pub struct Booked {
     reservations: HashMap<Name, Standing>,
     /// The periods that are open or within the lead time, as of `near_at`.
@@ -70,6 +76,10 @@ impl Booked {
             self.reservations.extend(standing.map(|standing| (name, standing)));
             (self.near_at, self.tended) = (None, None);
         }
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (&Name, &Standing)> {
+        self.reservations.iter()
     }
 
     pub fn shortages(&self) -> HashMap<Name, String> {

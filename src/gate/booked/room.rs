@@ -14,6 +14,7 @@ use crate::queue::Stage;
 use crate::reservation::{Tick, tick_after};
 
 /// Containers of one stage that have no pod yet.
+#[derive(Clone)]
 pub struct Kept {
     pub name: Name,
     stage: usize,

@@ -85,7 +85,9 @@ impl Gate {
                 due = due.max(at);
             }
             match crew.finished {
-                _ if due > step.now => drop(self.crews.timers.insert((due, key.clone()))),
+                _ if due > step.now && !self.crews.is_hurried => {
+                    self.crews.timers.insert((due, key.clone()));
+                }
                 Finished::Counted(_) => drop(self.tell(&pod.id.uid, notice.clone())),
                 Finished::Asked => {}
                 Finished::Unknown | Finished::AskAgain(_) => {

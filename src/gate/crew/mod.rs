@@ -25,7 +25,7 @@ use crate::spark::Size;
 
 pub type Key = (Namespace, AppId);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Crews {
     all: HashMap<Key, Crew>,
     of: HashMap<Uid, Key>,
@@ -42,9 +42,11 @@ pub struct Crews {
     /// Members that have a node from us which the scheduler has not heard of yet.
     pub(super) leaving: HashSet<Uid>,
     terms: HashMap<Uid, Terms>,
+    /// In a rehearsal, a gang is given no time to gather.
+    is_hurried: bool,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Crew {
     driver: Option<Uid>,
     /// Executors, or a gang's pods.
@@ -58,6 +60,7 @@ struct Crew {
 }
 
 /// What a crew asks for as one.
+#[derive(Clone)]
 struct Request {
     turn: Turn,
     /// The driver, or the gang's pods that have to go together. The first stands for all.
@@ -136,6 +139,10 @@ impl Crews {
             }
         }
         self.changed.insert(key);
+    }
+
+    pub fn hurry(&mut self) {
+        (self.is_hurried, self.looked) = (true, None);
     }
 
     pub fn forget_empty(&mut self) {

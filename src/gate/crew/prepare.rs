@@ -23,7 +23,7 @@ pub enum Prepared {
     NotCreated(String),
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Preparation {
     size: Option<Size>,
     size_fault: Option<(String, bool)>,

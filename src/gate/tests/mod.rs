@@ -3,4 +3,4 @@ mod crews;
 mod placing;
 mod properties;
 mod queueing;
-mod world;
+pub mod world;

@@ -237,7 +237,11 @@ impl Compiler<'_> {
             let value = self.checked(file, group, syntax::name).into();
             set.insert(
                 Target::Annotation(keys::SHARED_GROUP.into()),
-                Setting { value, expands: false },
+                Setting {
+                    value,
+                    expands: false,
+                    origin: Place::yaml(file, group.referenced).origin(),
+                },
             );
         }
         let conf_path = spark.file.as_ref().map(|path| (beside(file, path), path.referenced));

@@ -95,7 +95,11 @@ impl Compiler<'_> {
             self.or_report(Place::yaml(file, json.referenced), |_| checked);
             settings.insert(
                 target,
-                Setting { value: canonical(&json.value).to_string().into(), expands: false },
+                Setting {
+                    value: canonical(&json.value).to_string().into(),
+                    expands: false,
+                    origin: Place::yaml(file, json.referenced).origin(),
+                },
             );
         }
         settings
@@ -188,7 +192,11 @@ impl Compiler<'_> {
                 self.error(written.value_at, problem);
             }
         }
-        Setting { value: value.into(), expands: expanding.is_some() }
+        Setting {
+            value: value.into(),
+            expands: expanding.is_some(),
+            origin: written.value_at.origin(),
+        }
     }
 }
 

@@ -88,7 +88,8 @@ impl Compiler<'_> {
             let template = self.or_report(written.value_at, |compiler| {
                 compiler.policy.templates.text(&written.value)
             });
-            step.hints.extend(template.map(|template| (target, template)));
+            step.hints
+                .extend(template.map(|template| (target, template, written.value_at.origin())));
         }
         if let Some(when) = when {
             sources.push(when.value.clone());
@@ -164,9 +165,9 @@ impl Compiler<'_> {
                 when: Some(templates.condition(SPARK_ONLY)?),
                 hints: hints
                     .into_iter()
-                    .map(|(target, source)| Ok((target, templates.text(source)?)))
+                    .map(|(target, source)| Ok((target, templates.text(source)?, at.origin())))
                     .collect::<Result<_, String>>()?,
-                scheduler,
+                scheduler: scheduler.map(|name| (name, at.origin())),
                 resource: api_version.map(|_| templates.shape(&group)).transpose()?,
                 task_groups: kind == BuiltIn::Yunikorn,
                 ..Step::default()

@@ -30,6 +30,7 @@ fn decide(policy: &Policy, pod: &Sample) -> Result<Admitted, Denial> {
     };
     let (ledger, books, creator) = (&cluster(), &Books::default(), &User::nobody());
     let context = Context {
+        tracer: crate::admit::Tracer::default(),
         policy,
         via: Via::Both,
         json: &pod.0.to_string(),

@@ -1,6 +1,7 @@
 //! Real etcd, kube-apiserver, kube-scheduler and berth as local processes, all on loopback.
 
 mod berth;
+pub mod browser;
 mod chart;
 mod http;
 mod objects;
@@ -21,7 +22,7 @@ pub use http::Http;
 pub use objects::*;
 pub use plane::{Plane, Version, kubeconfig};
 pub use process::{Process, tool};
-pub use replica::{HOME, LEASE, Replica};
+pub use replica::{HOME, LEASE, Replica, Service};
 pub use scheduler::{Extender, Route};
 pub use watch::Watch;
 

@@ -50,10 +50,13 @@ impl Plane {
         pods.iter().map(|pod| name_of(pod).to_owned()).collect()
     }
 
-    /// At the address that the webhooks and the scheduler call.
+    /// What the webhooks and the scheduler call.
+    pub fn berth_address(&self) -> String {
+        format!("127.0.0.1:{}", self.berth_port)
+    }
+
     pub fn service(&self) -> Service {
-        let address = format!("127.0.0.1:{}", self.berth_port);
-        let listener = RUNTIME.block_on(TcpListener::bind(address)).unwrap();
+        let listener = RUNTIME.block_on(TcpListener::bind(self.berth_address())).unwrap();
         let endpoints = Arc::<Mutex<Vec<u32>>>::default();
         Service { task: RUNTIME.spawn(forward(listener, endpoints.clone())), endpoints }
     }

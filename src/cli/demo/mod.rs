@@ -1,5 +1,7 @@
 //! The built-in sample: the files in `examples/`, and curl lines to try on them.
 
+mod workloads;
+
 use std::fmt::Write;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
@@ -13,16 +15,20 @@ use crate::wire::objects::{self, BadFile, Object};
 pub fn policy() -> Compiled {
     let sources = Sources { config: Some("berth.yaml".into()), ..Sources::default() };
     Policy::compile(&sources, &|file| match file.to_str() {
-        Some("berth.yaml") => Ok(include_str!("../../examples/berth.yaml").into()),
+        Some("berth.yaml") => Ok(include_str!("../../../examples/berth.yaml").into()),
         Some("spark-defaults.conf") => {
-            Ok(include_str!("../../examples/spark-defaults.conf").into())
+            Ok(include_str!("../../../examples/spark-defaults.conf").into())
         }
+        Some("queues.yaml") => Ok(include_str!("../../../examples/queues.yaml").into()),
         _ => Err("the demo has no such file".into()),
     })
 }
 
 pub fn objects() -> Result<Vec<Object<'static>>, BadFile> {
-    objects::read(Path::new("cluster.yaml"), include_str!("../../examples/cluster.yaml"))
+    let file = Path::new("cluster.yaml");
+    let mut all = objects::read(file, include_str!("../../../examples/cluster.yaml"))?;
+    all.extend(objects::read(file, &workloads::objects(jiff::Timestamp::now()).to_string())?);
+    Ok(all)
 }
 
 pub fn tour(mut address: SocketAddr) -> String {
@@ -53,9 +59,9 @@ pub fn tour(mut address: SocketAddr) -> String {
             format!(r#"{mutate} | sed 's/.*"patch":"\([^"]*\)".*/\1/' | base64 -d; echo"#),
         ),
     ];
-    let mut text =
-        "berth is serving a sample cluster of six nodes. Try these in another terminal.\n"
-            .to_owned();
+    let mut text = format!(
+        "berth is serving a sample cluster. Open http://{address}/ or try these in another terminal.\n"
+    );
     for (title, lines) in steps {
         write!(text, "\n# {title}\n{lines}\n").ok();
     }

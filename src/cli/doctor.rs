@@ -1,0 +1,91 @@
+//! `berth doctor`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use clap::Args;
+use jiff::SignedDuration;
+use serde_json::json;
+
+use super::inputs::{KubeFlags, PolicyFlags, object_name, read_text};
+use super::output::{self, BAD, GOOD, ReportFlags, UNSURE, plain, print};
+use crate::admit::Via;
+use crate::cluster::{Cluster, Snapshot};
+use crate::doctor::{self, Check, Status};
+use crate::model::{Namespace, ask, keys};
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  berth doctor
+  berth doctor --context prod --scheduler-config /etc/kubernetes/berth/scheduler-config.yaml")]
+pub struct Doctor {
+    /// Where to try a dry-run pod [default: the context's]
+    #[arg(short, long, env = "BERTH_NAMESPACE", value_parser = object_name::<Namespace>)]
+    namespace: Option<Namespace>,
+    /// Check this configuration of kube-scheduler, and expect it to call the extender
+    #[arg(long, env = "BERTH_SCHEDULER_CONFIG", value_name = "FILE")]
+    scheduler_config: Option<PathBuf>,
+    /// How long a pod or the Lease may go unattended
+    #[arg(long, env = "BERTH_GRACE", value_name = "TIME", default_value = "30s", value_parser = ask::duration)]
+    grace: SignedDuration,
+    #[command(flatten)]
+    report: ReportFlags,
+    #[command(flatten)]
+    policy: PolicyFlags,
+    #[command(flatten)]
+    kube: KubeFlags,
+}
+
+impl Doctor {
+    pub async fn run(self) -> Result<()> {
+        let read = |file: &PathBuf| {
+            read_text(file).with_context(|| format!("cannot read {}", file.display()))
+        };
+        let scheduler_config = self.scheduler_config.as_ref().map(read).transpose()?;
+        let clients = self.kube.connect().await?;
+        let client = clients.once.clone();
+        let policy = self.policy.or_installed(&client).await?;
+        let snapshot = Snapshot::of_cluster(clients).await.map_err(|cause| anyhow!(cause))?;
+        // Under this route admission leaves nothing that it would not find again on any other.
+        let cluster = Cluster::fixed(policy, Via::Gate, snapshot);
+        let policy = cluster.state.lock().policy.clone();
+        let usual =
+            Some(client.default_namespace()).filter(|name| !keys::SYSTEM_NAMESPACES.contains(name));
+        let namespace = self.namespace.unwrap_or_else(|| usual.unwrap_or("default").into());
+        let doctor = doctor::Doctor {
+            client,
+            cluster: &cluster,
+            policy: &policy,
+            namespace,
+            grace: self.grace,
+            scheduler_config,
+        };
+
+        let checks = doctor.examine().await?;
+        let failed = checks.iter().filter(|check| check.status != Status::Ok).count();
+        if self.report.is_json() {
+            output::json(&json!({"sound": failed == 0, "checks": checks}))?;
+        } else {
+            checks.iter().try_for_each(show)?;
+        }
+        ensure!(failed == 0, "{failed} of {} checks did not pass", checks.len());
+        Ok(())
+    }
+}
+
+fn show(check: &Check) -> Result<()> {
+    let (style, word) = match check.status {
+        Status::Ok => (GOOD, "ok"),
+        Status::Fault => (BAD, "FAULT"),
+        Status::Unknown => (UNSURE, "UNKNOWN"),
+    };
+    output::styled(&format!("{style}{word:8}{style:#}{}", check.claim))?;
+    check.faults.iter().try_for_each(|fault| {
+        print(&format!(
+            "{0:10}{1}\n{0:10}to mend: {2}",
+            "",
+            plain(&fault.problem),
+            plain(&fault.mend)
+        ))
+    })
+}

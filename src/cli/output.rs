@@ -1,0 +1,58 @@
+//! Writing to standard output.
+
+use std::io::{self, Write};
+
+use anstyle::{AnsiColor, Style};
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+
+pub const BOLD: Style = Style::new().bold();
+pub const GOOD: Style = AnsiColor::Green.on_default();
+pub const BAD: Style = AnsiColor::Red.on_default().bold();
+pub const UNSURE: Style = AnsiColor::Yellow.on_default().bold();
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+#[derive(Args)]
+pub struct ReportFlags {
+    /// The form of the report
+    #[arg(short, long, env = "BERTH_OUTPUT", value_enum, default_value = "text")]
+    output: Format,
+}
+
+impl ReportFlags {
+    pub fn is_json(&self) -> bool {
+        self.output == Format::Json
+    }
+}
+
+/// Unlike `println!`, takes a closed pipe quietly, as `berth ... | head` needs.
+fn write(mut sink: impl Write, text: &str) -> Result<()> {
+    match writeln!(sink, "{}", text.trim_end_matches('\n')) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+pub fn print(text: &str) -> Result<()> {
+    write(io::stdout(), text)
+}
+
+/// The styles show only on a terminal, and not under `NO_COLOR`.
+pub fn styled(text: &str) -> Result<()> {
+    write(anstream::stdout(), text)
+}
+
+pub fn json(value: &impl serde::Serialize) -> Result<()> {
+    print(&serde_json::to_string_pretty(value)?)
+}
+
+/// Text from a cluster, which must not steer the terminal.
+pub fn plain(text: &str) -> String {
+    let safe = |c: char| if c.is_control() { c.escape_debug().to_string() } else { c.into() };
+    text.chars().map(safe).collect()
+}

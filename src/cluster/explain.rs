@@ -1,0 +1,194 @@
+//! Explaining a pod: admission with a trace, then a rehearsal on a copy of the state.
+
+use std::cell::RefCell;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::task::block_in_place;
+
+use super::{Cluster, LookupFailed, describe, prepare, resource};
+use crate::admit::Trace;
+use crate::explain::{Explanation, Rehearsal};
+use crate::gate::{Action, Deed, Prepared};
+use crate::model::object::PodObject;
+use crate::model::{Namespace, Pod, PodName, Uid, User};
+use crate::policy::Policy;
+use crate::wire::patch;
+
+/// A driver is sized and then a gang counted, and either can follow another's release.
+const READS: usize = 4;
+
+pub enum Subject {
+    New(Value),
+    Live(PodName),
+}
+
+pub struct Question {
+    pub namespace: Namespace,
+    pub subject: Subject,
+    /// With a live pod, asks about a copy that this user would submit in its place.
+    pub user: Option<User>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum NoAnswer {
+    #[error("there is no pod {1} in the namespace {0}")]
+    NoSuchPod(Namespace, PodName),
+    #[error("this is not a pod that could be created: {0}")]
+    BadPod(String),
+    #[error(transparent)]
+    Lookup(#[from] LookupFailed),
+}
+
+fn narrow(whole: &Value) -> Result<PodObject, NoAnswer> {
+    let pod = PodObject::deserialize(whole).map_err(|error| NoAnswer::BadPod(error.to_string()))?;
+    if pod.spec.containers.is_empty() {
+        return Err(NoAnswer::BadPod("it has no spec.containers".into()));
+    }
+    Ok(pod)
+}
+
+impl Cluster {
+    pub async fn explain(&self, question: Question) -> Result<Explanation, NoAnswer> {
+        // Each rehearsal is a copy of the state.
+        let _only_one = self.rehearsing.lock().await;
+        let Question { namespace, subject, user } = question;
+        let (mut whole, live) = match subject {
+            Subject::New(whole) => (whole, None),
+            Subject::Live(name) => {
+                let mut whole = self.whole_pod(&namespace, &name).await?;
+                let live = Pod::from(narrow(&whole)?);
+                json_patch::merge(&mut whole, &json!({"spec": {"nodeName": null}}));
+                (whole, Some(live))
+            }
+        };
+        let object = narrow(&whole)?;
+        let namespace = Some(&object.metadata.namespace)
+            .filter(|own| !own.is_empty())
+            .unwrap_or(&namespace)
+            .clone();
+        let is_new = live.is_none() || user.is_some();
+        let recorded = || User::recorded(&object.metadata.annotations).filter(|_| !is_new);
+        let user = user.or_else(recorded).unwrap_or_else(User::nobody);
+
+        let lookups = self.look_up_for(&object, &namespace).await?;
+        let trace = RefCell::<Trace>::default();
+        let decision = self.decide(&object, &whole.to_string(), &lookups, &user, Some(&trace));
+        let name = Some(object.metadata.name.as_str()).filter(|name| !name.is_empty());
+        let name = name.or(whole["metadata"]["generateName"].as_str()).unwrap_or("pod").into();
+        let mut explanation = Explanation {
+            namespace: namespace.clone(),
+            name,
+            user: user.name,
+            ..Explanation::default()
+        };
+        explanation.take_trace(trace.into_inner());
+
+        let policy = self.state.lock().policy.clone();
+        let mut rehearsal = self.rehearsal(&policy);
+        let mut pod = match (live, decision) {
+            (Some(live), _) if !is_new => live,
+            (_, Err(denial)) => {
+                return Ok(Explanation { denial: Some(denial.to_string()), ..explanation });
+            }
+            (original, Ok(admitted)) => {
+                original.inspect(|pod| rehearsal.ledger.remove_pod(&pod.id.uid, rehearsal.now));
+                patch::apply(&mut whole, patch::for_edits(&object, &admitted.edits))
+                    .map_err(|error| NoAnswer::BadPod(error.to_string()))?;
+                explanation.notes = admitted.warnings;
+                as_created(whole, &namespace, rehearsal.now)?
+            }
+        };
+        policy.trim(&mut pod);
+        let uid = pod.id.uid.clone();
+        block_in_place(|| rehearsal.introduce(pod));
+        let actions = self.rehearse(&mut rehearsal, Some(&uid)).await;
+        rehearsal.conclude(&uid, actions, &mut explanation);
+        let mut told = foldhash::HashSet::default();
+        explanation.notes.retain(|note| told.insert(note.clone()));
+        Ok(explanation)
+    }
+
+    pub fn rehearsal<'a>(&self, policy: &'a Policy) -> Rehearsal<'a> {
+        let state = self.state.lock();
+        Rehearsal {
+            policy,
+            ledger: state.ledger.clone(),
+            gate: state.gate.clone(),
+            now: Timestamp::now(),
+        }
+    }
+
+    /// Reads what the gate asks to have read, and writes nothing.
+    pub async fn rehearse(
+        &self,
+        rehearsal: &mut Rehearsal<'_>,
+        subject: Option<&Uid>,
+    ) -> Vec<Action> {
+        let (client, now, mut all) = (self.client(), rehearsal.now, Vec::new());
+        for _ in 0..READS {
+            let (actions, mut has_read) = (block_in_place(|| rehearsal.run(subject)), false);
+            for Action { pod, deed } in &actions {
+                match (deed, &client) {
+                    (Deed::ReadSize(name), Some(client)) => {
+                        let size = match prepare::read_size(client, pod, name).await {
+                            Prepared::NotYet(cause) => Prepared::Unreadable(cause),
+                            read => read,
+                        };
+                        rehearsal.gate.prepared(&pod.uid, size, now);
+                    }
+                    (Deed::ReadSize(_), None) => {
+                        let cause = "a snapshot has no ConfigMaps".into();
+                        rehearsal.gate.prepared(&pod.uid, Prepared::Unreadable(cause), now);
+                    }
+                    (Deed::CountFinished(gang), Some(client)) => {
+                        let count = prepare::count_finished(client, pod, gang).await;
+                        rehearsal.gate.counted(&pod.uid, count.ok(), now);
+                    }
+                    (Deed::CountFinished(_), None) => {
+                        rehearsal.gate.counted(&pod.uid, Some(0), now)
+                    }
+                    _ => continue,
+                }
+                has_read = true;
+            }
+            let is_decided = actions.last().is_some_and(|last| {
+                Some(&last.pod.uid) == subject && matches!(last.deed, Deed::Change(..))
+            });
+            all.extend(actions);
+            if is_decided || !has_read {
+                break;
+            }
+        }
+        all
+    }
+
+    pub async fn whole_pod(
+        &self,
+        namespace: &Namespace,
+        name: &PodName,
+    ) -> Result<Value, NoAnswer> {
+        let missing = || NoAnswer::NoSuchPod(namespace.clone(), name.clone());
+        let Some(client) = self.client() else {
+            let text = self.snapshot_pods.get(&(namespace.clone(), name.clone()));
+            return text.and_then(|text| serde_json::from_str(text.get()).ok()).ok_or_else(missing);
+        };
+        match client.request(resource::get(namespace, "pods", name).ok_or_else(missing)?).await {
+            Err(kube::Error::Api(status)) if status.code == 404 => Err(missing()),
+            found => found.map_err(|error| {
+                LookupFailed::new(format!("the pod {name}"), describe(&error)).into()
+            }),
+        }
+    }
+}
+
+/// With what the API server would fill in, as the newest of all pods.
+fn as_created(mut whole: Value, namespace: &Namespace, now: Timestamp) -> Result<Pod, NoAnswer> {
+    let metadata = json!({
+        "namespace": namespace, "uid": "explained", "resourceVersion": u64::MAX.to_string(),
+        "creationTimestamp": now, "deletionTimestamp": null,
+    });
+    json_patch::merge(&mut whole, &json!({"metadata": metadata, "status": null}));
+    Ok(narrow(&whole)?.into())
+}

@@ -1,0 +1,139 @@
+//! Checks of a live installation. They read, and create pods only as dry runs.
+
+mod census;
+mod installation;
+mod placement;
+mod probe;
+mod scheduler;
+
+use anyhow::{Result, anyhow};
+use jiff::SignedDuration;
+use kube::Client;
+use serde::Serialize;
+
+use crate::cluster::{Cluster, describe};
+use crate::model::{Namespace, PodRef};
+use crate::policy::Policy;
+use census::Census;
+use installation::Installation;
+
+/// How many are named in one finding.
+const NAMED: usize = 3;
+
+pub struct Doctor<'a> {
+    pub client: Client,
+    /// A snapshot, with the installed policy.
+    pub cluster: &'a Cluster,
+    pub policy: &'a Policy,
+    /// Where to try a pod.
+    pub namespace: Namespace,
+    /// How long a pod may go unanswered.
+    pub grace: SignedDuration,
+    /// The text of a `KubeSchedulerConfiguration`.
+    pub scheduler_config: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct Check {
+    pub name: &'static str,
+    pub claim: &'static str,
+    pub status: Status,
+    pub faults: Vec<Fault>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Ok,
+    Fault,
+    /// The check could not be made.
+    Unknown,
+}
+
+#[derive(Serialize)]
+pub struct Fault {
+    pub problem: String,
+    pub mend: String,
+}
+
+type Findings = Result<Vec<Fault>>;
+
+fn fault(problem: impl Into<String>, mend: impl Into<String>) -> Fault {
+    Fault { problem: problem.into(), mend: mend.into() }
+}
+
+fn cannot(what: &'static str) -> impl Fn(kube::Error) -> anyhow::Error {
+    move |error| anyhow!("cannot {what}: {}", describe(&error))
+}
+
+fn some_of(names: impl IntoIterator<Item = String>) -> String {
+    let mut names: Vec<String> = names.into_iter().collect();
+    names.sort();
+    match names.split_at_checked(NAMED) {
+        Some((first, rest @ [_, ..])) => format!("{} and {} more", first.join(", "), rest.len()),
+        _ => names.join(", "),
+    }
+}
+
+fn some_pods(pods: &[PodRef]) -> String {
+    some_of(pods.iter().map(|pod| format!("{}/{}", pod.namespace, pod.name)))
+}
+
+fn check(name: &'static str, claim: &'static str, findings: Findings) -> Check {
+    let status = match &findings {
+        Ok(faults) if faults.is_empty() => Status::Ok,
+        Ok(_) => Status::Fault,
+        Err(_) => Status::Unknown,
+    };
+    let mend = "mend any fault above, and run this as a cluster administrator";
+    let faults = findings.unwrap_or_else(|error| vec![fault(format!("{error:#}"), mend)]);
+    Check { name, claim, status, faults }
+}
+
+impl Doctor<'_> {
+    pub async fn examine(&self) -> Result<Vec<Check>> {
+        let installed = Installation::read(&self.client).await?;
+        let census = Census::take(self, installed.since()).await?;
+        let config = self.scheduler_config.as_deref().map(scheduler::configuration);
+        let mut checks = vec![
+            check(
+                "webhook",
+                "The webhook is registered, trusted and answers",
+                self.webhook(&installed).await,
+            ),
+            check(
+                "certificates",
+                "No certificate is about to expire",
+                Ok(installed.certificates()),
+            ),
+            check("rbac", "berth may do all that it needs to", self.rights(&census).await),
+            check("leader", "There is a leader", self.leader(&installed).await),
+            check(
+                "scope",
+                "Every rule and queue is within the webhook's scope",
+                self.scope().await,
+            ),
+            check(
+                "nominations",
+                "The scheduler has not been passing over nominations",
+                Ok(scheduler::nominations(&census)),
+            ),
+            check(
+                "extender",
+                "The extender is called, where that is expected",
+                Ok(self.extender(&installed, &census)),
+            ),
+        ];
+        checks.extend(config.map(|faults| {
+            check("scheduler-config", "The scheduler's configuration is sound", Ok(faults))
+        }));
+        checks.extend([
+            check("topology", "Nodes carry the topology labels in use", Ok(self.topology(&census))),
+            check("schedulers", "Every pod's scheduler answers", Ok(scheduler::silent(&census))),
+            check("gate", "No pod is stuck at the gate", self.stuck().await),
+            check("admission", "No pod skipped admission", Ok(placement::skipped(&census))),
+            check("balance", "No group has drifted out of balance", Ok(self.drift())),
+        ]);
+        Ok(checks)
+    }
+}

@@ -1,0 +1,164 @@
+//! Dry-run pods, which show what the API server really sends to berth.
+
+use std::cell::RefCell;
+
+use anyhow::{Result, bail};
+use kube::api::PostParams;
+use kube::core::Request;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::installation::Installation;
+use super::{Doctor, Findings, fault, some_of};
+use crate::admit::Trace;
+use crate::cluster::describe;
+use crate::model::object::PodObject;
+use crate::model::{Labels, Namespace, NamespaceFacts, Role, User, keys};
+use crate::policy::Rule;
+
+const WIDEN: &str = "label the namespace berth.dev/enforce=true, set the chart's value webhooks.allPods, or narrow the selection. kube-system and berth-system are never in scope";
+
+/// Small and locked down, so that neither a quota nor Pod Security refuses it.
+fn probe(labels: &Labels) -> Value {
+    let amounts = json!({"cpu": "1m", "memory": "1Mi"});
+    json!({
+        "apiVersion": "v1", "kind": "Pod",
+        "metadata": {"generateName": "berth-doctor-", "labels": labels},
+        "spec": {
+            "securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}},
+            "containers": [{
+                "name": "probe", "image": "probe", "resources": {"requests": amounts, "limits": amounts},
+                "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
+            }],
+        },
+    })
+}
+
+impl Doctor<'_> {
+    async fn dry_run(
+        &self,
+        namespace: &Namespace,
+        pod: &Value,
+    ) -> Result<Result<PodObject, String>> {
+        let options = PostParams { dry_run: true, field_manager: None };
+        let pods = Request::new(format!("/api/v1/namespaces/{namespace}/pods"));
+        let made = self.client.request(pods.create(&options, pod.to_string().into())?).await;
+        Ok(made.map_err(|error| describe(&error)))
+    }
+
+    pub(super) async fn webhook(&self, installed: &Installation) -> Findings {
+        if installed.webhooks.is_none() {
+            let problem = "there is no MutatingWebhookConfiguration named berth";
+            return Ok(vec![fault(problem, "install the chart or the manifests")]);
+        }
+        // Only berth itself refuses this key, so that refusal is its answer.
+        let mut pod = probe(&Labels::new());
+        pod["metadata"]["annotations"] = json!({"berth.dev/doctor": ""});
+        Ok(vec![match self.dry_run(&self.namespace, &pod).await? {
+            Err(message) if message.contains("berth.dev/doctor: unknown key") => {
+                return Ok(Vec::new());
+            }
+            Err(message) if message.contains("x509") || message.contains("certificate") => fault(
+                format!("the API server does not trust berth: {message}"),
+                "make the webhooks' caBundle the CA of berth's certificate; --manage-certs does that by itself",
+            ),
+            Err(message) if message.contains("failed calling webhook") => fault(
+                format!("berth does not answer: {message}"),
+                "see that its pods are ready, and that the control plane can reach their port 8443",
+            ),
+            Err(message) => {
+                bail!("cannot try a pod in {}; choose another with -n: {message}", self.namespace)
+            }
+            Ok(_) => fault(
+                format!(
+                    "a pod that asks for something in {} got past the webhooks",
+                    self.namespace
+                ),
+                "apply the chart's webhook configuration again",
+            ),
+        }])
+    }
+
+    pub(super) async fn scope(&self) -> Findings {
+        let mut faults = Vec::new();
+        for rule in &self.policy.rules {
+            let named =
+                |name: &Namespace| rule.scope.namespaces.iter().flatten().any(|one| one == name);
+            let mut missed = Vec::new();
+            for namespace in self.samples(|facts| rule.scope.covers(facts), named) {
+                if let Some(pod) = self.pod_for(rule, &namespace).await?
+                    && !self.reaches_berth(&namespace, &pod).await?
+                {
+                    missed.push(namespace.to_string());
+                }
+            }
+            let problem = format!(
+                "the rule {} matches pods that are not sent to berth, as in {}",
+                rule.name,
+                some_of(missed.clone())
+            );
+            faults.extend((!missed.is_empty()).then(|| fault(problem, WIDEN)));
+        }
+        let is_queued =
+            |facts: &NamespaceFacts| self.policy.queues.iter().any(|all| all.selects(facts));
+        for namespace in self.samples(is_queued, |_| false) {
+            if !self.reaches_berth(&namespace, &probe(&Labels::new())).await? {
+                faults.push(fault(
+                    format!("queues select {namespace}, whose pods are not sent to berth"),
+                    WIDEN,
+                ));
+            }
+        }
+        Ok(faults)
+    }
+
+    /// One namespace of each kind that the webhooks tell apart.
+    fn samples(
+        &self,
+        is_covered: impl Fn(&NamespaceFacts) -> bool,
+        is_named: impl Fn(&Namespace) -> bool,
+    ) -> Vec<Namespace> {
+        let state = self.cluster.state.lock();
+        let mut kinds: Vec<_> = (state.ledger.namespaces().filter(|facts| is_covered(facts)))
+            .map(|facts| {
+                let is_enforced =
+                    facts.labels.get("berth.dev/enforce").is_some_and(|on| on == "true");
+                ((keys::SYSTEM_NAMESPACES.contains(&&*facts.name), is_enforced), facts.name.clone())
+            })
+            .filter(|((is_system, _), name)| !is_system || is_named(name))
+            .collect();
+        kinds.sort();
+        kinds.dedup_by_key(|(kind, _)| *kind);
+        kinds.into_iter().map(|(_, name)| name).collect()
+    }
+
+    /// The plainest pod that the rule changes.
+    async fn pod_for(&self, rule: &Rule, namespace: &Namespace) -> Result<Option<Value>> {
+        for role in [None, Some(Role::Driver), Some(Role::Executor)] {
+            let mut labels = rule.scope.labels.clone();
+            labels.extend(role.map(|role| (keys::SPARK_ROLE.into(), role.as_str().into())));
+            let (pod, trace) = (probe(&labels), RefCell::<Trace>::default());
+            let object = PodObject::deserialize(&pod)?;
+            let lookups = self.cluster.look_up_for(&object, namespace).await?;
+            self.cluster
+                .decide(&object, &pod.to_string(), &lookups, &User::nobody(), Some(&trace))
+                .ok();
+            let mut offers = trace.into_inner().injected.into_iter();
+            if offers.any(|one| one.rule == rule.name && one.overridden_by.is_none()) {
+                return Ok(Some(pod));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn reaches_berth(&self, namespace: &Namespace, pod: &Value) -> Result<bool> {
+        match self.dry_run(namespace, pod).await? {
+            Ok(made) => {
+                Ok(made.metadata.annotations.keys().any(|key| key.starts_with(keys::PREFIX)))
+            }
+            // Denied by one of berth's webhooks, or sent to one that is down.
+            Err(message) if message.contains(".berth.dev\"") => Ok(true),
+            Err(message) => bail!("cannot try a pod in {namespace}: {message}"),
+        }
+    }
+}

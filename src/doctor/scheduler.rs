@@ -1,0 +1,133 @@
+//! The scheduler: its configuration, and what the pods show of its conduct.
+
+use jiff::SignedDuration;
+use serde_json::Value;
+
+use super::census::Census;
+use super::installation::Installation;
+use super::{Doctor, Fault, fault, some_pods};
+use crate::admit::Via;
+use crate::model::keys;
+use crate::policy::yaml_options;
+
+/// Fewer pods than this may all have had reasons of their own.
+const EVIDENCE: usize = 5;
+/// Conditions have whole seconds, and a call comes a moment before its binding.
+const SLACK: SignedDuration = SignedDuration::from_secs(2);
+const EXAMPLE: &str = "manifests/scheduler-config.yaml";
+
+pub fn nominations(census: &Census) -> Vec<Fault> {
+    let (missed, all) = (census.elsewhere.len(), census.nominated);
+    let problem = format!(
+        "{missed} of {all} pods were bound to another node than berth's: {}",
+        some_pods(&census.elsewhere)
+    );
+    let mend = "read their BoundElsewhere Events. If the scheduler ignores nominations, use the extender or a second scheduler, or set berth.dev/max-skew, which pins pods";
+    Vec::from_iter((all >= EVIDENCE && missed * 2 > all).then(|| fault(problem, mend)))
+}
+
+pub fn silent(census: &Census) -> Vec<Fault> {
+    let idle =
+        census.unanswered.iter().filter(|(name, _)| !census.active_schedulers.contains(*name));
+    idle.map(|(name, pods)| {
+        let mend = "start that scheduler, or correct spec.schedulerName and create the pods again";
+        fault(format!("the scheduler {name} has not answered {}", some_pods(pods)), mend)
+    })
+    .collect()
+}
+
+impl Doctor<'_> {
+    pub(super) fn extender(&self, installed: &Installation, census: &Census) -> Vec<Fault> {
+        let spec = installed.lease.as_ref().and_then(|lease| lease.spec.as_ref());
+        let term = spec
+            .and_then(|spec| Some((spec.acquire_time.as_ref()?.0, spec.renew_time.as_ref()?.0)));
+        let Some((report, (elected, reported))) = installed.report.as_ref().zip(term) else {
+            return Vec::new();
+        };
+        let is_expected = report.via == Via::Extender
+            || self.scheduler_config.is_some()
+            || self.policy.injected_scheduler.is_some();
+        if is_expected && report.via == Via::Gate {
+            let problem = "berth runs with --via=gate, so it marks no pod for the extender";
+            return vec![fault(problem, "set the chart's value extender.enabled")];
+        }
+        let bindings = census.marked_bindings.iter();
+        let unasked = bindings
+            .filter(|at| {
+                at.duration_since(elected) >= SLACK && reported.duration_since(**at) >= SLACK
+            })
+            .count();
+        let problem = format!(
+            "{unasked} pod(s) were bound under this leader, and the scheduler has never called it"
+        );
+        let mend = format!("add the extender of {EXAMPLE} to the scheduler, and restart it");
+        Vec::from_iter(
+            (is_expected && unasked > 0 && !report.extender_was_called)
+                .then(|| fault(problem, mend)),
+        )
+    }
+}
+
+pub fn configuration(text: &str) -> Vec<Fault> {
+    let mend = |change: &str| format!("{change}, as in {EXAMPLE}");
+    let config: Value = match serde_saphyr::from_str_with_options(text, yaml_options()) {
+        Ok(config) => config,
+        Err(error) => {
+            return vec![fault(
+                format!("it is not YAML: {error}"),
+                "give the scheduler's --config file",
+            )];
+        }
+    };
+    let extenders = config["extenders"].as_array().map_or(&[][..], Vec::as_slice);
+    let ours = extenders.iter().find(|entry| entry.to_string().contains("berth"));
+    let Some(entry) = ours.or(extenders.first().filter(|_| extenders.len() == 1)) else {
+        return vec![fault("it has no extender for berth", mend("add one"))];
+    };
+    let is_given =
+        |key: &str| entry["tlsConfig"][key].as_str().is_some_and(|text| !text.is_empty());
+    let is_tls = entry["enableHTTPS"] == true
+        || entry["urlPrefix"].as_str().is_some_and(|url| url.starts_with("https:"));
+    let mut managed = entry["managedResources"].as_array().into_iter().flatten();
+    let requirements = [
+        (
+            entry["filterVerb"] == "filter" || entry["prioritizeVerb"] == "prioritize",
+            "berth is never asked about nodes",
+            "set filterVerb: filter",
+        ),
+        (
+            entry["preemptVerb"] == "preempt",
+            "pods can be evicted from nodes that berth then refuses",
+            "set preemptVerb: preempt",
+        ),
+        (
+            entry["nodeCacheCapable"] == true,
+            "every call carries whole nodes, which is many times slower",
+            "set nodeCacheCapable: true",
+        ),
+        (
+            managed.any(|resource| resource["name"] == keys::MANAGED),
+            "the pods sent to berth are not those that it marks",
+            "list berth.dev/managed under managedResources",
+        ),
+        (
+            entry["ignorable"] != true,
+            "pods are bound anywhere while berth is down",
+            "set ignorable: false",
+        ),
+        (
+            !is_tls
+                || (is_given("caFile") || is_given("caData"))
+                    && entry["tlsConfig"]["insecure"] != true,
+            "the scheduler does not verify berth's certificate",
+            "set tlsConfig.caFile",
+        ),
+        (
+            !is_tls || is_given("certFile") || is_given("certData"),
+            "berth refuses a scheduler with no client certificate",
+            "set tlsConfig.certFile and keyFile",
+        ),
+    ];
+    let unmet = requirements.into_iter().filter(|(holds, ..)| !holds);
+    unmet.map(|(_, problem, change)| fault(problem, mend(change))).collect()
+}

@@ -1,0 +1,109 @@
+//! How evenly a group stands on the nodes that its pods could use.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+
+use super::{Placer, Scene, fit};
+use crate::model::ask::{Spread, Strategy};
+use crate::model::{Group, Node};
+
+pub struct Share<'a> {
+    pub node: &'a Node,
+    pub pods: u32,
+    /// Whether another pod of the group could go there.
+    pub has_room: bool,
+}
+
+pub struct Balance<'a> {
+    pub title: String,
+    pub spread: &'a Spread,
+    pub shares: Vec<Share<'a>>,
+    /// At the worst of its levels: the most pods in one place, less the fewest in a neighbour that
+    /// has room. A full node is passed over by design, so it is no sign of imbalance.
+    pub skew: u32,
+}
+
+impl<'a> Balance<'a> {
+    /// `None` unless a bound pod of the group asks for spreading.
+    pub fn of(scene: Scene<'a>, group: &Group) -> Option<Self> {
+        let placer = Placer::new(scene, scene.ledger.specimen(group)?)?;
+        let spread = placer.ask.spread.as_ref()?;
+        let room: HashMap<_, _> = (placer.reach())
+            .map(|(node, slot)| (&node.name, fit::has_room(placer.pod, node, slot).is_ok()))
+            .collect();
+        let shares: Vec<_> = (placer.view.nodes())
+            .filter(|(node, peers)| peers.all > 0 || room.contains_key(&node.name))
+            .map(|(node, peers)| Share {
+                node,
+                pods: peers.all,
+                has_room: room.get(&node.name) == Some(&true)
+                    && spread.max_per_node.is_none_or(|max| peers.all < max.get()),
+            })
+            .collect();
+        let labels: Vec<_> =
+            spread.domains.iter().map(|level| scene.topology.label(level)).collect();
+        let skew = skew(shares.iter().collect(), &labels, spread.by_node);
+        Some(Self { title: group.title(&placer.pod.id), spread, shares, skew })
+    }
+
+    /// The extender alone, which is offered a sample of the nodes, can leave a skew of 2.
+    pub fn has_drifted(&self) -> bool {
+        self.spread.strategy == Strategy::Distributed
+            && self.skew > self.spread.max_skew.map_or(2, u32::from)
+    }
+}
+
+fn skew(shares: Vec<&Share<'_>>, labels: &[&str], by_node: bool) -> u32 {
+    let Some((label, below)) = labels.split_first() else {
+        return if by_node {
+            gap(shares.iter().map(|share| (share.pods, share.has_room)))
+        } else {
+            0
+        };
+    };
+    let mut domains = BTreeMap::<_, Vec<_>>::new();
+    for share in shares {
+        if let Some(domain) = share.node.label(label) {
+            domains.entry(domain).or_default().push(share);
+        }
+    }
+    let across = gap(domains.values().map(|inside| {
+        (inside.iter().map(|share| share.pods).sum(), inside.iter().any(|share| share.has_room))
+    }));
+    domains.into_values().map(|inside| skew(inside, below, by_node)).fold(across, u32::max)
+}
+
+fn gap(places: impl Iterator<Item = (u32, bool)> + Clone) -> u32 {
+    let most = places.clone().map(|(pods, _)| pods).max().unwrap_or(0);
+    places.filter(|(_, has_room)| *has_room).map(|(pods, _)| most - pods).max().unwrap_or(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::keys;
+    use crate::samples::{at, ledger, node, pod, scene};
+
+    #[test]
+    fn skew_is_the_worst_level_among_places_with_room_and_a_pin_does_not_narrow_them() {
+        let skew_of = |levels: &str, homes: &str| {
+            let sizes = [("a", 9, "z1"), ("b", 9, "z1"), ("c", 9, "z2"), ("full", 0, "z2")];
+            let mut ledger =
+                ledger(sizes.map(|(name, cpu, zone)| node(name, cpu).in_rack(zone, "r")));
+            for (n, home) in homes.split(' ').enumerate() {
+                let pin = serde_json::json!({"nodeSelectorTerms": [crate::place::affinity::only_node(home)]});
+                let pinned = pod(&format!("p{n}"))
+                    .with(serde_json::json!({"spec": {"affinity": {"nodeAffinity": {crate::model::target::REQUIRED: pin}}}}))
+                    .annotate(keys::RELEASED, &format!("pinned={home}"));
+                ledger.apply_pod(pinned.annotate(keys::SPREAD_BY, levels).on(home).facts(), at(0));
+            }
+            Balance::of(scene(&ledger, 0), &Group::Loose("default".into())).unwrap().skew
+        };
+        assert_eq!(skew_of("node", "a b c"), 0);
+        assert_eq!(skew_of("node", "a a a b"), 3);
+        assert_eq!(skew_of("zone", "a a c c"), 0);
+        assert_eq!(skew_of("zone,node", "a a c c"), 2);
+        assert_eq!(skew_of("zone,node", "a b a b c"), 3);
+    }
+}

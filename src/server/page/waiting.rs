@@ -1,0 +1,63 @@
+//! The pods at the gate, each linked to its explanation.
+
+use jiff::{SignedDuration, Timestamp};
+use maud::{Markup, html};
+
+use super::{link, more};
+use crate::cluster::Cluster;
+use crate::explain::in_words;
+use crate::gate::Wait;
+use crate::model::PodRef;
+
+const SHOWN: usize = 200;
+
+fn oldest(cluster: &Cluster) -> (Vec<(Option<Timestamp>, PodRef, Wait)>, usize) {
+    let state = cluster.state.lock();
+    let waiting = state.gate.waiting(&state.ledger);
+    let mut pods: Vec<_> = waiting
+        .filter_map(|(pod, wait)| Some((pod.pending.as_ref()?.created, &pod.id, wait)))
+        .collect();
+    pods.sort_unstable_by_key(|(created, id, _)| (*created, &id.name));
+    (
+        pods.iter().take(SHOWN).map(|(at, id, wait)| (*at, (*id).clone(), *wait)).collect(),
+        pods.len(),
+    )
+}
+
+fn age(created: Timestamp) -> String {
+    let seconds = Timestamp::now().duration_since(created).as_secs().max(0);
+    format!(
+        "{:#}",
+        SignedDuration::from_secs(if seconds < 120 { seconds } else { seconds / 60 * 60 })
+    )
+}
+
+pub fn view(cluster: &Cluster) -> Markup {
+    let (pods, total) = oldest(cluster);
+    html! {
+        @if !pods.is_empty() {
+            div.scroll {
+                table {
+                    thead { tr { th { "Pod" } th { "Waits for" } th.number { "Age" } } }
+                    tbody {
+                        @for (created, pod, wait) in &pods {
+                            tr {
+                                td { a href=(link("/pod", &[("namespace", &pod.namespace), ("name", &pod.name)])) { (pod.namespace) "/" (pod.name) } }
+                                td { (in_words(*wait)) }
+                                td.number { time { (created.map(age).unwrap_or_default()) } }
+                            }
+                        }
+                    }
+                }
+            }
+            (more(total, SHOWN, "younger pods"))
+        } @else {
+            p.quiet { "No pod is at the gate." }
+        }
+        form action="/pod" {
+            input name="namespace" placeholder="namespace" aria-label="Namespace" required;
+            input name="name" placeholder="any pod" aria-label="Pod" required;
+            button { "Explain" }
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! `berth explain`, against what the service then does.
+
+use proptest::prelude::*;
+use proptest::strategy::ValueTree;
+use proptest::test_runner::TestRunner;
+use serde_json::{Value, json};
+
+use crate::harness::{
+    Berth, Extender, PODS, Plane, Version, annotation, berth, is_gated, node, pod, run, wait_for,
+};
+
+fn explain(arguments: &str) -> String {
+    run(berth().arg("explain").args(arguments.split(' '))).ok()
+}
+
+fn as_json(arguments: &str) -> Value {
+    serde_json::from_str(&explain(&format!("{arguments} -o json"))).unwrap()
+}
+
+#[track_caller]
+fn assert_says(text: &str, parts: &[&str]) {
+    let squeezed = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    for part in parts {
+        assert!(squeezed.contains(part), "{part}\nis not in\n{text}");
+    }
+}
+
+#[test]
+fn a_pod_file_gets_each_value_with_its_line_and_every_node_with_a_reason() {
+    let text = explain("--demo -f examples/executor.yaml");
+    assert_says(
+        &text,
+        &[
+            "etl/etl-exec-1 goes to node-1",
+            "annotation example.com/logs = etl-1/1 spark-defaults.conf:7, rule spark",
+            "rule residency does not match",
+            "rung rack",
+            "50 node(s) not in berth.dev/racks node-5, node-6, worker-00",
+            "3 node(s) as good, but behind on preference, room or name node-2, node-3, node-4",
+        ],
+    );
+    assert!(!text.contains('\u{1b}'), "a pipe gets no colour");
+    let forced = run(berth()
+        .args(["explain", "--demo", "-n", "etl", "warehouse"])
+        .env("CLICOLOR_FORCE", "1"));
+    assert!(forced.ok().contains("\u{1b}[1metl/warehouse is bound to node-2"));
+}
+
+#[test]
+fn each_kind_of_wait_is_given_with_its_numbers() {
+    for (pod, parts) in [
+        (
+            "analytics pod/report-5",
+            ["queue root.users.bo is 2 cpu short: 8 of 8", "2 of 4 waiting"],
+        ),
+        ("analytics train-1", ["waits for the rest of its application", "2 of the gang's 4 pods"]),
+        ("etl nightly-0", ["waits for its reservation", "of the Reservation nightly, at 20"]),
+    ] {
+        assert_says(&explain(&format!("--demo -n {pod}")), &parts);
+    }
+}
+
+#[test]
+fn another_submitter_gets_another_queue_or_a_refusal_with_each_rule_tried() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let own = pod("p").ask("queue", "etl").ask("spread", "Packed").label("spark-role", "executor");
+    std::fs::write(&file, own.to_string()).unwrap();
+    let asked =
+        |more: &str| explain(&format!("--demo -n analytics -f {} {more}", file.path().display()));
+    assert_says(
+        &asked("--as ana --as-group data-engineers"),
+        &["rule 1 (provided) gives root.etl"],
+    );
+    assert_says(
+        &asked("--as eve"),
+        &[
+            "rule 1 (provided) the user may not submit to root.etl",
+            "rule 2 (user) gives root.users.eve",
+            "berth.dev/spread = Distributed spark-defaults.conf:8, rule spark; not applied, as the pod has Packed",
+        ],
+    );
+    assert_says(&asked("--as a*b"), &["is denied", "is not a valid queue name"]);
+    assert_eq!(as_json("--demo -n analytics report-5 --as dee")["outcome"], "placed");
+}
+
+#[test]
+fn the_route_gives_the_same_answer_holds_nothing_and_names_bad_questions() {
+    let service = Berth::serve(&["--demo"]);
+    let remote = format!("--server http://{} -f examples/executor.yaml", service.address);
+    assert_eq!(as_json(&remote), as_json("--demo -f examples/executor.yaml"));
+    assert_eq!(service.metric("berth_holds"), 0);
+
+    let ladder =
+        pod("p").cpu("7").ask("nodes", "node-2").ask("relax-to", "zone").ask("locality-wait", "1h");
+    let answer = service.http.post("/explain", &ladder.0).json();
+    assert_eq!(answer["wait"]["reason"], "node");
+    assert!(
+        answer["locality"]["nextRung"] == "rack" && answer["locality"]["nextOpens"].is_string()
+    );
+    for (query, body, status, expected) in [
+        ("name=none", "", 404, "no pod none in the namespace default"),
+        ("name=../x", "", 400, "name: a name is"),
+        ("user=ana", "{}", 400, "is not namespace, name"),
+        ("", "", 400, "send a pod"),
+        ("", "[", 400, "not a Pod in JSON"),
+        ("", r#"{"metadata": {}}"#, 400, "no spec.containers"),
+    ] {
+        let reply = service.http.send("POST", &format!("/explain?{query}"), &[], body);
+        assert!(reply.status == status && reply.text.contains(expected), "{reply:?}");
+    }
+}
+
+const ASKS: [&[(&str, &str)]; 6] = [
+    &[("spread", "Distributed")],
+    &[("spread", "Packed")],
+    &[("spread-by", "zone,node"), ("max-skew", "1")],
+    &[("max-per-node", "1"), ("racks", "r1")],
+    &[("nodes", "n0"), ("relax-to", "any"), ("locality-wait", "1h")],
+    &[("zones", "z0"), ("spread", "Distributed")],
+];
+
+const QUEUES: &str = "partitions:
+- placementrules: [{name: provided}, {name: user, create: true}]
+  queues:
+  - name: root
+    submitacl: people
+    queues: [{name: small, submitacl: ana, resources: {max: {vcore: 3}}}, {name: default, submitacl: '*'}]";
+
+#[test]
+#[ignore = "needs the control plane: use tests/run"]
+fn on_seeded_clusters_the_service_then_does_what_was_explained() {
+    let plane = Plane::start(Version::V1_34, []);
+    let queues = plane.write("queues.yaml", QUEUES);
+    let _scheduler = plane.scheduler(Extender::None);
+    let (mut seeds, mut seen) = (TestRunner::deterministic(), std::collections::BTreeSet::new());
+    let cluster = (
+        prop::collection::vec(4..12_u32, 5..9),
+        prop::collection::vec((0..ASKS.len(), 1..3_u32, 0..3_usize), 20),
+    );
+    for _ in 0..3 {
+        let (sizes, arrivals) = cluster.new_tree(&mut seeds).unwrap().current();
+        plane.api.delete(PODS);
+        plane.api.delete("/api/v1/nodes");
+        let racked = |(n, cpu)| {
+            node(format!("n{n}"), cpu).in_rack(&format!("z{}", n % 2), &format!("r{}", n % 4))
+        };
+        plane.api.post_all("/api/v1/nodes", sizes.into_iter().enumerate().map(racked));
+        let service = plane.install(&["--via=gate", "--queues", &queues]);
+        let server = format!("--server http://{}", service.address);
+        for (n, (asks, cpu, who)) in arrivals.into_iter().enumerate() {
+            let (name, user) = (format!("p{n}"), ["ana", "ana", "bo"][who]);
+            let base = pod(&name)
+                .cpu(&cpu.to_string())
+                .ask("spread-group", &format!("g{asks}"))
+                .ask("queue", ["small", "default", "small"][who]);
+            let new = ASKS[asks].iter().fold(base, |pod, (key, value)| pod.ask(key, value));
+            let file = plane.write("pod.json", &new.to_string());
+            let said = as_json(&format!("{server} -f {file} --as {user} --as-group people"));
+            plane.as_user(user).post(PODS, &new.0).json();
+
+            let wait = said["wait"]["reason"].as_str();
+            match (wait, said["node"].as_str()) {
+                (Some(wait), _) => {
+                    let event = plane.event(
+                        &name,
+                        if wait == "quota" { "WaitingForQuota" } else { "WaitingForNode" },
+                    );
+                    assert!(
+                        event.ends_with(said["wait"]["details"][0].as_str().unwrap()),
+                        "{event} {said:#}"
+                    );
+                    assert!(is_gated(&plane.pod(&name)));
+                    assert_eq!(as_json(&format!("{server} {name}"))["wait"], said["wait"]);
+                }
+                (None, Some(node)) => assert_eq!(plane.bound(&name), node, "{said:#}"),
+                (None, None) => drop(plane.unschedulable(&name)),
+            }
+            assert_eq!(annotation(&plane.pod(&name), "assigned-queue"), said["queue"].as_str());
+            seen.insert(wait.or(said["outcome"].as_str()).unwrap().to_owned());
+        }
+
+        // With no service, from the cluster itself and from kubectl's own output.
+        let gated = wait_for("a waiting pod", || plane.items(PODS).into_iter().find(is_gated));
+        let name = gated["metadata"]["name"].as_str().unwrap();
+        let expected = as_json(&format!("{server} {name}"))["wait"]["reason"].take();
+        let direct =
+            format!("--kubeconfig {} --context test", plane.path("admin.kubeconfig").display());
+        let snapshots = ["json", "yaml"].map(|format| {
+            let get = ["get", "nodes,namespaces,pods", "-A", "--show-managed-fields", "-o", format];
+            format!("--snapshot {}", plane.write(format, &run(plane.kubectl().args(get)).ok()))
+        });
+        for source in snapshots.iter().chain([&direct]) {
+            assert_eq!(
+                as_json(&format!("{source} --queues {queues} {name}"))["wait"]["reason"],
+                expected
+            );
+        }
+    }
+    assert!(["node", "placed", "quota"].iter().all(|kind| seen.contains(*kind)), "{}", json!(seen));
+}
