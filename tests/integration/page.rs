@@ -125,7 +125,7 @@ fn five_thousand_nodes_fit_on_a_small_page() {
     assert_fits(&browser);
     assert_eq!(browser.count(".cells i"), 5000);
     assert!(browser.text("figcaption").contains("2000 node(s) with 3"));
-    assert!(browser.text("#waiting").contains("And 800 more"));
+    assert!(browser.text("#waiting").contains("And 800 younger"));
     assert!(
         browser.evaluate("document.querySelector('figure').offsetHeight").as_u64() < Some(1000)
     );

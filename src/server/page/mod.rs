@@ -74,7 +74,7 @@ fn percent(millionths: u32) -> String {
 }
 
 fn more(total: usize, shown: usize, what: &str) -> Markup {
-    html! { @if total > shown { p.quiet { "And " (total - shown) " more " (what) "." } } }
+    html! { @if total > shown { p.quiet { "And " (total - shown) " " (what) "." } } }
 }
 
 fn failure(failure: &Failure) -> Response {

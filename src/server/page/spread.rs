@@ -127,7 +127,7 @@ fn picture(group: &Summary, mut zones: Zones) -> Markup {
                             @for (rack, cells) in racks {
                                 @let name = rack.as_deref().unwrap_or("no rack");
                                 div.rack {
-                                    span.quiet { (name) }
+                                    span.quiet title=(name) { (name) }
                                     div.cells role="img" aria-label={ (name) ": " (sum(cells)) " pods on " (cells.len()) " nodes" } {
                                         @for cell in cells {
                                             i.(shade(cell.pods)).full[!cell.has_room] title={ (cell.node) ": " (cell.pods) } { @if is_roomy { (cell.pods) } }
@@ -141,7 +141,7 @@ fn picture(group: &Summary, mut zones: Zones) -> Markup {
             }
             figcaption.quiet {
                 @for (pods, nodes) in &nodes_with { span { i.(shade(*pods)) {} (nodes) " node(s) with " (pods) } }
-                span { i.s0.full {} "no room for another, so not counted in the skew" }
+                span { i.s0.full {} "no room for another" }
             }
         }
     }
