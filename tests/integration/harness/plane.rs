@@ -33,8 +33,7 @@ pub struct Plane {
     version: Version,
     pub server: String,
     pub(super) berth_port: u32,
-    port: u32,
-    etcd_url: String,
+    api_flags: Vec<String>,
     // Dropped in this order: the files go last.
     api_server: Process,
     _etcd: Process,
@@ -67,26 +66,22 @@ fn start_etcd(directory: &Path) -> (Process, String) {
     (process, client)
 }
 
-fn start_api_server(version: Version, directory: &Path, etcd: &str, port: u32) -> Process {
-    Process::spawn(
-        (version.program("kube-apiserver").current_dir(directory))
-            .args([format!("--etcd-servers={etcd}"), format!("--secure-port={port}")])
-            .args([
-                "--bind-address=127.0.0.1",
-                "--advertise-address=127.0.0.1",
-                "--endpoint-reconciler-type=none",
-                "--tls-cert-file=api/tls.crt",
-                "--tls-private-key-file=api/tls.key",
-                "--token-auth-file=users.csv",
-                "--authorization-mode=RBAC",
-                "--service-account-issuer=https://127.0.0.1",
-                "--service-account-key-file=api/tls.crt",
-                "--service-account-signing-key-file=api/tls.key",
-                "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
-                // This etcd cannot report the watch progress that streaming lists need.
-                "--feature-gates=WatchList=false",
-            ]),
-    )
+fn start_api_server(version: Version, directory: &Path, flags: &[String]) -> Process {
+    Process::spawn((version.program("kube-apiserver").current_dir(directory)).args(flags).args([
+        "--bind-address=127.0.0.1",
+        "--advertise-address=127.0.0.1",
+        "--endpoint-reconciler-type=none",
+        "--tls-cert-file=api/tls.crt",
+        "--tls-private-key-file=api/tls.key",
+        "--token-auth-file=users.csv",
+        "--authorization-mode=RBAC",
+        "--service-account-issuer=https://127.0.0.1",
+        "--service-account-key-file=api/tls.crt",
+        "--service-account-signing-key-file=api/tls.key",
+        "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+        // This etcd cannot report the watch progress that streaming lists need.
+        "--feature-gates=WatchList=false",
+    ]))
 }
 
 pub fn kubeconfig(file: &Path, server: &str, authority: &Path, user: &Value) {
@@ -101,6 +96,14 @@ pub fn kubeconfig(file: &Path, server: &str, authority: &Path, user: &Value) {
 
 impl Plane {
     pub fn start(version: Version, nodes: impl IntoIterator<Item = Object>) -> Self {
+        Self::with_api_flags(version, nodes, &[])
+    }
+
+    pub fn with_api_flags(
+        version: Version,
+        nodes: impl IntoIterator<Item = Object>,
+        flags: &[&str],
+    ) -> Self {
         let directory = TempDir::new().unwrap();
         let path = directory.path();
         let (etcd, etcd_url) = start_etcd(path);
@@ -117,7 +120,10 @@ impl Plane {
             let file = path.join(format!("{token}.kubeconfig"));
             kubeconfig(&file, &server, &path.join("api/ca.crt"), &json!({"token": token}));
         }
-        let mut api_server = start_api_server(version, path, &etcd_url, port);
+        let mut api_flags =
+            vec![format!("--etcd-servers={etcd_url}"), format!("--secure-port={port}")];
+        api_flags.extend(flags.iter().map(ToString::to_string));
+        let mut api_server = start_api_server(version, path, &api_flags);
         let api = Http::from_kubeconfig(&path.join("admin.kubeconfig"));
         wait_until("the API server", || {
             api_server.assert_running();
@@ -132,8 +138,7 @@ impl Plane {
             server,
             berth_port,
             api_server,
-            etcd_url,
-            port,
+            api_flags,
             _etcd: etcd,
             directory,
         };
@@ -145,8 +150,7 @@ impl Plane {
 
     pub fn restart_api_server(&mut self) {
         self.api_server.kill();
-        self.api_server =
-            start_api_server(self.version, self.directory.path(), &self.etcd_url, self.port);
+        self.api_server = start_api_server(self.version, self.directory.path(), &self.api_flags);
         wait_until("the API server", || self.api.get("/readyz").is_success());
     }
 
