@@ -1,44 +1,38 @@
-//! Benchmarks, most on a real control plane. Use `benches/run [plan] [spreading] [queues]`.
+//! Benchmarks of berth, each beside a peer. `benches/run --help` lists them.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, reason = "a panic is how a benchmark fails")]
 
+mod constant;
+mod executor;
+mod feeder;
+mod figures;
+mod filtering;
 #[allow(unused, reason = "shared with the tests, which use all of it")]
 #[path = "../tests/integration/harness/mod.rs"]
 mod harness;
+mod memory;
+mod options;
 mod plan;
 mod queues;
-mod spreading;
+mod scheduling;
+mod server;
+mod usage;
 
-use std::time::Duration;
+use clap::Parser;
+use options::{Options, Row};
 
-/// The time that the process's threads have spent on a CPU.
-fn cpu_time(process: &harness::Process) -> Duration {
-    let threads = std::fs::read_dir(format!("/proc/{}/task", process.child.id())).unwrap();
-    let statistics = threads.filter_map(|thread| {
-        std::fs::read_to_string(thread.unwrap().path().join("schedstat")).ok()
-    });
-    Duration::from_nanos(
-        statistics.map(|text| text.split(' ').next().unwrap().parse::<u64>().unwrap()).sum(),
-    )
-}
-
-fn median_and_range(values: impl Iterator<Item = f64>, digits: usize) -> String {
-    let mut values: Vec<f64> = values.collect();
-    values.sort_by(f64::total_cmp);
-    let [low, median, high] = [0, values.len() / 2, values.len() - 1].map(|at| values[at]);
-    format!("{median:.digits$} ({low:.digits$}-{high:.digits$})")
-}
+const WEBHOOKS: &str = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations";
 
 fn main() {
-    let all: [(&str, fn()); 3] =
-        [("plan", plan::run), ("spreading", spreading::run), ("queues", queues::run)];
-    let wanted: Vec<String> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
-    for word in &wanted {
-        assert!(all.iter().any(|(name, _)| name == word), "there is no benchmark named {word}");
+    let options = Options::parse();
+    if let Some(directory) = &options.serve_constants {
+        return constant::serve(directory);
     }
-    for (_, run) in
-        all.iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|word| word == name))
-    {
-        run();
-    }
+    let scale = options.scale();
+    scheduling::run(&options);
+    options.run(Row::Executor, || executor::run(scale));
+    filtering::run(&options);
+    options.run(Row::Memory, || memory::run(scale));
+    options.run(Row::Plan, || plan::run(scale));
+    options.run(Row::Queues, || queues::run(scale));
 }

@@ -5,8 +5,9 @@ use std::time::Instant;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use crate::figures::{Series, interleave};
 use crate::harness::{berth, run as output_of};
-use crate::median_and_range;
+use crate::options::Scale;
 
 const WEEK: usize = 7 * 86_400;
 const ROUNDS: usize = 5;
@@ -42,10 +43,11 @@ fn reservations(count: usize, horizon: usize) -> Value {
     json!({"kind": "List", "items": (0..count).map(one).collect::<Vec<_>>()})
 }
 
-pub fn run() {
-    let rows = [(1000, WEEK / 10, "1s"), (10_000, WEEK, "1s"), (10_000, WEEK, "60s")];
+pub fn run(scale: Scale) {
+    let rows = [(1000, WEEK / 10, "1s"), (10_000, WEEK, "1s"), (10_000, WEEK, "60s")]
+        .map(|(count, horizon, step)| (scale.of(count), horizon, step));
     let file = tempfile::NamedTempFile::new().unwrap();
-    let measure = |(count, horizon, step): (usize, usize, &str)| {
+    let measure = |&mut (count, horizon, step): &mut (usize, usize, &str)| {
         std::fs::write(&file, reservations(count, horizon).to_string()).unwrap();
         let flags =
             "plan -o json --capacity cpu=1000,memory=4000Gi --now 1970-01-01T00:00:00Z --step";
@@ -54,13 +56,13 @@ pub fn run() {
             output_of(berth().args(flags.split(' ')).args([step, "-f"]).arg(file.path())).ok();
         (start.elapsed().as_secs_f64(), plan.matches("\"acceptedAt\"").count())
     };
-    let rounds: Vec<_> = (0..ROUNDS).map(|_| rows.map(measure)).collect();
+    let samples = interleave(scale.rounds(ROUNDS), rows, measure);
+    let seconds = |at: usize| Series::of(&samples[at], |(seconds, _)| *seconds);
     for (at, (count, _, step)) in rows.iter().enumerate() {
-        let seconds = median_and_range(rounds.iter().map(|round| round[at].0), 2);
-        println!("{count} at a step of {step}: {} accepted, {seconds} s", rounds[0][at].1);
+        let seconds = seconds(at).show(2);
+        println!("{count} at a step of {step}: {} accepted, {seconds} s", samples[at][0].1);
     }
-    let ratio =
-        |other: usize| median_and_range(rounds.iter().map(|round| round[1].0 / round[other].0), 2);
+    let ratio = |other: usize| seconds(1).over(&seconds(other)).show(2);
     println!(
         "ten times the bookings and horizon: {}; a step 60 times finer: {}",
         ratio(0),

@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
+use crate::figures::{Series, float, interleave, milliseconds, row, table};
 use crate::harness::{
     Berth, Object, PODS, Plane, Version, Watch, annotation, is_gated, name_of, pod, wait_until,
 };
-use crate::{cpu_time, median_and_range};
+use crate::options::Scale;
+use crate::usage::cpu_time;
 
 const QUEUES: usize = 1000;
-const ROUNDS: usize = 5;
-const RELEASES_A_ROUND: u32 = 100;
 
 /// With `shared`, one limit on the parent binds, so all 1,000 queues compete for each freed CPU.
 fn queues(shared: bool) -> String {
@@ -76,36 +76,34 @@ impl Site {
     }
 }
 
-pub fn run() {
-    let mut sites = [1000, 10_000].map(Site::new);
-    println!("\n{QUEUES} queues; {ROUNDS} interleaved rounds of {RELEASES_A_ROUND} releases\n");
-    println!(
-        "| Limit on | Waiting | p50, ms | p99, ms | berth CPU, ms a release | Against 1,000 waiting |\n|---|---|---|---|---|---|"
-    );
-    for shared in [false, true] {
+pub fn run(scale: Scale) {
+    let (rounds, releases) = (scale.rounds(5), scale.of(100));
+    // Not scaled, as every queue needs a pod to release.
+    let waiting = [1000, 10_000];
+    let mut sites = waiting.map(Site::new);
+    let columns =
+        ["Limit on", "Waiting", "p50, ms", "p99, ms", "berth CPU, ms a release", "Against fewer"];
+    table(&format!("{QUEUES} queues, {releases} releases a round."), rounds, &columns);
+    for (shared, limit) in [(false, "Each leaf"), (true, "The parent")] {
         for site in sites.iter().filter(|_| shared) {
             site.plane.write("queues.yaml", &queues(true));
             wait_until("the reload", || {
                 site.berth.metric("berth_policy_reloads_total{outcome=\"applied\"}") == 1
             });
         }
-        let (mut times, mut cpu) = ([const { Vec::new() }; 2], [const { Vec::new() }; 2]);
-        for at in (0..ROUNDS).flat_map(|round| [round % 2, (round + 1) % 2]) {
-            let before = cpu_time(&sites[at].berth.process);
-            times[at].extend((0..RELEASES_A_ROUND).map(|_| sites[at].release_one()));
-            let spent = cpu_time(&sites[at].berth.process).saturating_sub(before);
-            cpu[at].push(spent.as_secs_f64() * 1000.0 / f64::from(RELEASES_A_ROUND));
-        }
-        for (at, waiting) in ["1,000", "10,000"].into_iter().enumerate() {
-            times[at].sort();
-            let [p50, p99] = [50, 99]
-                .map(|percent| times[at][times[at].len() * percent / 100].as_secs_f64() * 1000.0);
-            println!(
-                "| {} | {waiting} | {p50:.1} | {p99:.1} | {} | {} |",
-                if shared { "The parent" } else { "Each leaf" },
-                median_and_range(cpu[at].iter().copied(), 2),
-                median_and_range(cpu[at].iter().zip(&cpu[0]).map(|(own, fewer)| own / fewer), 2),
-            );
+        let samples = interleave(rounds, sites.each_mut(), |site| {
+            let before = cpu_time(&site.berth.process);
+            let times: Vec<_> = (0..releases).map(|_| site.release_one()).collect();
+            let spent = cpu_time(&site.berth.process).saturating_sub(before);
+            (times, milliseconds(spent) / float(releases))
+        });
+        let cpu = |at: usize| Series::of(&samples[at], |(_, cpu)| *cpu);
+        for (at, waiting) in waiting.iter().enumerate() {
+            let times = samples[at].iter().flat_map(|(times, _)| times);
+            let times = Series::of(times.copied(), milliseconds);
+            let [p50, p99] = [50, 99].map(|percent| format!("{:.1}", times.percentile(percent)));
+            let against = cpu(at).over(&cpu(0)).show(2);
+            row(limit, &[waiting.to_string(), p50, p99, cpu(at).show(2), against]);
         }
     }
 }

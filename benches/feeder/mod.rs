@@ -1,0 +1,126 @@
+//! berth following a cluster at Kubernetes' limits, which a real API server could not feed it on a
+//! small machine.
+
+mod api;
+mod cluster;
+mod template;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use api::Api;
+pub use cluster::{Cluster, PodId, Queued, SHUFFLE, node_name};
+use serde_json::json;
+use tempfile::TempDir;
+pub use template::{Kind, Phase};
+use tokio::runtime::{Builder, Runtime};
+
+use crate::figures::float;
+use crate::harness::{Berth, kubeconfig, wait_until};
+use crate::server::{self, Certificates};
+use crate::usage::wait_until_idle;
+
+const RELISTED: [&str; 2] = ["nodes", "pods"];
+
+pub struct Feeder {
+    pub berth: Berth,
+    api: Arc<Api>,
+    _runtime: Runtime,
+    directory: TempDir,
+}
+
+impl Feeder {
+    /// Returns once berth has taken in the whole cluster.
+    pub fn start(cluster: Cluster) -> Self {
+        let directory = TempDir::new().unwrap();
+        let file = |name| directory.path().join(name);
+        Certificates::write(directory.path());
+        let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let api = Arc::new(Api::new(cluster));
+        let tls = Certificates::read(directory.path());
+        let address = server::spawn(&runtime, api.clone().routes(), Some(tls));
+        kubeconfig(&file("kubeconfig"), &format!("https://{address}"), &file("ca.crt"), &json!({}));
+
+        let queues = (api.cluster.queued != Queued::None).then(
+            || json!({"file": "queues.yaml", "namespaceLabels": {"berth.dev/enforce": "true"}}),
+        );
+        std::fs::write(file("berth.yaml"), json!({"queues": queues}).to_string()).unwrap();
+        std::fs::write(file("queues.yaml"), cluster::queues().to_string()).unwrap();
+        let files = [
+            ("config", "berth.yaml"),
+            ("kubeconfig", "kubeconfig"),
+            ("tls-cert", "tls.crt"),
+            ("tls-key", "tls.key"),
+            ("client-ca", "ca.crt"),
+        ];
+        let mut flags = vec!["--tls-listen=127.0.0.1:0".to_owned()];
+        flags.extend(files.map(|(flag, name)| format!("--{flag}={}", file(name).display())));
+        let feeder = Self { berth: Berth::serve(&flags), api, _runtime: runtime, directory };
+        feeder.settle();
+        feeder
+    }
+
+    pub fn cluster(&self) -> &Cluster {
+        &self.api.cluster
+    }
+
+    /// Those of the feeder, of berth, and of berth's clients alike.
+    pub fn certificates(&self) -> &Path {
+        self.directory.path()
+    }
+
+    pub fn listed_pod_bytes(&self) -> usize {
+        self.api.listed_pod_bytes.load(Relaxed)
+    }
+
+    /// Waits for berth to catch up, and checks that it read the cluster as it was meant.
+    pub fn settle(&self) {
+        wait_until("berth to watch", || RELISTED.iter().all(|kind| self.api.is_watched(kind)));
+        wait_until_idle(&self.berth.process);
+        let charged = self.berth.metric(r#"berth_queue_usage{queue="root",resource="pods"}"#);
+        // The pods that `/filter` was asked about are charged too.
+        let listed = charged - self.berth.metric("berth_holds");
+        assert_eq!(usize::try_from(listed), Ok(self.cluster().queued_pods()));
+        assert_eq!(self.berth.metric("berth_write_errors_total"), 0, "berth tried to write");
+    }
+
+    /// Makes berth list again, and find a twentieth of the pods replaced.
+    pub fn relist(&self) {
+        for _ in 0..self.cluster().pods / 20 {
+            self.api.replace_a_pod();
+        }
+        for resource in RELISTED {
+            self.api.expire(resource);
+        }
+        self.settle();
+    }
+
+    /// Runs `work` while pods are replaced, at one event every `period`. Also returns the events a
+    /// second that were really sent.
+    pub fn churning<T>(&self, period: Duration, work: impl FnOnce() -> T) -> (T, f64) {
+        let (api, is_done) = (&self.api, &AtomicBool::new(false));
+        let churn = move || {
+            let (start, mut due, mut sent) = (Instant::now(), Duration::ZERO, 0);
+            // The limit ends the thread if `work` panics.
+            while !is_done.load(Relaxed) && due < Duration::from_mins(1) {
+                for event in api.replace_a_pod() {
+                    due += period;
+                    thread::sleep(due.saturating_sub(start.elapsed()));
+                    api.send(event);
+                    sent += 1;
+                }
+            }
+            float(sent) / start.elapsed().as_secs_f64()
+        };
+        thread::scope(|scope| {
+            let churn = scope.spawn(churn);
+            let result = work();
+            assert!(!churn.is_finished(), "the events ended before the work");
+            is_done.store(true, Relaxed);
+            (result, churn.join().unwrap())
+        })
+    }
+}

@@ -1,0 +1,85 @@
+//! Which benchmarks to run, and at what size.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use clap::{Parser, ValueEnum};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Row {
+    /// Spreading by the extender, against native topology spread
+    Spreading,
+    /// Spreading by the gate, from creation to binding, against the same
+    Gate,
+    /// Hard locality by node names, against node affinity by hostname label
+    Locality,
+    /// Creating a Spark executor, against a constant webhook and an admission policy
+    Executor,
+    /// The round trip of /filter, against a constant reply
+    Filter,
+    /// The p99 of /filter while pod events arrive, against the same when idle
+    Churn,
+    /// Peak memory through a list and a relist, against a tenth of the cluster
+    Memory,
+    /// Planning reservations, against a tenth of them
+    Plan,
+    /// Releasing quota, against a tenth of the waiting pods
+    Queues,
+}
+
+#[derive(Parser)]
+#[command(bin_name = "benches/run")]
+pub struct Options {
+    /// What to run [default: all but plan and queues]
+    rows: Vec<Row>,
+    /// One round at about a tenth of the size, to see that the benchmarks work
+    #[arg(long)]
+    quick: bool,
+    /// Take this many rounds of everything
+    #[arg(long)]
+    rounds: Option<NonZeroUsize>,
+    /// How this program starts itself as a peer
+    #[arg(long, hide = true)]
+    pub serve_constants: Option<PathBuf>,
+    /// Cargo passes it
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Scale {
+    quick: bool,
+    rounds: Option<NonZeroUsize>,
+}
+
+impl Scale {
+    pub fn of(self, full: usize) -> usize {
+        if self.quick { full / 10 } else { full }
+    }
+
+    pub fn rounds(self, full: usize) -> usize {
+        self.rounds.map_or(if self.quick { 1 } else { full }, NonZeroUsize::get)
+    }
+}
+
+impl Options {
+    pub fn scale(&self) -> Scale {
+        Scale { quick: self.quick, rounds: self.rounds }
+    }
+
+    /// Runs `measure` under a heading, if its row is wanted.
+    pub fn run(&self, row: Row, measure: impl FnOnce()) {
+        let is_default = !matches!(row, Row::Plan | Row::Queues);
+        if !(self.rows.contains(&row) || self.rows.is_empty() && is_default) {
+            return;
+        }
+        let caveat = if self.quick { " (--quick: scaled down, so no reach applies)" } else { "" };
+        println!("## {row:?}{caveat}");
+        let start = Instant::now();
+        measure();
+        let load = std::fs::read_to_string("/proc/loadavg").unwrap();
+        let load = load.split(' ').next().unwrap();
+        println!("\nTook {} s, and ended at a load of {load}.\n", start.elapsed().as_secs());
+    }
+}

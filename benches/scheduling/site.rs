@@ -1,0 +1,129 @@
+//! A control plane on which batches of pods are scheduled, with berth or with no trace of it.
+
+use std::time::Instant;
+
+use serde_json::Value;
+
+use crate::WEBHOOKS;
+use crate::figures::{float, milliseconds};
+use crate::harness::{
+    Berth, Extender, Object, PODS, Plane, Process, Route, Version, Watch, counts, is_gated, nodes,
+    pod, pods, repository, run, skew, wait_until,
+};
+use crate::usage::{cpu_time, wait_until_idle};
+
+/// The label `set` and the spread group of every pod.
+pub const GROUP: &str = "bench";
+const GUARD: &str = "manifests/guard.yaml";
+/// The CPUs of the nodes, in turn.
+const SIZES: [u32; 4] = [8, 32, 16, 64];
+
+#[derive(Clone, Copy)]
+pub enum Clock {
+    /// The pods exist before the scheduler starts, and neither creation nor start-up is timed.
+    FirstToLastBinding,
+    /// The pods are created, 16 at a time, under a scheduler that is ready for them.
+    CreationToLastBinding,
+}
+
+pub struct Sample {
+    pub pods_per_second: f64,
+    pub cpu_ms_per_pod: f64,
+    /// Of the whole group, over all nodes.
+    pub skew: f64,
+    pub bound: Vec<Value>,
+}
+
+pub struct Site {
+    plane: Plane,
+    pub nodes: usize,
+    residents: Vec<Value>,
+}
+
+impl Site {
+    /// The group starts with a pod on each node of the larger half, which the scheduler prefers.
+    /// That is its average state as it grows, and a pod on any of those nodes makes the skew 2
+    /// however few pods are placed.
+    pub fn new(count: usize) -> Self {
+        let plane = Plane::start(Version::V1_34, nodes(SIZES.into_iter().cycle().take(count)));
+        let residents: Vec<_> = (pods(GROUP, count / 2, |pod| pod).into_iter().enumerate())
+            .map(|(n, pod)| pod.on(&format!("n{}", 2 * n + 1)).0)
+            .collect();
+        plane.api.post_all(PODS, &residents);
+        let site = Self { plane, nodes: count, residents };
+        site.uninstall();
+        site
+    }
+
+    fn install(&self, route: Route) -> Berth {
+        self.plane.apply(GUARD);
+        self.plane.install(&[&format!("--via={route:?}")])
+    }
+
+    /// A peer pays for neither berth's webhooks nor its guard.
+    fn uninstall(&self) {
+        self.plane.api.delete(WEBHOOKS);
+        run(self.plane.kubectl().args(["delete", "-f"]).arg(repository(GUARD))).ok();
+    }
+
+    fn scheduler(&self, route: Option<Route>) -> Process {
+        self.plane.scheduler(match route {
+            Some(Route::Extender | Route::Both) => Extender::Shipped,
+            Some(Route::Gate) | None => Extender::None,
+        })
+    }
+
+    fn watch_bindings(&self) -> Watch {
+        self.plane.watch(&format!("{PODS}?fieldSelector=spec.nodeName!%3D"))
+    }
+
+    /// With no `route`, berth is not installed.
+    pub fn schedule(&self, batch: Vec<Object>, route: Option<Route>, clock: Clock) -> Sample {
+        let berth = route.map(|route| self.install(route));
+        let (count, first) = (batch.len(), batch[0].0.clone());
+        let create = || {
+            let batch = batch.into_iter().map(|pod| pod.label("set", GROUP).label("timed", ""));
+            self.plane.api.post_all(PODS, batch);
+        };
+        let (scheduler, bindings, mut bound, start);
+        let mark = |scheduler| (Instant::now(), cpu_time(scheduler));
+        match clock {
+            Clock::FirstToLastBinding => {
+                let trial = self.plane.api.post(&format!("{PODS}?dryRun=All"), &first).json();
+                assert!(!is_gated(&trial), "the work of the gate would go untimed");
+                create();
+                bindings = self.watch_bindings();
+                scheduler = self.scheduler(route);
+                bound = vec![bindings.next().0];
+                start = mark(&scheduler);
+            }
+            Clock::CreationToLastBinding => {
+                scheduler = self.scheduler(route);
+                self.plane.create(&pod("first").label("timed", ""));
+                self.plane.bound("first");
+                wait_until_idle(&scheduler);
+                (bindings, bound) = (self.watch_bindings(), Vec::new());
+                start = mark(&scheduler);
+                create();
+            }
+        }
+        let timed = count - bound.len();
+        bound.extend((0..timed).map(|_| bindings.next().0));
+        let end = mark(&scheduler);
+
+        drop((scheduler, bindings));
+        if berth.is_some() {
+            drop(berth);
+            self.uninstall();
+        }
+        let batch = format!("{PODS}?labelSelector=timed");
+        self.plane.api.delete(&batch);
+        wait_until("the pods to go", || self.plane.items(&batch).is_empty());
+        Sample {
+            pods_per_second: float(timed) / (end.0 - start.0).as_secs_f64(),
+            cpu_ms_per_pod: milliseconds(end.1.saturating_sub(start.1)) / float(timed),
+            skew: float(skew(&counts(&[&*self.residents, &bound].concat(), self.nodes))),
+            bound,
+        }
+    }
+}
