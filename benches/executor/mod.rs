@@ -50,8 +50,9 @@ fn register(plane: &Plane, constant: &Constant) {
     plane.api.delete(WEBHOOKS);
     let to_constant =
         json!({"clientConfig": {"url": format!("https://{}/mutate", constant.addresses.tls)}});
-    let bare = Object(shipped[0].clone())
-        .with(json!({"matchConditions": null, "reinvocationPolicy": "Never"}));
+    let bare = Object(shipped[0].clone()).with(
+        json!({"matchConditions": null, "objectSelector": null, "reinvocationPolicy": "Never"}),
+    );
     for (namespace, mut webhooks, change) in [
         ("berth", shipped.clone(), &json!({})),
         ("registered", shipped, &to_constant),

@@ -8,13 +8,12 @@ use crate::WEBHOOKS;
 use crate::figures::{float, milliseconds};
 use crate::harness::{
     Berth, Extender, Object, PODS, Plane, Process, Route, Version, Watch, counts, is_gated, nodes,
-    pod, pods, repository, run, skew, wait_until,
+    pod, pods, render, run, skew, wait_until,
 };
 use crate::usage::{cpu_time, wait_until_idle};
 
 /// The label `set` and the spread group of every pod.
 pub const GROUP: &str = "bench";
-const GUARD: &str = "manifests/guard.yaml";
 /// The CPUs of the nodes, in turn.
 const SIZES: [u32; 4] = [8, 32, 16, 64];
 
@@ -56,14 +55,15 @@ impl Site {
     }
 
     fn install(&self, route: Route) -> Berth {
-        self.plane.apply(GUARD);
+        self.plane.apply_chart(&["guard"], &[]);
         self.plane.install(&[&format!("--via={route:?}")])
     }
 
     /// A peer pays for neither berth's webhooks nor its guard.
     fn uninstall(&self) {
         self.plane.api.delete(WEBHOOKS);
-        run(self.plane.kubectl().args(["delete", "-f"]).arg(repository(GUARD))).ok();
+        let guard = self.plane.write("guard.yaml", &render(&["guard"], &[]));
+        run(self.plane.kubectl().args(["delete", "-f", &guard])).ok();
     }
 
     fn scheduler(&self, route: Option<Route>) -> Process {

@@ -290,7 +290,26 @@ kind: MutatingWebhookConfiguration
 metadata:
   name: berth
 webhooks:
-  # Spark pods, and pods that ask for something: better refused than misplaced.
+  # Spark pods have a webhook of their own, as a selector costs the API server far less than a condition.
+  - name: spark.berth.dev
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    clientConfig:
+      service: {namespace: berth-system, name: berth, path: /mutate}
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    reinvocationPolicy: IfNeeded
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, berth-system]}
+        - {key: berth.dev/enforce, operator: NotIn, values: ["true"]}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+    objectSelector:
+      matchExpressions:
+        - {key: spark-role, operator: Exists}
+
+  # Other pods that ask for something: better refused than misplaced.
   - name: strict.berth.dev
     failurePolicy: Fail
     timeoutSeconds: 10
@@ -305,11 +324,14 @@ webhooks:
         - {key: berth.dev/enforce, operator: NotIn, values: ["true"]}
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+    objectSelector:
+      matchExpressions:
+        - {key: spark-role, operator: DoesNotExist}
     matchConditions:
-      - name: asks-or-is-spark
+      - name: asks
         expression: >-
           object.metadata.?annotations.orValue({}).exists(k, k.lowerAscii().startsWith('berth.dev/'))
-          || object.metadata.?labels.orValue({}).exists(k, k == 'spark-role' || k.startsWith('berth.dev/'))
+          || object.metadata.?labels.orValue({}).exists(k, k.startsWith('berth.dev/'))
 
   # Agones game servers. They are created even if berth is down.
   - name: lenient.berth.dev
@@ -327,13 +349,15 @@ webhooks:
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
     objectSelector:
+      matchExpressions:
+        - {key: spark-role, operator: DoesNotExist}
       matchLabels:
         agones.dev/role: gameserver
     matchConditions:
       - name: asks-for-nothing
         expression: >-
           !(object.metadata.?annotations.orValue({}).exists(k, k.lowerAscii().startsWith('berth.dev/'))
-          || object.metadata.?labels.orValue({}).exists(k, k == 'spark-role' || k.startsWith('berth.dev/')))
+          || object.metadata.?labels.orValue({}).exists(k, k.startsWith('berth.dev/')))
 
   # A template that names a submitter is never let through unchecked.
   - name: stamps.berth.dev

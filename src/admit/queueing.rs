@@ -1,10 +1,12 @@
 //! The queue and the user that a new pod gets. Any replica admits, so this is provisional until the
 //! gate settles it.
 
+use std::sync::Arc;
+
 use super::{Context, Denial, Draft};
 use crate::model::object::PodObject;
 use crate::model::syntax::Quoted;
-use crate::model::{AppId, Assignment, Pod, Tenancy, Turn, User, keys};
+use crate::model::{AppId, Assignment, Pod, Tenancy, Tenant, Turn, User, keys};
 use crate::queue::{Member, Stage, Submission};
 
 /// Who is really behind the pod: a controller only copies the template that berth stamped.
@@ -22,8 +24,8 @@ pub fn is_queued(pod: &PodObject, context: &Context<'_>) -> bool {
 
 pub fn assign(draft: &mut Draft<'_>, context: &Context<'_>) -> Result<(), Denial> {
     let (Context { books, namespace, .. }, pod, metadata) = (context, draft.pod, draft.metadata());
-    let Tenancy { requested_queue, tags, service_account, .. } =
-        Tenancy::new(&metadata.uid, &metadata, &pod.spec);
+    let Tenant { requested_queue, tags, service_account, .. } =
+        Arc::unwrap_or_clone(Tenancy::new(&metadata.uid, &metadata, &pod.spec).tenant);
     if let Some(other) =
         metadata.requested_queues().find(|other| !other.eq_ignore_ascii_case(&requested_queue))
     {
@@ -95,7 +97,7 @@ impl Siblings {
         pods.sort_by_key(Pod::seniority);
         let mut users = std::collections::BTreeSet::new();
         pods.into_iter().find_map(|pod| {
-            let tenancy = pod.tenancy?;
+            let tenancy = Arc::unwrap_or_clone(pod.tenancy?.tenant);
             let (queue, user) = (
                 tenancy.recorded_queue?,
                 tenancy.user.filter(|user| users.insert(user.name.clone()))?,

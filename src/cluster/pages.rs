@@ -9,7 +9,8 @@ use super::resource::{Served, Slim};
 use crate::model::Namespace;
 use crate::model::object::PodObject;
 
-const PAGE: u32 = 500;
+/// A page is in memory several times over while it is read.
+pub const PAGE: u32 = 200;
 
 pub fn pages<T: Served>(
     client: &Client,

@@ -45,7 +45,8 @@ pub async fn follow_all(cluster: Arc<Cluster>, client: Client) {
 
 async fn follow<T: Listed>(cluster: &Cluster, client: &Client, listed: &SetOnce<()>) {
     let config =
-        watcher::Config { field_selector: T::FIELD_SELECTOR.map(Into::into), ..Default::default() };
+        watcher::Config { field_selector: T::FIELD_SELECTOR.map(Into::into), ..Default::default() }
+            .page_size(super::pages::PAGE);
     let mut events = pin!(watcher(Api::<Slim<T>>::all(client.clone()), config).default_backoff());
     while let Some(event) = events.next().await {
         match event {

@@ -215,7 +215,7 @@ impl Gate {
 
     fn observe(&mut self, step: &Step<'_>, uid: &Uid) {
         let pod = step.ledger.pod(uid).filter(|pod| !pod.terminating);
-        self.booked.observe(uid, step.ledger.pod(uid), step.now);
+        self.booked.observe(step, uid);
         self.crews.observe(uid, pod);
         self.account(step, uid);
         self.scale_down.observe(uid, pod, step.now);

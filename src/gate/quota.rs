@@ -1,11 +1,12 @@
 //! Keeping the queues' books equal to the live pods, and granting quota as it appears.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Action, Deed, Gate, Notice, PODS_PER_STEP, Step, later};
-use crate::model::{Assignment, NamespaceFacts, Pod, Tenancy, Turn, Uid, User, keys};
+use crate::model::{Assignment, NamespaceFacts, Pod, Resources, Tenancy, Turn, Uid, User, keys};
 use crate::place::Placer;
 use crate::policy::Queues;
 use crate::queue::{Books, Member, Stage, Submission};
@@ -139,7 +140,9 @@ impl Gate {
             && (terms.is_some_and(|terms| terms.stands_back) || self.booked.holds_back(uid));
         let stage = if stands_back { Stage::Idle } else { stage };
         let mut cost = pod.requests.clone();
-        terms.inspect(|terms| cost.add(&terms.extra));
+        if let Some(terms) = terms.filter(|terms| terms.extra != Resources::default()) {
+            Arc::make_mut(&mut cost).add(&terms.extra);
+        }
 
         self.quota.untold.extend((stage == Stage::Waiting).then(|| uid.clone()));
         self.quota.books.set_homeless(uid, is_homeless(step, pod).then_some(&pod.requests));

@@ -14,7 +14,7 @@ const SHUN: SignedDuration = SignedDuration::from_mins(1);
 const STRIKES: u32 = 3;
 
 /// A group's pods with required pod affinity, or those without.
-pub type Kin = (Group, bool);
+pub type Kin = (std::sync::Arc<Group>, bool);
 
 #[derive(Clone, Default)]
 pub struct Shunned(HashMap<Kin, HashMap<NodeName, (u32, Timestamp)>>);

@@ -1,5 +1,7 @@
 //! One pod in the ledger, and what it claims.
 
+use std::sync::Arc;
+
 use jiff::{SignedDuration, Timestamp};
 
 use super::Epoch;
@@ -35,9 +37,9 @@ pub struct Hold {
 #[derive(PartialEq, Eq)]
 pub struct Claim {
     pub node: NodeName,
-    pub requests: Resources,
+    pub requests: Arc<Resources>,
     pub host_ports: Box<[HostPort]>,
-    pub group: Option<Group>,
+    pub group: Option<Arc<Group>>,
     /// False while the node is only the gate's choice, which the scheduler may yet refuse.
     pub is_certain: bool,
 }
@@ -72,7 +74,7 @@ impl Entry {
             is_certain: pod.pending.as_ref().is_none_or(|pending| {
                 !pending.gated_by_us && pending.released.as_ref().and_then(Release::node).is_none()
             }),
-            requests: if takes_room { pod.requests.clone() } else { Resources::default() },
+            requests: if takes_room { pod.requests.clone() } else { Arc::default() },
             host_ports: if takes_room { pod.host_ports.clone() } else { Box::default() },
             // A terminating pod still takes room, but its replacement should be free to follow it.
             group: pod.group.clone().filter(|_| !pod.terminating),

@@ -6,6 +6,7 @@
 
 mod entry;
 mod nodes;
+mod pool;
 #[cfg(test)]
 mod recount;
 mod room;
@@ -54,9 +55,10 @@ pub struct Ledger {
     nodes: Nodes,
     /// Shared, so that a copy of the ledger is cheap.
     pods: HashMap<Uid, Arc<Entry>>,
-    groups: HashMap<Group, HashMap<NodeId, Peers>>,
+    groups: HashMap<Arc<Group>, HashMap<NodeId, Peers>>,
     /// For each group that spreads, a pod like its last bound one that is yet to be placed.
-    specimens: HashMap<Group, Arc<Pod>>,
+    specimens: HashMap<Arc<Group>, Arc<Pod>>,
+    pool: pool::Pool,
     held: HashSet<Uid>,
     kept: HashMap<(Namespace, AppId), room::Kept>,
     deleted: HashMap<Uid, Timestamp>,
@@ -165,8 +167,8 @@ impl Ledger {
         let Some(node) = self.node(name).cloned() else { return };
         self.version.0 += 1;
         self.capacity.subtract(&node.allocatable);
+        self.nodes.remove(&node.name);
         self.departed.insert(node.name.clone(), (node, None));
-        self.nodes.remove(name);
     }
 
     /// What all nodes can allocate together.
@@ -200,7 +202,7 @@ impl Ledger {
     }
 
     /// The groups that spread, those on the most nodes first.
-    pub fn spread_groups(&self) -> Vec<Group> {
+    pub fn spread_groups(&self) -> Vec<Arc<Group>> {
         let sizes = self
             .specimens
             .keys()
@@ -245,15 +247,23 @@ impl Ledger {
             return self.remove_pod(&pod.id.uid, now);
         }
         // A Fleet's pods from before berth carry no sign of it, and have to count all the same.
-        if let Some(Group::Owner(owner)) = &pod.group
+        if let Some(Group::Owner(owner)) = pod.group.as_deref()
             && let Some(fleet) = self.game_server(owner).and_then(|server| server.fleet.clone())
         {
-            pod.group = Some(Group::Named(pod.id.namespace.clone(), fleet));
+            pod.group = Some(Group::Named(pod.id.namespace.clone(), fleet).into());
         }
+        self.pool.share(&mut pod);
+        pod.node = pod.node.map(|name| self.nodes.known_as(&name).cloned().unwrap_or(name));
         self.specimens.extend(
             pod.take_specimen().and_then(|like| Some((like.group.clone()?, Arc::new(like)))),
         );
         let epoch = self.epoch(Kind::Pods);
+        // A new list mostly repeats what we know.
+        if let Some(entry) =
+            self.pods.get_mut(&pod.id.uid).filter(|entry| entry.watched && entry.pod == pod)
+        {
+            return Arc::make_mut(entry).epoch = epoch;
+        }
         self.update(&pod.id.uid.clone(), |entry| {
             let mut entry = Entry::with_newer(entry, pod, epoch, now);
             entry.watched = true;
@@ -295,6 +305,7 @@ impl Ledger {
     /// Ends the holds that no event ended, and returns how many there were.
     pub fn expire(&mut self, now: Timestamp) -> usize {
         self.deleted.retain(|_, at| now.duration_since(*at) < REMEMBER_DELETED);
+        self.pool.sweep();
         self.specimens.retain(|group, _| self.groups.contains_key(group));
         self.departed.retain(|_, (_, since)| {
             now.duration_since(*since.get_or_insert(now)) < REMEMBER_DEPARTED
@@ -357,7 +368,7 @@ impl Ledger {
     }
 
     fn take_back(&mut self, claim: &Claim) {
-        let (Some(node), Some(group)) = (self.nodes.take_back(claim), &claim.group) else { return };
+        let (node, Some(group)) = (self.nodes.take_back(claim), &claim.group) else { return };
         let Some(counts) = self.groups.get_mut(group) else { return };
         match counts.get_mut(&node) {
             Some(peers) if peers.all > 1 => *peers = peers.less(Peers::one(claim.is_certain)),

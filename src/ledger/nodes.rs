@@ -1,16 +1,25 @@
 //! Interned nodes, and what is claimed on each.
 
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use foldhash::quality::RandomState;
 
 use super::Epoch;
 use super::entry::Claim;
-use crate::model::{HostPort, Node, NodeName, Resources};
+use crate::model::{HostPort, Node, NodeName, Resources, Taint};
 
 /// Stays with a node's name while the node exists or anything is claimed on it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct NodeId(usize);
+
+/// All that plain spreading needs of a node with no soft taint and no held room.
+#[derive(Clone, Copy)]
+pub struct Glance {
+    pub free_share: u32,
+    pub millicores: u32,
+}
 
 /// A pod can be seen before its node and outlive it, so a slot may have no node.
 #[derive(Clone, Default)]
@@ -33,8 +42,11 @@ impl Slot {
         self.node.as_deref()
     }
 
-    fn refresh(&mut self) {
-        self.free_share = self.node().map_or(0, |node| node.free_share(&self.used));
+    fn glance(&self) -> Option<Glance> {
+        let node = self.node().filter(|node| !node.taints.iter().any(Taint::is_soft))?;
+        let millicores = node.allocatable.cpu.thousandths().try_into().ok()?;
+        (self.held == Resources::default())
+            .then_some(Glance { free_share: self.free_share, millicores })
     }
 
     fn book(&mut self, claim: &Claim) {
@@ -44,10 +56,21 @@ impl Slot {
             let at = self.host_ports.partition_point(|taken| taken < port);
             self.host_ports.insert(at, port.clone());
         }
-        self.refresh();
     }
 
-    pub(super) fn take_back(&mut self, claim: &Claim) {
+    /// As it would be without the claim.
+    pub(super) fn without(&self, claim: &Claim) -> Self {
+        let mut slot = self.clone();
+        slot.take_back(claim);
+        slot.refresh();
+        slot
+    }
+
+    fn refresh(&mut self) {
+        self.free_share = self.node().map_or(0, |node| node.free_share(&self.used));
+    }
+
+    fn take_back(&mut self, claim: &Claim) {
         self.claims -= 1;
         self.used.subtract(&claim.requests);
         for port in &claim.host_ports {
@@ -55,7 +78,6 @@ impl Slot {
                 self.host_ports.remove(at);
             }
         }
-        self.refresh();
     }
 }
 
@@ -64,6 +86,10 @@ pub struct Nodes {
     slots: Vec<Slot>,
     ids: HashMap<NodeName, NodeId>,
     vacant: Vec<NodeId>,
+    /// By a keyed hash of the name, so that a lookup reads no name. Were two names to collide, one
+    /// pod would be spread by the wrong node's figures.
+    glances: HashMap<u64, (NodeId, Glance)>,
+    hasher: RandomState,
 }
 
 impl Nodes {
@@ -84,44 +110,49 @@ impl Nodes {
         unlisted.filter_map(|slot| Some(slot.node()?.name.clone())).collect()
     }
 
-    pub fn apply(&mut self, node: Node, epoch: Epoch) {
-        let slot = self.intern(&node.name);
-        slot.epoch = epoch;
-        slot.node = Some(Arc::new(node));
-        slot.refresh();
+    pub fn glance(&self, name: &str) -> Option<(NodeId, Glance)> {
+        self.glances.get(&self.hasher.hash_one(name)).copied()
     }
 
-    pub fn remove(&mut self, name: &str) {
-        self.shrink(name, |slot| {
-            slot.node = None;
-            slot.refresh();
+    /// Our own copy of the name, which shares its text.
+    pub fn known_as(&self, name: &str) -> Option<&NodeName> {
+        self.ids.get_key_value(name).map(|(name, _)| name)
+    }
+
+    pub fn apply(&mut self, node: Node, epoch: Epoch) {
+        self.change(&node.name.clone(), |slot| {
+            (slot.node, slot.epoch) = (Some(Arc::new(node)), epoch)
         });
     }
 
-    pub fn book(&mut self, claim: &Claim) -> NodeId {
-        let slot = self.intern(&claim.node);
-        slot.book(claim);
-        slot.id
+    pub fn remove(&mut self, name: &NodeName) {
+        self.change(name, |slot| slot.node = None);
     }
 
-    pub fn take_back(&mut self, claim: &Claim) -> Option<NodeId> {
-        self.shrink(&claim.node, |slot| slot.take_back(claim))
+    pub fn book(&mut self, claim: &Claim) -> NodeId {
+        self.change(&claim.node, |slot| slot.book(claim))
+    }
+
+    pub fn take_back(&mut self, claim: &Claim) -> NodeId {
+        self.change(&claim.node, |slot| slot.take_back(claim))
     }
 
     pub fn keep(&mut self, node: &NodeName, amount: &Resources) {
-        let slot = self.intern(node);
-        slot.claims += 1;
-        slot.held.add(amount);
+        self.change(node, |slot| {
+            slot.claims += 1;
+            slot.held.add(amount);
+        });
     }
 
-    pub fn give_up(&mut self, node: &str, amount: &Resources) {
-        self.shrink(node, |slot| {
+    pub fn give_up(&mut self, node: &NodeName, amount: &Resources) {
+        self.change(node, |slot| {
             slot.claims -= 1;
             slot.held.subtract(amount);
         });
     }
 
-    fn intern(&mut self, name: &NodeName) -> &mut Slot {
+    /// Makes the slot if need be, and frees it once empty: an autoscaled cluster never reuses a name.
+    fn change(&mut self, name: &NodeName, change: impl FnOnce(&mut Slot)) -> NodeId {
         let id = *self.ids.entry(name.clone()).or_insert_with(|| {
             self.vacant.pop().unwrap_or_else(|| {
                 let id = NodeId(self.slots.len());
@@ -129,19 +160,18 @@ impl Nodes {
                 id
             })
         });
-        &mut self.slots[id.0]
-    }
-
-    /// Frees the slot if `change` leaves it empty: an autoscaled cluster never reuses a name.
-    fn shrink(&mut self, name: &str, change: impl FnOnce(&mut Slot)) -> Option<NodeId> {
-        let id = *self.ids.get(name)?;
-        let slot = &mut self.slots[id.0];
+        let (slot, hash) = (&mut self.slots[id.0], self.hasher.hash_one(&**name));
         change(slot);
+        slot.refresh();
+        match slot.glance() {
+            Some(glance) => self.glances.insert(hash, (id, glance)),
+            None => self.glances.remove(&hash),
+        };
         if slot.node.is_none() && slot.claims == 0 {
             self.ids.remove(name);
             self.vacant.push(id);
         }
-        Some(id)
+        id
     }
 
     #[cfg(test)]

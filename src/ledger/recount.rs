@@ -33,7 +33,7 @@ impl Ledger {
                 .flat_map(|(group, counts)| {
                     counts.iter().map(move |(id, count)| (group, *id, *count))
                 })
-                .map(|(group, id, count)| ((group.clone(), name_of(id)), count))
+                .map(|(group, id, count)| ((Group::clone(group), name_of(id)), count))
                 .collect(),
             pods: self.pods.len(),
         }

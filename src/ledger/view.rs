@@ -2,6 +2,7 @@
 
 use foldhash::HashMap;
 
+use super::nodes::Glance;
 use super::{Ledger, NodeId, Slot};
 use crate::model::{Node, Pod};
 
@@ -39,11 +40,8 @@ pub struct View<'a> {
 impl<'a> View<'a> {
     pub fn new(ledger: &'a Ledger, pod: &Pod) -> Self {
         let claim = ledger.pods.get(&pod.id.uid).and_then(|entry| entry.claim());
-        let own_slot = claim.as_ref().and_then(|claim| {
-            let mut slot = ledger.nodes.get(&claim.node)?.clone();
-            slot.take_back(claim);
-            Some(slot)
-        });
+        let own_slot =
+            claim.as_ref().and_then(|claim| Some(ledger.nodes.get(&claim.node)?.without(claim)));
         let counted = claim.filter(|claim| claim.group.is_some() && claim.group == pod.group);
         Self {
             ledger,
@@ -62,6 +60,13 @@ impl<'a> View<'a> {
 
     pub fn slot(&self, name: &str) -> Option<&Slot> {
         self.ledger.nodes.get(name).map(|slot| self.without_own(slot))
+    }
+
+    /// `None` for a node that needs a closer look, such as the one that the pod claims.
+    pub fn glance(&self, name: &str) -> Option<(NodeId, Glance)> {
+        let is_other =
+            |(id, _): &(NodeId, _)| self.own_slot.as_ref().is_none_or(|own| own.id != *id);
+        self.ledger.nodes.glance(name).filter(is_other)
     }
 
     pub fn slots(&self) -> impl Iterator<Item = &Slot> {

@@ -18,9 +18,9 @@ const MAX_RECORDED_NODES: usize = 2000;
 pub struct Crew {
     pub app: AppId,
     pub part: Part,
-    pub held: Option<Held>,
+    pub held: Option<Box<Held>>,
     /// Kept only while the pod is at the gate, where rules are matched against it again.
-    pub details: Option<Details>,
+    pub details: Option<Box<Details>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -110,7 +110,7 @@ impl Crew {
                 .annotations
                 .get(keys::HELD)
                 .and_then(|json| serde_json::from_str(json).ok()),
-            details: (spec.has_our_gate() && part != Part::Executor).then(details),
+            details: (spec.has_our_gate() && part != Part::Executor).then(details).map(Box::new),
         }))
     }
 }

@@ -34,6 +34,6 @@ pub use quantity::Quantity;
 pub use resources::{Caps, Resources};
 pub use selector::{Labels, Operator, Requirement, Taint, Term};
 pub use target::{List, Target};
-pub use tenancy::{Assignment, Tenancy, User};
+pub use tenancy::{Assignment, Tenancy, Tenant, User};
 pub use tenure::Tenure;
 pub use turn::Turn;

@@ -1,5 +1,7 @@
 //! What we keep of a pod. Most pods are bound, and keep only what they use and where.
 
+use std::sync::Arc;
+
 use serde::Deserialize;
 use smol_str::SmolStr;
 
@@ -7,19 +9,19 @@ use super::ask::{Ask, Spread};
 use super::object::{Container, Metadata, PodObject, PodSpec, PodStatus};
 use super::{
     Crew, Labels, Namespace, NodeName, Pending, PodName, Quantity, Resources, Revision, Tenancy,
-    Tenure, Uid, keys,
+    Tenant, Tenure, Uid, keys,
 };
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pod {
     pub id: PodRef,
     pub revision: Revision,
-    pub requests: Resources,
+    pub requests: Arc<Resources>,
     pub host_ports: Box<[HostPort]>,
     pub node: Option<NodeName>,
     pub terminating: bool,
     pub finished: bool,
-    pub group: Option<Group>,
+    pub group: Option<Arc<Group>>,
     /// Present until the pod is bound.
     pub pending: Option<Box<Pending>>,
     /// What a bound pod that spreads had asked for, until [`Pod::take_specimen`].
@@ -123,7 +125,8 @@ impl Pod {
 
     /// Oldest first. Within one second, a submitter's pod comes before those that it made itself.
     pub fn seniority(&self) -> Option<(Option<jiff::Timestamp>, bool, Revision)> {
-        let Tenancy { user, service_account, created, .. } = self.tenancy.as_deref()?;
+        let Tenancy { tenant, created, .. } = self.tenancy.as_deref()?;
+        let Tenant { user, service_account, .. } = &**tenant;
         let by_itself = user
             .as_ref()
             .is_some_and(|user| user.is_service_account(&self.id.namespace, service_account));
@@ -151,11 +154,11 @@ impl From<PodObject> for Pod {
         let spreads = ask.as_ref().is_ok_and(|ask| ask.spread.is_some());
         let mut pod = Self {
             revision: metadata.resource_version,
-            requests: requests(&spec, &status),
+            requests: requests(&spec, &status).into(),
             host_ports: host_ports(&spec),
             terminating: metadata.deletion_timestamp.is_some(),
             finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
-            group: group(&metadata, &namespace, ask.as_ref().ok()),
+            group: group(&metadata, &namespace, ask.as_ref().ok()).map(Arc::new),
             kept_spread: ask.as_ref().ok().and_then(|ask| kept_spread(&metadata, ask)),
             crew: Crew::of(&metadata, &spec, ask.as_ref().ok()),
             tenure: Tenure::of(&metadata, &spec, &status, ask.as_ref().ok()),
@@ -310,14 +313,17 @@ mod tests {
         let owned = loose.clone().owned_by("ReplicaSet", "web-1");
         let spark = owned.clone().label(keys::SPARK_APP, "app");
         let named = spark.clone().annotate(keys::SPREAD_GROUP, "g");
-        assert_eq!(pod("p").facts().group, None);
-        assert_eq!(loose.facts().group, Some(Group::Loose(default.clone())));
-        assert_eq!(owned.facts().group, Some(Group::Owner("web-1".into())));
+        assert_eq!(pod("p").facts().group.as_deref().cloned(), None);
+        assert_eq!(loose.facts().group.as_deref().cloned(), Some(Group::Loose(default.clone())));
+        assert_eq!(owned.facts().group.as_deref().cloned(), Some(Group::Owner("web-1".into())));
         assert_eq!(
-            spark.facts().group,
+            spark.facts().group.as_deref().cloned(),
             Some(Group::SparkApplication(default.clone(), "app".into()))
         );
-        assert_eq!(named.facts().group, Some(Group::Named(default, "g".into())));
+        assert_eq!(
+            named.facts().group.as_deref().cloned(),
+            Some(Group::Named(default, "g".into()))
+        );
     }
 
     #[test]

@@ -9,7 +9,7 @@ use smol_str::SmolStr;
 use super::object::{Metadata, PodSpec};
 use super::{AppId, GroupName, Labels, Namespace, QueuePath, Uid, UserName, keys};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default)]
 pub struct User {
     #[serde(rename = "username")]
@@ -30,6 +30,23 @@ pub struct Assignment {
 /// What queues need to know of a pod.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tenancy {
+    pub tenant: Arc<Tenant>,
+    pub created: Option<Timestamp>,
+    /// When its grace period ends.
+    pub deleted: Option<Timestamp>,
+}
+
+impl std::ops::Deref for Tenancy {
+    type Target = Tenant;
+
+    fn deref(&self) -> &Tenant {
+        &self.tenant
+    }
+}
+
+/// The part that the pods of an application have in common.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Tenant {
     pub app: AppId,
     pub requested_queue: SmolStr,
     pub service_account: SmolStr,
@@ -40,9 +57,6 @@ pub struct Tenancy {
     pub user: Option<Arc<User>>,
     /// It looks like a DaemonSet's or a kubelet's. Believed only of a pod that berth did not queue.
     pub looks_exempt: bool,
-    pub created: Option<Timestamp>,
-    /// When its grace period ends.
-    pub deleted: Option<Timestamp>,
 }
 
 enum Source {
@@ -190,7 +204,7 @@ impl Tenancy {
                 spec.image_pull_secrets.iter().map(|secret| secret.name.as_str()).collect();
             tags.insert("imagePullSecrets".into(), names.join(",").into());
         }
-        Self {
+        let tenant = Tenant {
             app: app.unwrap_or_else(|| (**uid).into()),
             requested_queue: metadata.requested_queues().next().unwrap_or_default().into(),
             service_account: match spec.service_account_name.as_str() {
@@ -206,6 +220,9 @@ impl Tenancy {
                 .and_then(|path| QueuePath::parse(path)),
             user: user.map(Arc::new),
             looks_exempt: metadata.is_daemon() || annotations.contains_key(keys::MIRROR),
+        };
+        Self {
+            tenant: tenant.into(),
             created: metadata.creation_timestamp,
             deleted: metadata.deletion_timestamp,
         }

@@ -24,6 +24,10 @@ impl Turn {
         self.1
     }
 
+    pub fn revision(&self) -> Revision {
+        self.2
+    }
+
     /// Lower is older.
     pub fn age(&self) -> i128 {
         (i128::from(self.1) << 64) + i128::from(u64::from(self.2))

@@ -9,6 +9,7 @@ mod ladder;
 mod offer;
 mod placer;
 pub mod room;
+mod shortlist;
 #[cfg(test)]
 mod tests;
 

@@ -26,7 +26,7 @@ pub enum Verdict<'a> {
 }
 
 impl<'a> Offer<'a> {
-    fn seen_in(self, view: &'a View<'a>) -> Candidate<'a> {
+    pub(super) fn seen_in(self, view: &'a View<'a>) -> Candidate<'a> {
         let slot = view.slot(self.name);
         Candidate { name: self.name, node: self.node.or_else(|| slot?.node()), slot }
     }
@@ -51,6 +51,8 @@ fn chosen<'a>(placer: &Placer<'_>, offers: &[Offer<'a>]) -> Option<&'a str> {
     if !placer.names_one_node() {
         return None;
     }
+    let shortlist = placer.shortlist(offers);
+    let offers = shortlist.as_deref().unwrap_or(offers);
     let (best, _) =
         placer.choose(offers.iter().map(|offer| offer.seen_in(&placer.view)), |_| true)?;
     offers.iter().map(|offer| offer.name).find(|name| *name == best.name)

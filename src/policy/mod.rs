@@ -156,10 +156,9 @@ impl Policy {
             (Some(queues), Some(tenancy)) => {
                 let is_read =
                     |key: &str| queues.config.tags().any(|tag| tag.eq_ignore_ascii_case(key));
-                tenancy.tags = std::mem::take(&mut tenancy.tags)
-                    .into_iter()
-                    .filter(|(key, _)| is_read(key))
-                    .collect();
+                let tags = &mut Arc::make_mut(&mut tenancy.tenant).tags;
+                // Built anew, since an emptied map keeps its memory.
+                *tags = std::mem::take(tags).into_iter().filter(|(key, _)| is_read(key)).collect();
             }
             _ => pod.tenancy = None,
         }

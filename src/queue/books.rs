@@ -2,7 +2,7 @@
 //!
 //! Usage is the sum over members, so it can always be rebuilt from live pods.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -13,7 +13,7 @@ use super::tree::{Payer, Tree};
 use super::waiting::{AppRank, Head, Waiting};
 use super::{Config, Shortfall};
 use crate::model::{
-    AppId, Assignment, Namespace, NamespaceFacts, QueuePath, Resources, Turn, Uid, User,
+    AppId, Assignment, Namespace, NamespaceFacts, QueuePath, Resources, Revision, Turn, Uid, User,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,15 +31,15 @@ pub struct Member {
     pub assignment: Assignment,
     pub service_account: SmolStr,
     pub turn: Turn,
-    pub cost: Resources,
+    pub cost: Arc<Resources>,
     pub stage: Stage,
 }
 
 /// The same id under another user is another application, so borrowing an id gains nothing.
-type AppKey = (Namespace, AppId, Payer);
+type AppKey = (Namespace, AppId, Arc<Payer>);
 
 /// Age, except that within a second a submitter's pod comes before those that it made itself.
-type Seniority = (i64, bool, i128, Uid);
+type Seniority = (i64, bool, Revision, Uid);
 
 #[derive(Clone, Default)]
 struct Application {
@@ -56,9 +56,10 @@ struct Application {
 #[derive(Clone, Default)]
 pub struct Books {
     pub tree: Tree,
-    members: HashMap<Uid, (Member, Payer)>,
-    by_id: HashMap<(Namespace, AppId), BTreeSet<Seniority>>,
-    applications: HashMap<AppKey, Application>,
+    members: HashMap<Uid, (Box<Member>, Arc<Payer>)>,
+    /// Sorted. Most applications are small, and a tree would take ten times the memory.
+    by_id: HashMap<(Namespace, AppId), VecDeque<Seniority>>,
+    applications: HashMap<AppKey, Box<Application>>,
     waiting: Waiting,
     /// Charged pods that no node can run.
     homeless: HashMap<Uid, Resources>,
@@ -68,7 +69,7 @@ impl Member {
     fn seniority(&self) -> Seniority {
         let made_by_itself =
             self.assignment.user.is_service_account(&self.namespace, &self.service_account);
-        (self.turn.second(), made_by_itself, self.turn.age(), self.turn.uid().clone())
+        (self.turn.second(), made_by_itself, self.turn.revision(), self.turn.uid().clone())
     }
 
     fn leads(&self, creator: &User) -> bool {
@@ -90,7 +91,7 @@ impl Books {
                 member.turn.uid().clone(),
                 old.applications.get(&key).is_some_and(|app| app.running),
             );
-            self.insert(member);
+            self.insert(*member);
             if was_running {
                 self.change(&uid, |_, application, tree, payer| application.start(tree, payer));
             }
@@ -128,7 +129,7 @@ impl Books {
     }
 
     pub fn member(&self, uid: &Uid) -> Option<&Member> {
-        self.members.get(uid).map(|(member, _)| member)
+        self.members.get(uid).map(|(member, _)| &**member)
     }
 
     /// The oldest pod of the application that a new pod by `creator` would join.
@@ -142,30 +143,34 @@ impl Books {
 
     pub fn insert(&mut self, mut member: Member) {
         let (uid, queue) = (member.turn.uid().clone(), &member.assignment.queue);
-        let payer = self.tree.payer(queue, &member.assignment.user);
+        let payer = Arc::new(self.tree.payer(queue, &member.assignment.user));
         let id = (member.namespace.clone(), member.app.clone());
-        let application = self
-            .applications
-            .entry((id.0.clone(), id.1.clone(), payer.clone()))
-            .or_insert_with(|| {
-                self.tree.enter(queue);
-                Application { submitted: i128::MAX, ..Application::default() }
-            });
+        let entry = self.applications.entry((id.0.clone(), id.1.clone(), payer));
+        let payer = entry.key().2.clone();
+        let application = entry.or_insert_with(|| {
+            self.tree.enter(queue);
+            Box::new(Application { submitted: i128::MAX, ..Application::default() })
+        });
         application.pods += 1;
         application.submitted = application.submitted.min(member.turn.age());
-        self.by_id.entry(id).or_default().insert(member.seniority());
+        let (pods, seniority) = (self.by_id.entry(id).or_default(), member.seniority());
+        pods.insert(pods.partition_point(|older| *older < seniority), seniority);
         let (stage, cost) =
             (std::mem::replace(&mut member.stage, Stage::Idle), member.cost.clone());
-        self.members.insert(uid.clone(), (member, payer));
+        self.members.insert(uid.clone(), (Box::new(member), payer));
         self.set(&uid, stage, &cost);
     }
 
     pub fn remove(&mut self, uid: &Uid) {
         self.set_homeless(uid, None);
-        self.set(uid, Stage::Idle, &Resources::default());
+        self.set(uid, Stage::Idle, &Arc::default());
         let Some((member, payer)) = self.members.remove(uid) else { return };
         let (seniority, id) = (member.seniority(), (member.namespace, member.app));
-        if self.by_id.get_mut(&id).is_some_and(|pods| pods.remove(&seniority) && pods.is_empty()) {
+        let emptied = self.by_id.get_mut(&id).and_then(|pods| {
+            pods.remove(pods.binary_search(&seniority).ok()?);
+            pods.is_empty().then_some(())
+        });
+        if emptied.is_some() {
             self.by_id.remove(&id);
         }
         let key = (id.0, id.1, payer);
@@ -181,7 +186,7 @@ impl Books {
         }
     }
 
-    pub fn set(&mut self, uid: &Uid, stage: Stage, cost: &Resources) {
+    pub fn set(&mut self, uid: &Uid, stage: Stage, cost: &Arc<Resources>) {
         let Some(old) = self.member(uid).filter(|old| (old.stage, &old.cost) != (stage, cost))
         else {
             return;
@@ -257,10 +262,13 @@ impl Books {
     ) -> Option<Shortfall> {
         let Member { assignment: Assignment { queue, user, .. }, .. } = member;
         let payer = self.tree.payer(queue, user);
-        let application =
-            self.applications.get(&(member.namespace.clone(), member.app.clone(), payer.clone()));
+        let application = self.applications.get(&(
+            member.namespace.clone(),
+            member.app.clone(),
+            payer.clone().into(),
+        ));
         let starts_application = !application.is_some_and(|application| application.running);
-        let demand = Demand { payer, cost: member.cost.clone(), starts_application };
+        let demand = Demand { payer, cost: Resources::clone(&member.cost), starts_application };
 
         // A queue that the pod would make has its limits from the start.
         let unmade = self.tree.get(queue).is_none().then(|| self.tree.with_only(queue, namespace));
@@ -292,11 +300,11 @@ impl Application {
             }
             Stage::Waiting => {
                 tree.note_waiting(&payer.queue, cost, turn.priority(), arrives);
-                let line = self.waiting.entry(cost.clone()).or_default();
+                let line = self.waiting.entry(Resources::clone(cost)).or_default();
                 if arrives {
                     line.insert(turn.clone());
                 } else if line.remove(turn) && line.is_empty() {
-                    self.waiting.remove(cost);
+                    self.waiting.remove(&**cost);
                 }
             }
         }

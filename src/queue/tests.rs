@@ -40,7 +40,7 @@ fn member(
         assignment: books.tree.assignment(queue.into(), user.into()),
         service_account: "default".into(),
         turn: Turn::new(priority, Some(at(second)), Revision::default(), name.into()),
-        cost: cpu(1),
+        cost: cpu(1).into(),
         stage: Stage::Waiting,
     }
 }
@@ -202,7 +202,7 @@ fn a_pod_that_does_not_fit_blocks_no_smaller_one_and_is_told_by_how_much() {
         (0..).zip([("first", 2), ("large", 3), ("huge", 5), ("small", 1)])
     {
         books.insert(Member {
-            cost: cpu(cores),
+            cost: cpu(cores).into(),
             ..member(&books, name, "root.q", "u", (0, second))
         });
     }
@@ -302,7 +302,7 @@ proptest! {
             if live.remove(&name).is_some() {
                 books.remove(&name.as_str().into());
             } else {
-                books.insert(Member { cost: cpu(cores), ..member(&books, &name, queue, user, (0, second)) });
+                books.insert(Member { cost: cpu(cores).into(), ..member(&books, &name, queue, user, (0, second)) });
                 live.insert(name, (queue, user, cores));
             }
             if reload {

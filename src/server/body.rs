@@ -60,7 +60,9 @@ impl Budget {
 
     async fn collect(&'static self, mut body: Body) -> Result<Received, Failure> {
         let turn = self.requests.try_acquire().map_err(|_| Failure::Busy)?;
-        let mut received = Received { bytes: Vec::new(), permits: vec![turn] };
+        let promised = usize::try_from(body.size_hint().lower()).unwrap_or(0);
+        let mut received =
+            Received { bytes: Vec::with_capacity(promised.min(8 * SMALL)), permits: vec![turn] };
         while let Some(frame) = body.frame().await {
             let Ok(data) = frame.map_err(Failure::Interrupted)?.into_data() else { continue };
             let length = received.len() + data.len();

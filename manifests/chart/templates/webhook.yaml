@@ -26,6 +26,13 @@ namespaceSelector:
     - {key: berth.dev/enforce, operator: {{ . }}, values: ["true"]}
 {{- end }}
 
+{{- /* Takes Exists for Spark pods, and DoesNotExist for the others. */}}
+{{- define "berth.webhook.spark" -}}
+objectSelector:
+  matchExpressions:
+    - {key: spark-role, operator: {{ . }}}
+{{- end }}
+
 {{- define "berth.webhook.pods" -}}
 rules:
   - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
@@ -47,7 +54,7 @@ matchConditions:
 
 {{- define "berth.webhook.asks" -}}
 object.metadata.?annotations.orValue({}).exists(k, k.lowerAscii().startsWith('berth.dev/'))
-|| object.metadata.?labels.orValue({}).exists(k, k == 'spark-role' || k.startsWith('berth.dev/'))
+|| object.metadata.?labels.orValue({}).exists(k, k.startsWith('berth.dev/'))
 {{- end -}}
 
 # berth or cert-manager writes caBundle. It is left out here so that an upgrade keeps it.
@@ -60,13 +67,21 @@ metadata:
     cert-manager.io/inject-ca-from: berth-system/berth-tls
   {{- end }}
 webhooks:
-  # Spark pods, and pods that ask for something: better refused than misplaced.
+  # Spark pods have a webhook of their own, as a selector costs the API server far less than a condition.
+  - name: spark.berth.dev
+    {{- include "berth.webhook.failClosed" . | nindent 4 }}
+    {{- include "berth.webhook.namespaces" "NotIn" | nindent 4 }}
+    {{- include "berth.webhook.pods" . | nindent 4 }}
+    {{- include "berth.webhook.spark" "Exists" | nindent 4 }}
+
+  # Other pods that ask for something: better refused than misplaced.
   - name: strict.berth.dev
     {{- include "berth.webhook.failClosed" . | nindent 4 }}
     {{- include "berth.webhook.namespaces" "NotIn" | nindent 4 }}
     {{- include "berth.webhook.pods" . | nindent 4 }}
+    {{- include "berth.webhook.spark" "DoesNotExist" | nindent 4 }}
     matchConditions:
-      - name: asks-or-is-spark
+      - name: asks
         expression: >-
           {{- include "berth.webhook.asks" . | nindent 10 }}
 
@@ -75,8 +90,8 @@ webhooks:
     {{- include "berth.webhook.failOpen" . | nindent 4 }}
     {{- include "berth.webhook.namespaces" "NotIn" | nindent 4 }}
     {{- include "berth.webhook.pods" . | nindent 4 }}
+    {{- include "berth.webhook.spark" "DoesNotExist" | nindent 4 }}
     {{- if not .Values.webhooks.allPods }}
-    objectSelector:
       matchLabels:
         agones.dev/role: gameserver
     {{- end }}

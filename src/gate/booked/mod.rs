@@ -90,7 +90,10 @@ impl Booked {
         self.waiting.contains(uid)
     }
 
-    pub(super) fn observe(&mut self, uid: &Uid, pod: Option<&Pod>, now: Timestamp) {
+    pub(super) fn observe(&mut self, step: &Step<'_>, uid: &Uid) {
+        let (pod, now) = (step.ledger.pod(uid), step.now);
+        let may_evict = step.policy.reservations.reclaim_time.is_some()
+            && pod.is_some_and(|pod| pod.node.is_some());
         let tenure = pod.and_then(|pod| pod.tenure.as_deref());
         let toggle = |set: &mut HashSet<Uid>, is_in: bool| {
             if is_in { set.insert(uid.clone()) } else { set.remove(uid) }
@@ -102,9 +105,7 @@ impl Booked {
         self.tenant_since
             .remove(uid)
             .inspect(|since| _ = self.tenants.remove(&(*since, uid.clone())));
-        if let Some(tenure) =
-            tenure.filter(|tenure| tenure.is_evictable && pod.is_some_and(|pod| pod.node.is_some()))
-        {
+        if let Some(tenure) = tenure.filter(|tenure| tenure.is_evictable && may_evict) {
             self.tenant_since.insert(uid.clone(), tenure.created);
             self.tenants.insert((tenure.created, uid.clone()));
         }
@@ -264,7 +265,7 @@ impl Gate {
         }
 
         // The count of pods is not booked unless the stage says so.
-        let (mut wanted, size) = (pod.requests.clone(), &booking.stages[stage].1);
+        let (mut wanted, size) = (Resources::clone(&pod.requests), &booking.stages[stage].1);
         wanted.pods = wanted.pods.min(size.pods);
         let left = unused
             .entry((name.clone(), stage))

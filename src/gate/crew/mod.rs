@@ -123,7 +123,7 @@ impl Crews {
                 }));
         }
         if crew.held.is_none() && !is_gated(pod) && member.part != Part::Executor {
-            crew.held.clone_from(&member.held);
+            crew.held = member.held.as_deref().cloned();
         }
         self.changed.insert(key);
     }

@@ -263,7 +263,7 @@ fn executor(
         },
     });
     let mut executor =
-        Pod { requests: size.each.clone(), ..PodObject::deserialize(object).ok()?.into() };
+        Pod { requests: size.each.clone().into(), ..PodObject::deserialize(object).ok()?.into() };
     let pending = executor.pending.as_mut()?;
     pending
         .constraints

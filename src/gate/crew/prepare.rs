@@ -201,7 +201,7 @@ fn outputs(
             let constraints =
                 pod.pending.as_ref().map(|pending| &pending.constraints.node_selector);
             let groups = [
-                ("spark-driver", 1, &pod.requests, constraints),
+                ("spark-driver", 1, &*pod.requests, constraints),
                 ("spark-executor", size.executors, &size.each, Some(&size.node_selector)),
             ];
             let described = groups.into_iter().filter(|(_, count, ..)| *count > 0).map(|(name, count, each, selector)| {

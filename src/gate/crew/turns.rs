@@ -75,7 +75,7 @@ impl Gate {
     }
 
     pub(super) fn take_back_quota(&mut self, step: &Step<'_>, uid: &Uid) {
-        self.quota.books.set(uid, Stage::Idle, &Resources::default());
+        self.quota.books.set(uid, Stage::Idle, &std::sync::Arc::default());
         self.amend(step, uid, |terms| {
             (terms.stands_back, terms.extra) = (true, Resources::default())
         });

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use maud::{Markup, html};
 use smol_str::SmolStr;
@@ -17,7 +18,7 @@ const ROOMY: usize = 400;
 const SHADES: u32 = 4;
 
 struct Summary {
-    group: Group,
+    group: Arc<Group>,
     title: String,
     pods: u32,
     /// Only a Distributed group has one.
@@ -34,7 +35,7 @@ struct Cell {
 type Racks = BTreeMap<Option<SmolStr>, Vec<Cell>>;
 type Zones = BTreeMap<Option<SmolStr>, Racks>;
 
-fn summary(group: &Group, balance: &Balance<'_>) -> Summary {
+fn summary(group: &Arc<Group>, balance: &Balance<'_>) -> Summary {
     Summary {
         group: group.clone(),
         title: balance.title.clone(),

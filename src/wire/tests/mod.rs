@@ -245,7 +245,7 @@ fn only_a_rule_can_put_a_pod_in_a_group_across_namespaces() {
     assert_eq!(group(pod("p")), None);
     assert_eq!(
         group(pod("p").label("app", "db")),
-        Some(crate::model::Group::Shared("databases".into()))
+        Some(crate::model::Group::Shared("databases".into()).into())
     );
 }
 

@@ -1,0 +1,45 @@
+//! One copy of each value that many pods have in common.
+
+use std::hash::Hash;
+use std::sync::Arc;
+
+use foldhash::HashSet;
+
+use crate::model::{Group, Pod, Resources, Tenant};
+
+#[derive(Clone, Default)]
+pub struct Pool {
+    requests: HashSet<Arc<Resources>>,
+    groups: HashSet<Arc<Group>>,
+    tenants: HashSet<Arc<Tenant>>,
+}
+
+fn share<T: Eq + Hash>(known: &mut HashSet<Arc<T>>, value: &mut Arc<T>) {
+    match known.get(value) {
+        Some(same) => value.clone_from(same),
+        None => drop(known.insert(value.clone())),
+    }
+}
+
+fn sweep<T>(known: &mut HashSet<Arc<T>>) {
+    known.retain(|value| Arc::strong_count(value) > 1);
+}
+
+impl Pool {
+    pub fn share(&mut self, pod: &mut Pod) {
+        share(&mut self.requests, &mut pod.requests);
+        if let Some(group) = &mut pod.group {
+            share(&mut self.groups, group);
+        }
+        if let Some(tenancy) = &mut pod.tenancy {
+            share(&mut self.tenants, &mut tenancy.tenant);
+        }
+    }
+
+    /// Drops what no pod has any more.
+    pub fn sweep(&mut self) {
+        sweep(&mut self.requests);
+        sweep(&mut self.groups);
+        sweep(&mut self.tenants);
+    }
+}

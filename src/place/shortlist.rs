@@ -1,0 +1,85 @@
+//! Thinning out the scheduler's offer for plain spreading, which is the call inside its serial loop.
+//!
+//! Ranking a node in full reads several places in memory. This reads one small table, and leaves
+//! the choice itself to [`Placer::choose`].
+
+use std::cmp::Reverse;
+
+use super::{Offer, Placer};
+use crate::model::ask::Strategy;
+
+impl Placer<'_> {
+    /// The offers that could win, or `None` if more than counts and room has a say.
+    pub(super) fn shortlist<'o>(&self, offers: &[Offer<'o>]) -> Option<Vec<Offer<'o>>> {
+        let spread = self.ask.spread.as_ref().filter(|spread| spread.domains.is_empty())?;
+        let locality = &self.ask.locality;
+        let is_choosy = locality.is_named() || !locality.avoid.is_empty() || self.ask.has_limits();
+        if is_choosy || !self.pending.constraints.preferred.is_empty() {
+            return None;
+        }
+        let (mut shortlist, mut best) = (Vec::new(), None);
+        for offer in offers {
+            let Some((id, glance)) = self.view.glance(offer.name).filter(|_| offer.node.is_none())
+            else {
+                shortlist.push(*offer);
+                continue;
+            };
+            let (peers, free) =
+                (i64::from(self.view.peers_on(id).all), i64::from(glance.free_share));
+            let standing = match spread.strategy {
+                Strategy::Distributed => (peers, -free, Reverse(glance.millicores), offer.name),
+                Strategy::Packed => (-peers, free, Reverse(0), offer.name),
+            };
+            if best.is_none_or(|best| standing < best) {
+                best = Some(standing);
+            }
+        }
+        shortlist.extend(best.map(|(.., name)| Offer { name, node: None }));
+        Some(shortlist)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+    use crate::place::{Verdict, filter};
+    use crate::samples::{at, ledger, node, pod, scene, seeded};
+
+    proptest! {
+        #![proptest_config(seeded(300))]
+
+        #[test]
+        fn the_filter_chooses_as_it_would_from_the_whole_offer(
+            nodes in prop::collection::vec((1..4_u32, 0..6_u8), 1..8),
+            homes in prop::collection::vec((0..9_usize, any::<bool>()), 0..12),
+            (packed, own) in (any::<bool>(), 0..12_usize),
+        ) {
+            let soft = json!({"spec": {"taints": [{"key": "k", "effect": "PreferNoSchedule"}]}});
+            let names: Vec<_> = (0..9).map(|n| format!("n{n}")).collect();
+            let mut ledger = ledger(nodes.iter().zip(&names).map(|((size, oddity), name)| {
+                node(name, size * 4).with(if *oddity == 0 { soft.clone() } else { json!({}) })
+            }));
+            let kept = nodes.iter().zip(&names).filter(|((_, oddity), _)| *oddity == 1);
+            let room = kept.map(|(_, name)| (name.as_str().into(), pod("").facts().requests.times(4)));
+            ledger.keep_room(&Default::default(), room.collect());
+            let member = |name: &str| if packed { pod(name).packed() } else { pod(name).distributed() };
+            for (n, (home, is_member)) in homes.into_iter().enumerate() {
+                let name = format!("p{n}");
+                ledger.apply_pod(if is_member { member(&name) } else { pod(&name) }.on(&names[home]).facts(), at(0));
+            }
+            let asking = member("asking").facts();
+            if let Some(name) = names.get(own) {
+                ledger.hold(asking.clone(), name.as_str().into(), at(0));
+            }
+
+            let offers: Vec<_> = names.iter().rev().map(|name| Offer { name, node: None }).collect();
+            let placer = Placer::new(scene(&ledger, 0), &asking).unwrap();
+            let whole = placer.choose(offers.iter().map(|offer| offer.seen_in(&placer.view)), |_| true);
+            prop_assert!(placer.shortlist(&offers).is_some());
+            prop_assert_eq!(filter(scene(&ledger, 0), &asking, &offers), Verdict::Chosen(whole.unwrap().0.name));
+        }
+    }
+}
