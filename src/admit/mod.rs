@@ -29,11 +29,16 @@ use crate::policy::Policy;
 use crate::queue::{Books, Rejection, Shortfall};
 
 /// How berth's choice of node reaches the scheduler.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, serde::Serialize, clap::ValueEnum,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Via {
+    /// The scheduler calls /filter
     Extender,
+    /// berth nominates a node and removes its gate; the scheduler needs no configuration
     Gate,
+    /// The gate chooses, and /filter enforces where it is configured
     Both,
 }
 

@@ -38,12 +38,13 @@ pub fn assign(draft: &mut Draft<'_>, context: &Context<'_>) -> Result<(), Denial
 
     let (user, app) = (submitter(pod, context.creator), metadata.application());
     let lead = app.as_ref().and_then(|app| books.lead(&namespace.name, app, &user));
+    let is_first = lead.is_none_or(|lead| *lead.turn.uid() == metadata.uid);
     let lead = lead.map(|lead| &lead.assignment).or(context.found_lead);
     let submission =
         Submission { user: &user, requested_queue: &requested_queue, namespace, tags: &tags };
     context.tracer.note(|trace| {
         trace.trials = books.tree.trials(&submission);
-        trace.follows = lead.is_some();
+        trace.follows = !is_first;
     });
     let assignment = match lead {
         Some(assignment) => assignment.clone(),

@@ -49,9 +49,13 @@ impl Keyring {
     pub fn read(field: impl Fn(&str) -> Option<String>) -> Result<Self, String> {
         let required = |key: &str| field(key).ok_or_else(|| format!("it has no {key}"));
         let pair = |name: &str| {
-            let certificate = required(&format!("{name}.crt"))?;
-            expiry(certificate.as_bytes()).ok_or(format!("{name}.crt is not a certificate"))?;
-            Ok::<_, String>(Pair { certificate, key: required(&format!("{name}.key"))? })
+            let pair = Pair {
+                certificate: required(&format!("{name}.crt"))?,
+                key: required(&format!("{name}.key"))?,
+            };
+            Some(pair).filter(Pair::is_whole).ok_or(format!(
+                "{name}.crt and {name}.key are not a certificate and its PKCS #8 key"
+            ))
         };
         Ok(Self {
             signer: pair("signer")?,
@@ -152,7 +156,16 @@ mod tests {
         let fields = Keyring::new(SCHEDULE, at(0)).unwrap().fields();
         let without = Keyring::read(|key| fields.get(key).filter(|_| key != "signer.key").cloned());
         assert_eq!(without.err().unwrap(), "it has no signer.key");
-        let junk = Keyring::read(|_| Some("junk".into()));
-        assert_eq!(junk.err().unwrap(), "signer.crt is not a certificate");
+        for wrong in ["junk", &fields["scheduler.key"]] {
+            let field = |key: &str| {
+                if key == "signer.key" { Some(wrong.into()) } else { fields.get(key).cloned() }
+            };
+            assert!(
+                Keyring::read(field)
+                    .err()
+                    .unwrap()
+                    .starts_with("signer.crt and signer.key are not")
+            );
+        }
     }
 }

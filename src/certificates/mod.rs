@@ -6,7 +6,7 @@ use jiff::Timestamp;
 pub use keyring::{Keyring, Schedule};
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose,
+    KeyUsagePurpose, PublicKeyData,
 };
 use time::OffsetDateTime;
 use x509_parser::pem::Pem;
@@ -47,6 +47,16 @@ impl Pair {
         parameters.key_usages = vec![KeyUsagePurpose::KeyCertSign];
         let key = KeyPair::generate()?;
         Ok(Self { certificate: parameters.self_signed(&key)?.pem(), key: key.serialize_pem() })
+    }
+
+    /// Whether the key is one that we can sign with, and is the certificate's own.
+    fn is_whole(&self) -> bool {
+        let matches = || {
+            let block = Pem::iter_from_buffer(self.certificate.as_bytes()).next()?.ok()?;
+            let own = KeyPair::from_pem(&self.key).ok()?.subject_public_key_info();
+            Some(block.parse_x509().ok()?.public_key().raw == own)
+        };
+        matches() == Some(true)
     }
 
     /// A certificate for `hosts` and loopback that lasts as long as this CA.

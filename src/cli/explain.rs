@@ -43,8 +43,7 @@ pub struct Explain {
     /// Ask a running berth, which also knows its holds and how long pods have waited
     #[arg(long, env = "BERTH_SERVER", value_name = "URL", value_parser = server, conflicts_with_all = ["snapshot", "demo", "config", "spark_conf", "queues"])]
     server: Option<Uri>,
-    /// As for `berth serve`
-    #[arg(long, env = "BERTH_VIA", value_enum, default_value_t, ignore_case = true)]
+    #[command(flatten)]
     via: ViaFlag,
     #[command(flatten)]
     submitter: SubmitterFlags,
@@ -72,7 +71,19 @@ fn server(text: &str) -> Result<Uri, &'static str> {
 impl Explain {
     pub async fn run(self) -> Result<()> {
         let subject = match (&self.filename, &self.pod) {
-            (Some(file), _) => Subject::New(read_pod(file)?.1),
+            (Some(file), _) => {
+                let (pod, whole) = read_pod(file)?;
+                let own = &pod.metadata.namespace;
+                let agrees =
+                    own.is_empty() || self.namespace.as_ref().is_none_or(|given| given == own);
+                ensure!(
+                    agrees,
+                    "{} names the namespace {own:?}; leave out -n",
+                    file.display(),
+                    own = &**own
+                );
+                Subject::New(whole)
+            }
             (None, name) => Subject::Live(name.clone().unwrap_or_default()),
         };
         let ask = |usual: &str| Question {
@@ -87,13 +98,13 @@ impl Explain {
             answer.with_context(|| format!("{server} did not answer"))??
         } else if let Some(snapshot) = self.offline.snapshot()? {
             let policy = self.policy.load(&self.offline)?.0;
-            Cluster::fixed(policy, self.via.into(), snapshot).explain(ask("default")).await?
+            Cluster::fixed(policy, self.via.get(), snapshot).explain(ask("default")).await?
         } else {
             let clients = self.kube.connect().await?;
             let question = ask(clients.patient.default_namespace());
             let policy = self.policy.or_installed(&clients.patient).await?;
             let snapshot = Snapshot::of_cluster(clients).await.map_err(|cause| anyhow!(cause))?;
-            Cluster::fixed(policy, self.via.into(), snapshot).explain(question).await?
+            Cluster::fixed(policy, self.via.get(), snapshot).explain(question).await?
         };
         if self.report.is_json() { output::json(&explanation) } else { show(&explanation) }
     }

@@ -4,7 +4,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use clap::{Args, ValueEnum};
+use clap::Args;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::config::{Config, KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client};
@@ -212,23 +212,15 @@ pub fn object_name<T: for<'a> From<&'a str>>(name: &str) -> Result<T, String> {
     syntax::name(name).map(|()| name.into()).map_err(|rule| rule.to_string())
 }
 
-#[derive(Clone, Copy, Default, ValueEnum)]
-pub enum ViaFlag {
-    /// The scheduler calls /filter
-    Extender,
-    /// berth nominates a node and removes its gate; the scheduler needs no configuration
-    Gate,
-    /// The gate chooses, and /filter enforces where it is configured
-    #[default]
-    Both,
+#[derive(Clone, Copy, Args)]
+pub struct ViaFlag {
+    /// How berth's choice of node reaches the scheduler
+    #[arg(long, env = "BERTH_VIA", value_enum, default_value = "both", ignore_case = true)]
+    via: Via,
 }
 
-impl From<ViaFlag> for Via {
-    fn from(flag: ViaFlag) -> Self {
-        match flag {
-            ViaFlag::Extender => Self::Extender,
-            ViaFlag::Gate => Self::Gate,
-            ViaFlag::Both => Self::Both,
-        }
+impl ViaFlag {
+    pub fn get(self) -> Via {
+        self.via
     }
 }

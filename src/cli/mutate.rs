@@ -36,8 +36,7 @@ pub struct Mutate {
     /// The form of the result
     #[arg(short, long, env = "BERTH_OUTPUT", value_enum, default_value = "yaml")]
     output: Format,
-    /// As for `berth serve`
-    #[arg(long, env = "BERTH_VIA", value_enum, default_value_t, ignore_case = true)]
+    #[command(flatten)]
     via: ViaFlag,
     #[command(flatten)]
     policy: PolicyFlags,
@@ -59,7 +58,7 @@ impl Mutate {
         }
 
         let user = self.submitter.user().unwrap_or_else(User::nobody);
-        let cluster = Cluster::fixed(policy, self.via.into(), snapshot);
+        let cluster = Cluster::fixed(policy, self.via.get(), snapshot);
         let admitted = cluster
             .admit(&pod, &whole.to_string(), &namespace, &user)
             .await?

@@ -43,8 +43,7 @@ enum LogFormat {
   berth serve --demo
   berth serve --config berth.yaml --leader-elect --tls-listen 0.0.0.0:8443 --manage-certs")]
 pub struct Serve {
-    /// How berth's choice of node reaches the scheduler
-    #[arg(long, env = "BERTH_VIA", value_enum, default_value_t, ignore_case = true)]
+    #[command(flatten)]
     via: ViaFlag,
     /// Serve every route here, without TLS or authentication
     #[arg(long, env = "BERTH_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:8888")]
@@ -111,7 +110,7 @@ fn long_time(text: &str) -> Result<SignedDuration, &'static str> {
 impl Serve {
     pub async fn run(self) -> Result<()> {
         self.start_logging();
-        let ((policy, texts), via) = (self.policy.load(&self.offline)?, self.via.into());
+        let ((policy, texts), via) = (self.policy.load(&self.offline)?, self.via.get());
         let candidate = Candidate { pod: self.pod_name.clone(), lease_seconds: self.lease_seconds };
         let cluster = Arc::new(if let Some(snapshot) = self.offline.snapshot()? {
             Cluster::fixed(policy, via, snapshot)

@@ -26,8 +26,13 @@ pub struct Keeper {
     issued: Option<(Pair, Pair)>,
 }
 
+/// Says nothing of the certificates themselves.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct ApiFault(pub String);
+
 fn failed(what: &'static str) -> impl Fn(kube::Error) -> anyhow::Error {
-    move |error| anyhow!("cannot {what}: {}", describe(&error))
+    move |error| ApiFault(format!("cannot {what}: {}", describe(&error))).into()
 }
 
 fn keyring(secret: &Secret) -> Result<Keyring> {

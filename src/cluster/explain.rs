@@ -8,16 +8,19 @@ use serde_json::{Value, json};
 use tokio::task::block_in_place;
 
 use super::{Cluster, LookupFailed, describe, prepare, resource};
-use crate::admit::Trace;
+use crate::admit::{Admitted, Denial, Trace};
 use crate::explain::{Explanation, Rehearsal};
 use crate::gate::{Action, Deed, Prepared};
 use crate::model::object::PodObject;
-use crate::model::{Namespace, Pod, PodName, Uid, User};
+use crate::model::target::REQUIRED;
+use crate::model::{Namespace, Pod, PodName, Release, Uid, User, keys};
 use crate::policy::Policy;
 use crate::wire::patch;
 
 /// A driver is sized and then a gang counted, and either can follow another's release.
 const READS: usize = 4;
+const IN_DOUBT: &str = "only the leader knows which waiting pods have quota already, and since when; ask it with --server to be sure";
+const UNSENT: &str = "this holds only with the chart's value webhooks.allPods; otherwise such a pod is not sent to berth";
 
 pub enum Subject {
     New(Value),
@@ -54,60 +57,80 @@ impl Cluster {
         // Each rehearsal is a copy of the state.
         let _only_one = self.rehearsing.lock().await;
         let Question { namespace, subject, user } = question;
-        let (mut whole, live) = match subject {
+        let (whole, live) = match subject {
             Subject::New(whole) => (whole, None),
             Subject::Live(name) => {
                 let mut whole = self.whole_pod(&namespace, &name).await?;
-                let live = Pod::from(narrow(&whole)?);
-                json_patch::merge(&mut whole, &json!({"spec": {"nodeName": null}}));
+                let live = narrow(&whole)?;
+                as_submitted(&mut whole, &live);
                 (whole, Some(live))
             }
         };
-        let object = narrow(&whole)?;
-        let namespace = Some(&object.metadata.namespace)
-            .filter(|own| !own.is_empty())
-            .unwrap_or(&namespace)
-            .clone();
-        let is_new = live.is_none() || user.is_some();
-        let recorded = || User::recorded(&object.metadata.annotations).filter(|_| !is_new);
+        let is_copy = user.is_some();
+        let recorded = || User::recorded(&live.as_ref()?.metadata.annotations);
         let user = user.or_else(recorded).unwrap_or_else(User::nobody);
-
-        let lookups = self.look_up_for(&object, &namespace).await?;
-        let trace = RefCell::<Trace>::default();
-        let decision = self.decide(&object, &whole.to_string(), &lookups, &user, Some(&trace));
-        let name = Some(object.metadata.name.as_str()).filter(|name| !name.is_empty());
-        let name = name.or(whole["metadata"]["generateName"].as_str()).unwrap_or("pod").into();
-        let mut explanation = Explanation {
-            namespace: namespace.clone(),
-            name,
-            user: user.name,
-            ..Explanation::default()
-        };
-        explanation.take_trace(trace.into_inner());
+        let (mut explanation, decision) = self.trace(&whole, namespace, user).await?;
 
         let policy = self.state.lock().policy.clone();
         let mut rehearsal = self.rehearsal(&policy);
-        let mut pod = match (live, decision) {
-            (Some(live), _) if !is_new => live,
+        let object = match (live, decision) {
+            (Some(live), _) if !is_copy => live,
             (_, Err(denial)) => {
                 return Ok(Explanation { denial: Some(denial.to_string()), ..explanation });
             }
-            (original, Ok(admitted)) => {
-                original.inspect(|pod| rehearsal.ledger.remove_pod(&pod.id.uid, rehearsal.now));
-                patch::apply(&mut whole, patch::for_edits(&object, &admitted.edits))
-                    .map_err(|error| NoAnswer::BadPod(error.to_string()))?;
-                explanation.notes = admitted.warnings;
-                as_created(whole, &namespace, rehearsal.now)?
+            (original, Ok(mut admitted)) => {
+                if let Some(pod) = original.map(Pod::from) {
+                    rehearsal.ledger.remove_pod(&pod.id.uid, rehearsal.now);
+                }
+                explanation.notes.append(&mut admitted.warnings);
+                as_created(whole, &admitted, &explanation.namespace, rehearsal.now)?
             }
         };
+        let mut pod = Pod::from(object.clone());
         policy.trim(&mut pod);
         let uid = pod.id.uid.clone();
         block_in_place(|| rehearsal.introduce(pod));
+        let is_in_doubt =
+            !(self.is_live && self.may_decide().is_ok()) && rehearsal.may_lack_grants();
         let actions = self.rehearse(&mut rehearsal, Some(&uid)).await;
-        rehearsal.conclude(&uid, actions, &mut explanation);
+        rehearsal.conclude(&object, actions, &mut explanation);
+        if is_in_doubt && explanation.queue.is_some() && object.spec.has_our_gate() {
+            explanation.notes.push(IN_DOUBT.into());
+        }
         let mut told = foldhash::HashSet::default();
         explanation.notes.retain(|note| told.insert(note.clone()));
         Ok(explanation)
+    }
+
+    /// Admission, as far as the shipped webhooks would send the pod to it.
+    async fn trace(
+        &self,
+        whole: &Value,
+        usual: Namespace,
+        user: User,
+    ) -> Result<(Explanation, Result<Admitted, Denial>), NoAnswer> {
+        let object = narrow(whole)?;
+        let metadata = &object.metadata;
+        let namespace =
+            Some(metadata.namespace.clone()).filter(|own| !own.is_empty()).unwrap_or(usual);
+        let name = Some(metadata.name.as_str()).filter(|name| !name.is_empty());
+        let name = name.or(whole["metadata"]["generateName"].as_str()).unwrap_or("pod").into();
+        let mut explanation =
+            Explanation { namespace, name, user: user.name.clone(), ..Explanation::default() };
+        if keys::SYSTEM_NAMESPACES.contains(&&*explanation.namespace) {
+            explanation.notes.push("no pod of this namespace is sent to berth".into());
+            return Ok((explanation, Ok(Admitted::default())));
+        }
+        let (lookups, trace) =
+            (self.look_up_for(&object, &explanation.namespace).await?, RefCell::<Trace>::default());
+        let decision = self.decide(&object, &whole.to_string(), &lookups, &user, Some(&trace));
+        explanation.take_trace(trace.into_inner());
+        let is_sent = metadata.is_always_sent()
+            || self.state.lock().ledger.namespace_or_name(&explanation.namespace).is_enforced();
+        if !is_sent && decision != Ok(Admitted::default()) {
+            explanation.notes.push(UNSENT.into());
+        }
+        Ok((explanation, decision))
     }
 
     pub fn rehearsal<'a>(&self, policy: &'a Policy) -> Rehearsal<'a> {
@@ -183,12 +206,33 @@ impl Cluster {
     }
 }
 
+/// Without the node that it got, or the pin that kept it there.
+fn as_submitted(whole: &mut Value, live: &PodObject) {
+    json_patch::merge(whole, &json!({"spec": {"nodeName": null}}));
+    if let Some(release) = live.metadata.annotations.get(keys::RELEASED) {
+        let mut terms = live.spec.required_terms().to_vec();
+        Release::parse(release).unpin(&mut terms);
+        let required = (!terms.is_empty()).then(|| json!({"nodeSelectorTerms": terms}));
+        json_patch::merge(
+            whole,
+            &json!({"spec": {"affinity": {"nodeAffinity": {REQUIRED: required}}}}),
+        );
+    }
+}
+
 /// With what the API server would fill in, as the newest of all pods.
-fn as_created(mut whole: Value, namespace: &Namespace, now: Timestamp) -> Result<Pod, NoAnswer> {
+fn as_created(
+    mut whole: Value,
+    admitted: &Admitted,
+    namespace: &Namespace,
+    now: Timestamp,
+) -> Result<PodObject, NoAnswer> {
+    let operations = patch::for_edits(&narrow(&whole)?, &admitted.edits);
+    patch::apply(&mut whole, operations).map_err(|error| NoAnswer::BadPod(error.to_string()))?;
     let metadata = json!({
         "namespace": namespace, "uid": "explained", "resourceVersion": u64::MAX.to_string(),
         "creationTimestamp": now, "deletionTimestamp": null,
     });
     json_patch::merge(&mut whole, &json!({"metadata": metadata, "status": null}));
-    Ok(narrow(&whole)?.into())
+    narrow(&whole)
 }

@@ -18,8 +18,8 @@ mod writer;
 
 use std::fmt::Debug;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -65,7 +65,9 @@ pub struct Cluster {
     retiring: SetOnce<()>,
     listed: SetOnce<()>,
     reservations_listed: Arc<SetOnce<()>>,
-    relist_pods: Notify,
+    relist: Notify,
+    /// Grows while a list is getting somewhere.
+    listed_objects: AtomicU64,
 }
 
 #[derive(Clone)]
@@ -79,6 +81,8 @@ impl TryFrom<kube::Config> for Clients {
     type Error = kube::Error;
 
     fn try_from(mut config: kube::Config) -> kube::Result<Self> {
+        // Longer than a watch lasts. A list on a dead connection has no other end.
+        config.read_timeout = Some(Duration::from_mins(5));
         let patient = config.clone().try_into()?;
         config.default_retry = false;
         Ok(Self { patient, once: config.try_into()? })
@@ -109,7 +113,8 @@ impl Cluster {
             via,
             state: Mutex::new(State { policy: Arc::new(policy), ledger, gate }),
             reservations_listed: Arc::default(),
-            relist_pods: Notify::new(),
+            relist: Notify::new(),
+            listed_objects: AtomicU64::new(0),
             changed: Notify::new(),
             metrics: Metrics::default(),
             listed: SetOnce::new(),
@@ -190,7 +195,7 @@ impl Cluster {
             if self.is_live && policy.reads_more_than(&state.policy) {
                 // No quota is granted from now until the list is in.
                 state.ledger.want_pod_list();
-                self.relist_pods.notify_one();
+                self.relist.notify_one();
             }
             state.policy = Arc::new(policy);
             state.ledger.mark_all_changed();
@@ -207,7 +212,7 @@ impl Cluster {
         loop {
             tokio::time::sleep(Duration::from_secs(5)).await;
             let expired = self.change(|State { policy, ledger, gate }, now| {
-                if !self.is_live || self.may_decide().is_err() {
+                if !(self.is_live && self.mandate.holds()) {
                     gate.stand_by(ledger, policy, now);
                 }
                 gate.expire(now);

@@ -24,6 +24,9 @@ use crate::model::object::PodObject;
 /// For the writes in flight to end, and again for giving up the Lease.
 const HANDOVER: Duration = Duration::from_secs(3);
 
+/// For how many lengths of its Lease a new leader may list nothing.
+const PATIENCE: u32 = 2;
+
 impl Cluster {
     /// Returns after [`Cluster::retire`], or if the gate has panicked.
     pub(super) async fn serve_terms(self: Arc<Self>, api: Clients, candidate: Option<Candidate>) {
@@ -36,35 +39,39 @@ impl Cluster {
         };
         let mut election = Election::new(&self, api.once.clone(), &candidate);
         let (pod, period) = (candidate.pod.as_ref(), election.duration());
+        // After resigning, so that another gets its turn.
+        let mut pause = Duration::ZERO;
         loop {
             tokio::select! {
                 () = reservations::follow(self.clone(), api.patient.clone(), self.reservations_listed.clone()) => return,
-                () = async { self.listed.wait().await; election.win().await } => {}
+                () = async { sleep(pause).await; self.listed.wait().await; election.win().await } => {}
                 () = self.retiring.wait() => return,
             }
             tracing::info!("elected");
             self.start_afresh();
+            // Whether no write of ours can still land.
             let is_quiet = tokio::select! {
                 () = self.lead(&fenced, Arc::default()) => return,
                 () = self.keep_label(&fenced, pod, period) => return,
-                () = election.keep() => None,
-                is_quiet = self.fall_silent() => Some(is_quiet),
+                () = election.keep() => false,
+                () = self.stall(period * PATIENCE) => true,
+                is_quiet = self.fall_silent() => is_quiet,
             };
             self.mandate.set(Term::None);
             tracing::info!("no longer leading");
             let step_down = async {
                 // A write that may yet land has to be waited out, so the Lease is left to expire.
-                let resigned =
-                    if is_quiet == Some(true) { election.resign().await } else { Ok(()) };
+                let resigned = if is_quiet { election.resign().await } else { Ok(()) };
                 resigned.and(label(&api.once, pod, None).await)
             };
             if let Ok(Err(error)) = timeout(HANDOVER, step_down).await {
                 tracing::warn!(cause = describe(&error), "cannot step down cleanly");
             }
-            if is_quiet.is_some() {
+            if self.retiring.initialized() {
                 return;
             }
             self.start_afresh();
+            pause = if is_quiet { period } else { Duration::ZERO };
         }
     }
 
@@ -76,7 +83,7 @@ impl Cluster {
             state.ledger.forget_decisions();
             if self.mandate.holds() {
                 state.ledger.want_pod_list();
-                self.relist_pods.notify_one();
+                self.relist.notify_one();
             }
         });
     }
@@ -100,6 +107,17 @@ impl Cluster {
             writer::run_gate(cluster, client).await;
         });
         duties.join_next().await;
+    }
+
+    /// Returns if the lists of a new leader get nowhere.
+    async fn stall(&self, limit: Duration) {
+        loop {
+            let before = self.listed_objects.load(SeqCst);
+            sleep(limit).await;
+            if !self.in_office.load(SeqCst) && self.listed_objects.load(SeqCst) == before {
+                return tracing::warn!("the lists get nowhere, so this replica gives up the Lease");
+            }
+        }
     }
 
     /// Once told to retire: whether every write was answered.

@@ -35,7 +35,8 @@ pub async fn read_size(client: &Client, pod: &PodRef, name: &str) -> Prepared {
             .map_or_else(|bad| Prepared::Unreadable(bad.to_string()), Prepared::Sized),
         Ok(None) => Prepared::Unreadable(format!("the ConfigMap {name} has no spark.properties")),
         Err(kube::Error::Api(status)) if status.code == 403 => Prepared::Unreadable(
-            "berth may not read ConfigMaps; set the chart's value sparkRbac".into(),
+            "reading its ConfigMap is forbidden; berth itself needs the chart's value sparkRbac"
+                .into(),
         ),
         Err(error) => Prepared::NotYet(describe(&error)),
     }

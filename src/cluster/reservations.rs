@@ -11,8 +11,7 @@ use futures::{FutureExt, StreamExt};
 use jiff::Timestamp;
 use kube::Client;
 use kube::api::{Api, Patch, PatchParams, PostParams};
-use kube::runtime::WatchStreamExt;
-use kube::runtime::watcher::{self, Event, watcher};
+use kube::runtime::watcher::Event;
 use serde_json::json;
 use tokio::sync::SetOnce;
 use tokio::task::block_in_place;
@@ -44,10 +43,7 @@ struct Clerk<'a> {
 /// Only the leader writes.
 pub async fn follow(cluster: Arc<Cluster>, client: Client, listed: Arc<SetOnce<()>>) {
     let (cluster, client, listed) = (&*cluster, &client, &*listed);
-    let mut events = pin!(
-        watcher(Api::<Slim<Object>>::all(client.clone()), watcher::Config::default())
-            .default_backoff()
-    );
+    let mut events = pin!(super::watch::events::<Object>(client, None));
     let site = cluster.site();
     let mut clerk = Clerk {
         cluster,
@@ -62,7 +58,9 @@ pub async fn follow(cluster: Arc<Cluster>, client: Client, listed: Arc<SetOnce<(
         while let Some(event) = next {
             match event {
                 Ok(event) => clerk.take(event, listed),
-                Err(error) => cluster.watch_failed::<Object>(&error, listed),
+                // With its bookings unknown, the gate would give their room away.
+                Err(error) if cluster.is_absent::<Object>(&error) => _ = listed.set(()),
+                Err(_) => {}
             }
             next = events.next().now_or_never().flatten();
         }

@@ -42,6 +42,9 @@ impl Snapshot {
         let mut snapshot = Self::default();
         for object in objects {
             match object.kind.as_str() {
+                "Node" | "Namespace" if object.name.is_empty() => {
+                    return Err(object.fault("it has no metadata.name"));
+                }
                 "Node" => snapshot.take::<NodeObject>(object.read()?),
                 "Namespace" => snapshot.take::<NamespaceObject>(object.read()?),
                 "GameServer" => snapshot.take::<GameServerObject>(object.read()?),

@@ -2,53 +2,86 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
-use futures::StreamExt;
+use futures::{Stream, StreamExt};
 use kube::runtime::WatchStreamExt;
+use kube::runtime::utils::Backoff;
 use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, Client};
 use tokio::sync::SetOnce;
 
+use super::pages::PAGE;
 use super::resource::{Listed, Served, Slim};
 use super::{Cluster, describe};
 use crate::model::object::{GameServerObject, NamespaceObject, NodeObject, PodObject};
 
+/// kube's own backoff grows to a minute, for which we would decide on old nodes and namespaces.
+const PAUSE: Duration = Duration::from_secs(2);
+
+struct Steady;
+
+impl Iterator for Steady {
+    type Item = Duration;
+
+    fn next(&mut self) -> Option<Duration> {
+        Some(PAUSE)
+    }
+}
+
+impl Backoff for Steady {
+    fn reset(&mut self) {}
+}
+
+pub fn events<T: Served>(
+    client: &Client,
+    fields: Option<&str>,
+) -> impl Stream<Item = watcher::Result<Event<Slim<T>>>> + use<T> {
+    let config = watcher::Config { field_selector: fields.map(Into::into), ..Default::default() };
+    watcher(Api::all(client.clone()), config.page_size(PAGE)).backoff(Steady)
+}
+
+/// Starts again whenever new lists are wanted.
 pub async fn follow_all(cluster: Arc<Cluster>, client: Client) {
-    let listed @ [nodes, pods, namespaces, game_servers] = &[const { SetOnce::const_new() }; 4];
-    let ready = async {
-        for list in listed {
-            list.wait().await;
+    loop {
+        tokio::select! {
+            biased;
+            () = cluster.relist.notified() => {}
+            () = list_and_watch(&cluster, &client) => return,
         }
-        cluster.reservations_listed.wait().await;
-        cluster.listed.set(()).ok();
-        tracing::info!("ready");
-    };
+    }
+}
+
+async fn list_and_watch(cluster: &Cluster, client: &Client) {
+    let [nodes, namespaces, game_servers, pods] = &[const { SetOnce::const_new() }; 4];
+    // Pods go last. They are grouped by their GameServers as they arrive, and the end of their list
+    // then says that everything is fresh.
     let follow_pods = async {
-        // A pod is grouped by its GameServer's Fleet as it arrives.
-        game_servers.wait().await;
-        loop {
-            tokio::select! {
-                biased;
-                () = cluster.relist_pods.notified() => {}
-                () = follow::<PodObject>(&cluster, &client, pods) => return,
-            }
+        tokio::join!(nodes.wait(), namespaces.wait(), game_servers.wait());
+        follow::<PodObject>(cluster, client, pods).await;
+    };
+    let ready = async {
+        tokio::join!(pods.wait(), cluster.reservations_listed.wait());
+        if cluster.listed.set(()).is_ok() {
+            tracing::info!("ready");
         }
     };
     tokio::join!(
-        follow::<NodeObject>(&cluster, &client, nodes),
-        follow::<NamespaceObject>(&cluster, &client, namespaces),
-        follow::<GameServerObject>(&cluster, &client, game_servers),
+        follow::<NodeObject>(cluster, client, nodes),
+        follow::<NamespaceObject>(cluster, client, namespaces),
+        follow::<GameServerObject>(cluster, client, game_servers),
         follow_pods,
         ready,
     );
 }
 
 async fn follow<T: Listed>(cluster: &Cluster, client: &Client, listed: &SetOnce<()>) {
-    let config =
-        watcher::Config { field_selector: T::FIELD_SELECTOR.map(Into::into), ..Default::default() }
-            .page_size(super::pages::PAGE);
-    let mut events = pin!(watcher(Api::<Slim<T>>::all(client.clone()), config).default_backoff());
+    let mut events = pin!(events::<T>(client, T::FIELD_SELECTOR));
     while let Some(event) = events.next().await {
+        if matches!(event, Ok(Event::InitApply(_))) {
+            cluster.listed_objects.fetch_add(1, Relaxed);
+        }
         match event {
             Ok(Event::Init) => cluster.change(|state, _| state.ledger.begin_list(T::KIND)),
             Ok(Event::Apply(slim) | Event::InitApply(slim)) => {
@@ -67,24 +100,26 @@ async fn follow<T: Listed>(cluster: &Cluster, client: &Client, listed: &SetOnce<
                 cluster.metrics.lists.get_or_create(&[("resource", T::PLURAL)]).inc();
                 listed.set(()).ok();
             }
-            Err(error) => cluster.watch_failed::<T>(&error, listed),
+            Err(error) => {
+                // A broken Agones must not stop all else.
+                if cluster.is_absent::<T>(&error) || T::IS_OPTIONAL {
+                    listed.set(()).ok();
+                }
+            }
         }
     }
 }
 
 impl Cluster {
-    pub(super) fn watch_failed<T: Served>(&self, error: &watcher::Error, listed: &SetOnce<()>) {
-        if T::IS_OPTIONAL {
-            listed.set(()).ok();
-        }
-        if !(T::IS_OPTIONAL && is_absent(error)) {
+    /// Whether the cluster merely lacks this custom resource. Any other error is reported.
+    pub(super) fn is_absent<T: Served>(&self, error: &watcher::Error) -> bool {
+        use watcher::Error::{InitialListFailed, WatchStartFailed};
+        let is_absent = T::IS_OPTIONAL
+            && matches!(error, InitialListFailed(kube::Error::Api(status)) | WatchStartFailed(kube::Error::Api(status)) if status.code == 404);
+        if !is_absent {
             tracing::warn!(resource = T::PLURAL, cause = describe(error), "watch failed; retrying");
             self.metrics.watch_errors.get_or_create(&[("resource", T::PLURAL)]).inc();
         }
+        is_absent
     }
-}
-
-fn is_absent(error: &watcher::Error) -> bool {
-    use watcher::Error::{InitialListFailed, WatchStartFailed};
-    matches!(error, InitialListFailed(kube::Error::Api(status)) | WatchStartFailed(kube::Error::Api(status)) if status.code == 404)
 }

@@ -49,12 +49,18 @@ impl Doctor<'_> {
         let mut rehearsal = self.cluster.rehearsal(self.policy);
         let long_ago = Some(rehearsal.now.checked_sub(self.grace)?);
         let (mut free, mut hopeless) = (Vec::new(), BTreeMap::<_, (String, Vec<PodRef>)>::new());
-        for Action { pod, deed } in self.cluster.rehearse(&mut rehearsal, None).await {
+        let may_lack_grants = rehearsal.may_lack_grants();
+        let actions = self.cluster.rehearse(&mut rehearsal, None).await;
+        let is_in_doubt =
+            |pod: &PodRef| may_lack_grants && rehearsal.gate.books().member(&pod.uid).is_some();
+        for Action { pod, deed } in actions {
             let pending = rehearsal.ledger.pod(&pod.uid).and_then(|pod| pod.pending.as_deref());
             match (deed, pending.filter(|pending| pending.created <= long_ago)) {
-                (Deed::Change(_, Change::Ungate(_)), Some(_)) => free.push(pod),
+                (Deed::Change(_, Change::Ungate(_)), Some(_)) if !is_in_doubt(&pod) => {
+                    free.push(pod)
+                }
                 (Deed::Tell(notice), Some(pending))
-                    if pending.gated_by_us && notice.is_warning() =>
+                    if pending.gated_by_us && notice.is_hopeless() =>
                 {
                     hopeless
                         .entry(notice.reason())
@@ -74,7 +80,7 @@ impl Doctor<'_> {
             })
             .collect();
         if self.is_any_still_gated(&free[..free.len().min(NAMED)]).await? {
-            let mend = "see that berth has a leader whose writes succeed; `berth release` lets all pods go";
+            let mend = "see that berth has a leader, and look in its log for failed writes";
             faults.push(fault(
                 format!("nothing holds back {}, yet the gate is still there", some_pods(&free)),
                 mend,

@@ -1,6 +1,7 @@
 //! Dry-run pods, which show what the API server really sends to berth.
 
 use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
 use kube::api::PostParams;
@@ -9,13 +10,14 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::installation::Installation;
-use super::{Doctor, Findings, fault, some_of};
+use super::{Doctor, Findings, fault};
 use crate::admit::Trace;
 use crate::cluster::describe;
 use crate::model::object::PodObject;
 use crate::model::{Labels, Namespace, NamespaceFacts, Role, User, keys};
 use crate::policy::Rule;
 
+const TRIES: usize = 20;
 const WIDEN: &str = "label the namespace berth.dev/enforce=true, set the chart's value webhooks.allPods, or narrow the selection. kube-system and berth-system are never in scope";
 
 /// Small and locked down, so that neither a quota nor Pod Security refuses it.
@@ -84,25 +86,22 @@ impl Doctor<'_> {
         for rule in &self.policy.rules {
             let named =
                 |name: &Namespace| rule.scope.namespaces.iter().flatten().any(|one| one == name);
-            let mut missed = Vec::new();
-            for namespace in self.samples(|facts| rule.scope.covers(facts), named) {
-                if let Some(pod) = self.pod_for(rule, &namespace).await?
-                    && !self.reaches_berth(&namespace, &pod).await?
+            for kind in self.kinds(|facts| rule.scope.covers(facts), named) {
+                if let Some(pod) = self.pod_for(rule, &kind[0]).await?
+                    && let Some(namespace) = self.out_of_scope(&kind, &pod).await?
                 {
-                    missed.push(namespace.to_string());
+                    let problem = format!(
+                        "the rule {} matches pods that are not sent to berth, as in {namespace}",
+                        rule.name
+                    );
+                    faults.push(fault(problem, WIDEN));
                 }
             }
-            let problem = format!(
-                "the rule {} matches pods that are not sent to berth, as in {}",
-                rule.name,
-                some_of(missed.clone())
-            );
-            faults.extend((!missed.is_empty()).then(|| fault(problem, WIDEN)));
         }
         let is_queued =
             |facts: &NamespaceFacts| self.policy.queues.iter().any(|all| all.selects(facts));
-        for namespace in self.samples(is_queued, |_| false) {
-            if !self.reaches_berth(&namespace, &probe(&Labels::new())).await? {
+        for kind in self.kinds(is_queued, |_| false) {
+            if let Some(namespace) = self.out_of_scope(&kind, &probe(&Labels::new())).await? {
                 faults.push(fault(
                     format!("queues select {namespace}, whose pods are not sent to berth"),
                     WIDEN,
@@ -112,24 +111,24 @@ impl Doctor<'_> {
         Ok(faults)
     }
 
-    /// One namespace of each kind that the webhooks tell apart.
-    fn samples(
+    /// The namespaces, sorted into the kinds that the webhooks tell apart. No kind is empty.
+    fn kinds(
         &self,
         is_covered: impl Fn(&NamespaceFacts) -> bool,
         is_named: impl Fn(&Namespace) -> bool,
-    ) -> Vec<Namespace> {
-        let state = self.cluster.state.lock();
-        let mut kinds: Vec<_> = (state.ledger.namespaces().filter(|facts| is_covered(facts)))
-            .map(|facts| {
-                let is_enforced =
-                    facts.labels.get("berth.dev/enforce").is_some_and(|on| on == "true");
-                ((keys::SYSTEM_NAMESPACES.contains(&&*facts.name), is_enforced), facts.name.clone())
-            })
-            .filter(|((is_system, _), name)| !is_system || is_named(name))
-            .collect();
-        kinds.sort();
-        kinds.dedup_by_key(|(kind, _)| *kind);
-        kinds.into_iter().map(|(_, name)| name).collect()
+    ) -> Vec<Vec<Namespace>> {
+        let mut kinds = BTreeMap::<_, BTreeSet<_>>::new();
+        for facts in self.cluster.state.lock().ledger.namespaces().filter(|facts| is_covered(facts))
+        {
+            let is_system = keys::SYSTEM_NAMESPACES.contains(&&*facts.name);
+            if !is_system || is_named(&facts.name) {
+                kinds
+                    .entry((is_system, facts.is_enforced()))
+                    .or_default()
+                    .insert(facts.name.clone());
+            }
+        }
+        kinds.into_values().map(Vec::from_iter).collect()
     }
 
     /// The plainest pod that the rule changes.
@@ -151,14 +150,25 @@ impl Doctor<'_> {
         Ok(None)
     }
 
-    async fn reaches_berth(&self, namespace: &Namespace, pod: &Value) -> Result<bool> {
-        match self.dry_run(namespace, pod).await? {
-            Ok(made) => {
-                Ok(made.metadata.annotations.keys().any(|key| key.starts_with(keys::PREFIX)))
+    /// The first namespace that takes the pod speaks for its kind. Others may have limits of their own.
+    async fn out_of_scope<'n>(
+        &self,
+        kind: &'n [Namespace],
+        pod: &Value,
+    ) -> Result<Option<&'n Namespace>> {
+        let mut refusal = String::new();
+        for namespace in kind.iter().take(TRIES) {
+            match self.dry_run(namespace, pod).await? {
+                Ok(made) => {
+                    let was_sent =
+                        made.metadata.annotations.keys().any(|key| key.starts_with(keys::PREFIX));
+                    return Ok((!was_sent).then_some(namespace));
+                }
+                // Denied by one of berth's webhooks, or sent to one that is down.
+                Err(message) if message.contains(".berth.dev\"") => return Ok(None),
+                Err(message) => refusal = format!("in {namespace}: {message}"),
             }
-            // Denied by one of berth's webhooks, or sent to one that is down.
-            Err(message) if message.contains(".berth.dev\"") => Ok(true),
-            Err(message) => bail!("cannot try a pod in {namespace}: {message}"),
         }
+        bail!("cannot try a pod {refusal}")
     }
 }

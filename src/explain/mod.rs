@@ -12,8 +12,9 @@ use crate::admit::{Injected, Trace};
 use crate::gate::{Action, Change, Deed, Gate, Wait};
 use crate::ledger::Ledger;
 use crate::model::ask::Level;
+use crate::model::object::PodObject;
 use crate::model::{
-    Namespace, NodeName, Pod, PodName, QueuePath, Release, RuleName, Uid, UserName,
+    Namespace, NodeName, Pod, PodName, QueuePath, Release, RuleName, Uid, UserName, keys,
 };
 use crate::place::{Placer, Scene};
 use crate::policy::Policy;
@@ -51,6 +52,8 @@ pub enum Outcome {
     /// berth names its node.
     Placed,
     LeftToScheduler,
+    /// It is past the gate, and the scheduler has failed to place it.
+    Unschedulable,
     Bound,
     Ended,
 }
@@ -94,6 +97,36 @@ impl Explanation {
         (self.injected, self.unmatched_rules) = (trace.injected, trace.unmatched);
         (self.placement_rules, self.follows_application) = (trace.trials, trace.follows);
     }
+
+    /// For a bound pod, from what berth wrote on it.
+    fn recall(&mut self, PodObject { metadata, spec, .. }: &PodObject) {
+        (self.outcome, self.node) = (Outcome::Bound, Some(spec.node_name.clone()));
+        let release = metadata.annotations.get(keys::RELEASED).map(|text| Release::parse(text));
+        self.notes.extend(release.as_ref().map(how_released));
+        match release.as_ref().map(Release::node) {
+            Some(Some(chosen)) if *chosen != spec.node_name => self.notes.push(
+                "the scheduler passed over that node, for a reason that berth does not model"
+                    .into(),
+            ),
+            None if !spec.is_marked() => self.notes.push("berth did not choose its node".into()),
+            _ => {}
+        }
+        let recorded = metadata.annotations.get(keys::LEVEL);
+        let rung = Level::ALL
+            .into_iter()
+            .find(|level| recorded.is_some_and(|text| text == level.as_str()));
+        self.locality = rung.map(|rung| Locality { rung, next_rung: None, next_opens: None });
+    }
+}
+
+fn how_released(release: &Release) -> String {
+    match release {
+        Release::Unplaced => {
+            "berth let it through the gate, and left its node to the scheduler".into()
+        }
+        Release::Nominated(node) => format!("berth chose {node}, and nominated it"),
+        Release::Pinned(node) => format!("berth chose {node}, and pinned the pod to it"),
+    }
 }
 
 impl Rehearsal<'_> {
@@ -107,21 +140,36 @@ impl Rehearsal<'_> {
         self.gate.rehearse(&mut self.ledger, self.policy, self.now, subject)
     }
 
+    /// Quota is written on a pod only as it leaves the gate. So if one can stay there after getting
+    /// it, only the leader knows who has it.
+    pub fn may_lack_grants(&self) -> bool {
+        self.gate.waiting(&self.ledger).any(|(pod, _)| {
+            let ask = pod.pending.as_ref().and_then(|pending| pending.ask.as_ref().ok());
+            let lingers = ask.is_some_and(|ask| ask.has_limits() || ask.locality.has_ladder())
+                || pod.crew.is_some()
+                || self.ledger.keeps_room();
+            lingers && self.gate.books().member(&pod.id.uid).is_some()
+        })
+    }
+
     /// Fills in all that follows admission, from what the gate did.
-    pub fn conclude(&self, uid: &Uid, actions: Vec<Action>, into: &mut Explanation) {
+    pub fn conclude(&self, object: &PodObject, actions: Vec<Action>, into: &mut Explanation) {
+        let uid = &Pod::from(object.clone()).id.uid;
         let Some(pod) = self.ledger.pod(uid).filter(|pod| !pod.terminating) else {
             return into.outcome = Outcome::Ended;
         };
-        let assignment = self.gate.books().member(uid).map(|member| &member.assignment);
-        into.queue = assignment.map(|assignment| assignment.queue.clone());
-        let Some(pending) = &pod.pending else {
-            return (into.outcome, into.node) = (Outcome::Bound, pod.node.clone());
-        };
+        into.queue = self.gate.books().member(uid).map(|member| member.assignment.queue.clone());
+        let Some(pending) = &pod.pending else { return into.recall(object) };
+        let speaker = self.gate.speaker(uid).unwrap_or(uid);
         let (mut notices, mut release) = (Vec::new(), None);
-        for action in actions.into_iter().filter(|action| action.pod.uid == *uid) {
-            match action.deed {
-                Deed::Tell(notice) => notices.push(notice.to_string()),
-                Deed::Change(_, Change::Ungate(ungate)) => release = Some(ungate.release),
+        for Action { pod, deed } in actions {
+            match deed {
+                Deed::Tell(notice) if [uid, speaker].contains(&&pod.uid) => {
+                    notices.push(notice.to_string())
+                }
+                Deed::Change(_, Change::Ungate(ungate)) if pod.uid == *uid => {
+                    release = Some(ungate.release)
+                }
                 _ => {}
             }
         }
@@ -129,36 +177,41 @@ impl Rehearsal<'_> {
         let scene = Scene { ledger: &self.ledger, topology: &self.policy.topology, now: self.now };
         let placer = Placer::new(scene, pod);
         if release.is_none() && (pending.gated_by_us || pending.gated_by_others) {
-            let reason = self.gate.wait_of(pod);
-            let line = self.gate.books().place_in_line(uid);
-            let (place, queue_length) = line.unzip();
-            let details = notices.iter().map(|text| text.replacen("waiting at the gate: ", "", 1));
-            into.wait = Some(Waiting { reason, details: details.collect(), place, queue_length });
+            let others = object.spec.scheduling_gates.iter().filter(|gate| gate.name != keys::GATE);
+            notices.extend(others.map(|gate| format!("the gate {} is not berth's", gate.name)));
             into.outcome = Outcome::Waits;
+            into.wait = Some(self.waiting(self.ledger.pod(speaker).unwrap_or(pod), &notices));
+        } else if let Some(failure) = &pending.attempts.failure {
+            into.outcome = Outcome::Unschedulable;
+            into.notes.push(format!("the scheduler said: {failure}"));
+            into.notes.extend(pending.released.as_ref().map(how_released));
         } else {
-            let by_filter = || {
-                let is_ours =
-                    release.is_none() && self.policy.is_kube_scheduler(&pending.scheduler);
-                Some(
-                    placer
-                        .as_ref()
-                        .filter(|placer| is_ours && placer.names_one_node())?
-                        .best(|_| true)?
-                        .node,
-                )
-            };
+            let is_asked = release.is_none()
+                && object.spec.is_marked()
+                && self.policy.is_kube_scheduler(&pending.scheduler);
+            let chooser = placer.as_ref().filter(|placer| is_asked && placer.names_one_node());
             let given = release.as_ref().map_or(self.ledger.position(uid), Release::node);
-            into.node = given.cloned().or_else(by_filter);
+            into.node = given.cloned().or_else(|| Some(chooser?.best(|_| true)?.node));
             into.outcome =
                 if into.node.is_some() { Outcome::Placed } else { Outcome::LeftToScheduler };
             into.notes.append(&mut notices);
-            into.notes.extend(
-                pending.attempts.failure.iter().map(|text| format!("the scheduler said: {text}")),
-            );
         }
         if let Some(placer) = placer {
             self.survey(&placer, into);
         }
+    }
+
+    fn waiting(&self, pod: &Pod, notices: &[String]) -> Waiting {
+        let (uid, reason) = (&pod.id.uid, self.gate.wait_of(pod));
+        let (place, queue_length) = self.gate.books().place_in_line(uid).unzip();
+        let mut details: Vec<_> =
+            notices.iter().map(|text| text.replacen("waiting at the gate: ", "", 1)).collect();
+        if reason == Wait::Quota && self.gate.speaker(uid).is_some() {
+            details.push(
+                "the need is that of its whole gang, or of a driver with its executors".into(),
+            );
+        }
+        Waiting { reason, details, place, queue_length }
     }
 
     fn survey(&self, placer: &Placer<'_>, into: &mut Explanation) {

@@ -32,6 +32,7 @@ impl Explanation {
             }
             Outcome::Placed => format!("goes to {node}"),
             Outcome::LeftToScheduler => "is left to the scheduler to place".into(),
+            Outcome::Unschedulable => "cannot be placed by the scheduler".into(),
             Outcome::Bound => format!("is bound to {node}"),
             Outcome::Ended => "has finished or is being deleted".into(),
         };

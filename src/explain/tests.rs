@@ -51,7 +51,7 @@ proptest! {
             let mut rehearsal = Rehearsal { policy: &world.policy, ledger, gate, now };
             rehearsal.introduce(new.clone().revision(u64::MAX).facts());
             let (actions, mut said) = (rehearsal.run(Some(&uid)), Explanation::default());
-            rehearsal.conclude(&uid, actions, &mut said);
+            rehearsal.conclude(&new.object(), actions, &mut said);
             prop_assert_eq!(before, world.ledger.totals());
 
             world.create(new);
@@ -60,8 +60,8 @@ proptest! {
             prop_assert_eq!(said.node.as_deref(), outcome.split_once('=').map(|(_, node)| node));
             prop_assert_eq!(said.outcome == Outcome::Waits, outcome == "gated");
             if let Some(wait) = said.wait {
-                prop_assert_eq!(wait.reason, world.gate.wait_of(world.ledger.pod(&uid).unwrap()));
-                prop_assert!(wait.reason != Wait::Release);
+                prop_assert_eq!(wait.reason, world.gate.wait_of(world.ledger.pod(world.gate.speaker(&uid).unwrap_or(&uid)).unwrap()));
+                prop_assert!(wait.reason != Wait::Release && !wait.details.is_empty(), "{wait:?}");
                 prop_assert_eq!(wait.place.is_some(), wait.reason == Wait::Quota);
             }
             let counted: usize = said.other_nodes.iter().map(|nodes| nodes.count).sum();

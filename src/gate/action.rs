@@ -138,6 +138,20 @@ impl Notice {
         self.into()
     }
 
+    /// Whether the pod waits until someone acts.
+    pub fn is_hopeless(&self) -> bool {
+        matches!(
+            self,
+            Self::NeverFitsQuota(_)
+                | Self::GangIncomplete { .. }
+                | Self::ReservationMissing(_)
+                | Self::ReservationRefused(..)
+                | Self::ReservationMismatch(..)
+                | Self::ResourceNotCreated(_)
+                | Self::BadAnnotation(_)
+        )
+    }
+
     pub fn is_warning(&self) -> bool {
         !matches!(
             self,

@@ -14,6 +14,12 @@ impl Gate {
         self.outbox.clear();
         self.crews.hurry();
         let step = &Step { ledger, policy, now };
+        for uid in self.crews.mates(uid) {
+            self.hear_again(step, &uid);
+        }
+    }
+
+    fn hear_again(&mut self, step: &Step<'_>, uid: &Uid) {
         self.observe(step, uid);
         let Some(unbound) = self.unbound.get_mut(uid) else { return };
         (unbound.writing, unbound.written, unbound.retry) = (false, Revision::default(), None);

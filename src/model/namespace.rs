@@ -32,6 +32,11 @@ impl Quota {
 }
 
 impl NamespaceFacts {
+    /// Whether the shipped webhooks take all its pods, and fail closed.
+    pub fn is_enforced(&self) -> bool {
+        self.labels.get("berth.dev/enforce").is_some_and(|value| value == "true")
+    }
+
     /// A namespace of which nothing but the name is known.
     pub fn named(name: &Namespace) -> Self {
         let labels = [("kubernetes.io/metadata.name".into(), (**name).into())].into();

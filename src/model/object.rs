@@ -195,6 +195,15 @@ impl Metadata {
         self.owner_references.iter().find(|owner| owner.controller)
     }
 
+    /// Whether the shipped webhooks take the pod in any namespace that they cover.
+    pub fn is_always_sent(&self) -> bool {
+        let mut all = self.labels.keys().chain(self.annotations.keys());
+        all.any(|key| key.starts_with(super::keys::PREFIX))
+            || [super::keys::SPARK_ROLE, "agones.dev/role"]
+                .iter()
+                .any(|key| self.labels.contains_key(*key))
+    }
+
     pub fn is_daemon(&self) -> bool {
         self.controller().is_some_and(|owner| owner.kind == "DaemonSet")
     }

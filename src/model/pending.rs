@@ -65,6 +65,16 @@ impl Release {
         }
     }
 
+    /// Takes a pin to one node out of the pod's terms again.
+    pub fn unpin(&self, terms: &mut Vec<Term>) {
+        let Self::Pinned(node) = self else { return };
+        let pin = Requirement::node_name(Operator::In, node);
+        terms.retain_mut(|term| {
+            term.match_fields.retain(|field| *field != pin);
+            !term.is_empty()
+        });
+    }
+
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Unplaced => "unplaced",
@@ -89,16 +99,6 @@ impl fmt::Display for Release {
 }
 
 impl Pending {
-    /// Undoes the gate's release, as far as it named one node.
-    pub(super) fn unpin(&mut self) {
-        let Some(Release::Pinned(node)) = self.released.take() else { return };
-        let pin = Requirement::node_name(Operator::In, &node);
-        self.constraints.required.retain_mut(|term| {
-            term.match_fields.retain(|field| *field != pin);
-            !term.is_empty()
-        });
-    }
-
     pub(super) fn new(
         ask: Result<Ask, BadAsk>,
         metadata: &Metadata,

@@ -114,7 +114,9 @@ impl Pod {
     /// A pod like this bound one that is yet to be placed.
     pub fn take_specimen(&mut self) -> Option<Self> {
         let mut pending = self.former.take()?;
-        pending.unpin();
+        if let Some(release) = pending.released.take() {
+            release.unpin(&mut pending.constraints.required);
+        }
         let id = PodRef { uid: Uid::default(), ..self.id.clone() };
         Some(Self { id, node: None, pending: Some(pending), ..self.clone() })
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 
 use super::{Placer, Scene, fit};
-use crate::model::ask::{Spread, Strategy};
+use crate::model::ask::{Level, Spread, Strategy};
 use crate::model::{Group, Node};
 
 pub struct Share<'a> {
@@ -27,7 +27,8 @@ pub struct Balance<'a> {
 impl<'a> Balance<'a> {
     /// `None` unless a bound pod of the group asks for spreading.
     pub fn of(scene: Scene<'a>, group: &Group) -> Option<Self> {
-        let placer = Placer::new(scene, scene.ledger.specimen(group)?)?;
+        let mut placer = Placer::new(scene, scene.ledger.specimen(group)?)?;
+        placer.ladder.open = placer.ask.locality.last_rung();
         let spread = placer.ask.spread.as_ref()?;
         let room: HashMap<_, _> = (placer.reach())
             .map(|(node, slot)| (&node.name, fit::has_room(placer.pod, node, slot).is_ok()))
@@ -43,7 +44,14 @@ impl<'a> Balance<'a> {
             .collect();
         let labels: Vec<_> =
             spread.domains.iter().map(|level| scene.topology.label(level)).collect();
-        let skew = skew(shares.iter().collect(), &labels, spread.by_node);
+        // A more local rung comes before an even spread, so only nodes of one rung are compared.
+        let on_rung = |rung| {
+            let is_on = |share: &&Share<'_>| {
+                placer.ladder.check(&share.node.name, Some(share.node)) == Ok(rung)
+            };
+            skew(shares.iter().filter(is_on).collect(), &labels, spread.by_node)
+        };
+        let skew = Level::ALL.into_iter().map(on_rung).max().unwrap_or(0);
         Some(Self { title: group.title(&placer.pod.id), spread, shares, skew })
     }
 
@@ -105,5 +113,19 @@ mod tests {
         assert_eq!(skew_of("zone", "a a c c"), 0);
         assert_eq!(skew_of("zone,node", "a a c c"), 2);
         assert_eq!(skew_of("zone,node", "a b a b c"), 3);
+    }
+
+    #[test]
+    fn pods_that_stay_on_their_first_rung_have_not_drifted() {
+        let mut ledger = ledger([node("a", 9), node("b", 9)]);
+        for name in ["p", "q", "r"] {
+            let local =
+                pod(name).distributed().annotate(keys::NODES, "a").annotate(keys::RELAX_TO, "any");
+            ledger.apply_pod(local.on("a").facts(), at(0));
+        }
+        assert_eq!(
+            Balance::of(scene(&ledger, 0), &Group::Loose("default".into())).unwrap().skew,
+            0
+        );
     }
 }

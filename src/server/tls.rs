@@ -14,7 +14,7 @@ use rustls::{RootCertStore, ServerConfig};
 use tokio::time::{sleep, timeout};
 
 use crate::certificates::expiry;
-use crate::cluster::authority::Keeper;
+use crate::cluster::authority::{ApiFault, Keeper};
 use crate::cluster::{Cluster, home};
 use crate::metrics::Metrics;
 
@@ -53,7 +53,14 @@ impl Source {
         loop {
             sleep(if let Self::Managed(keeper) = &self { keeper.period() } else { FILE_POLL })
                 .await;
-            let found = self.read(metrics).await.map_err(|error| format!("{error:#}"));
+            let found = match self.read(metrics).await {
+                Err(error) if error.is::<ApiFault>() => {
+                    tracing::warn!("{error}; retrying");
+                    metrics.watch_errors.get_or_create(&[("resource", "certificates")]).inc();
+                    continue;
+                }
+                found => found.map_err(|error| format!("{error:#}")),
+            };
             if std::mem::replace(&mut seen, found) == seen {
                 continue;
             }
@@ -82,7 +89,8 @@ impl Source {
             }),
             Self::Managed(keeper) => {
                 let round = timeout(API_TIMEOUT, keeper.tend()).await;
-                let (ring, serving) = round.context("cannot read the CA's Secret")??;
+                let (ring, serving) = round
+                    .map_err(|_| ApiFault("the CA's Secret could not be read in time".into()))??;
                 for (name, pair) in [("ca", Some(&ring.signer)), ("next_ca", ring.next.as_ref())] {
                     metrics.set_expiry(name, pair.and_then(|ca| expiry(ca.certificate.as_bytes())));
                 }

@@ -24,7 +24,7 @@ pub enum BadFile {
 pub struct Object<'a> {
     file: &'a Path,
     pub kind: SmolStr,
-    name: SmolStr,
+    pub name: SmolStr,
     pub json: Box<RawValue>,
 }
 
@@ -48,6 +48,14 @@ fn typed<T: DeserializeOwned>(file: &Path, what: &str, json: &RawValue) -> Resul
 }
 
 impl Object<'_> {
+    pub fn fault(&self, cause: &str) -> BadFile {
+        BadFile::Object {
+            file: self.file.into(),
+            what: format!("a {}", self.kind),
+            cause: cause.into(),
+        }
+    }
+
     pub fn read<T: DeserializeOwned>(&self) -> Result<T, BadFile> {
         typed(self.file, &format!("{} {:?}", self.kind, self.name), &self.json)
     }

@@ -103,6 +103,7 @@ fn bad_input_stops_a_command_and_names_the_cause() {
         ("job.yaml", "kind: Job\nmetadata: {name: j}\n"),
         ("typo.yaml", "metadata: {annotations: {berth.dev/rack: a}}\nspec: {containers: [{}]}\n"),
         ("number.yaml", "kind: Pod\nmetadata: {name: p, labels: {version: 2}}\n"),
+        ("nameless.yaml", "kind: Node\nmetadata: {}\n"),
         ("spark.conf", "spark.secret hunter2\n"),
         ("cut.json", "{\"kind\": \"List\",\n\"items\": ["),
     ] {
@@ -121,6 +122,7 @@ fn bad_input_stops_a_command_and_names_the_cause() {
         ("serve --demo --snapshot job.yaml", 2, "cannot be used with"),
         ("serve --demo --log warning", 2, "--log"),
         ("mutate -f spark.conf", 1, "object 1: not a Kubernetes object\n"),
+        ("serve --snapshot nameless.yaml", 1, "a Node: it has no metadata.name"),
         ("check", 2, "--config"),
         ("mutate -f job.yaml", 1, "holds a Job; give a Pod"),
         ("mutate -f typo.yaml", 1, "did you mean berth.dev/racks?"),

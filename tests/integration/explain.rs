@@ -198,3 +198,49 @@ fn on_seeded_clusters_the_service_then_does_what_was_explained() {
     }
     assert!(["node", "placed", "quota"].iter().all(|kind| seen.contains(*kind)), "{}", json!(seen));
 }
+
+#[test]
+fn pods_past_the_gate_and_out_of_reach_are_told_as_they_are() {
+    let failed = json!({"conditions": [{"type": "PodScheduled", "status": "False", "message": "no volume"}]});
+    let pin =
+        json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["gone"]}]});
+    let pin = json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [pin]}}});
+    let gated =
+        |name: &str, gate: &str| pod(name).spec(json!({"schedulingGates": [{"name": gate}]}));
+    let member =
+        |name| gated(name, "berth.dev/wait").cpu("3").ask("gang-size", "2").ask("app-id", "g");
+    let items = [
+        node("n0", 4),
+        pod("moved").ask("released", "nominated=n1").ask("level", "rack").on("n0"),
+        pod("refused").distributed().ask("released", "unplaced").with(json!({"status": failed})),
+        pod("pinned")
+            .ask("max-per-node", "1")
+            .ask("released", "pinned=gone")
+            .spec(json!({"affinity": pin}))
+            .on("gone"),
+        gated("foreign", "example.com/other"),
+        member("first"),
+        member("second"),
+    ];
+    let directory = tempfile::tempdir().unwrap();
+    let write = |name: &str, text: String| {
+        std::fs::write(directory.path().join(name), text).unwrap();
+        directory.path().join(name).display().to_string()
+    };
+    let snapshot =
+        write("all", json!({"kind": "List", "items": items.map(|one| one.0)}).to_string());
+    let (plain, rule) =
+        (write("plain", pod("p").to_string()), "rules: [{name: all, set: {labels: {a: b}}}]");
+    let source = format!("--snapshot {snapshot} --config {}", write("berth.yaml", rule.into()));
+    for (arguments, parts) in [
+        ("moved", ["is bound to n0", "berth chose n1", "rung rack"]),
+        ("refused", ["cannot be placed", "the scheduler said: no volume", "left its node to"]),
+        ("pinned --as ana", ["goes to n0", "chosen n0", "label a = b"]),
+        ("foreign", ["waits for another", "example.com/other", "1 node(s) open"]),
+        ("second", ["waits for the rest", "room for all 2 pods", "1 node(s) open"]),
+        (&format!("-f {plain}"), ["left to the scheduler", "webhooks.allPods", "label a = b"]),
+        (&format!("-f {plain} -n kube-system"), ["left to", "no pod of this namespace", "n0"]),
+    ] {
+        assert_says(&explain(&format!("{source} {arguments}")), &parts);
+    }
+}

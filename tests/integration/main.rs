@@ -6,6 +6,7 @@ mod agones;
 mod applications;
 mod commands;
 mod deployments;
+mod docs;
 mod doctor;
 mod explain;
 mod faults;

@@ -199,3 +199,32 @@ fn a_burst_outlives_a_killed_leader() {
 fn a_burst_outlives_a_leader_stopped_past_its_lease() {
     a_burst_outlives_its_leader("STOP");
 }
+
+#[test]
+#[ignore = "needs the control plane: use tests/run"]
+fn a_leader_that_cannot_list_reservations_decides_nothing_and_resigns() {
+    let plane = Plane::start(Version::V1_34, nodes([4]));
+    plane.register_webhooks(&[], None);
+    let mut replicas = pair(&plane, &["--via=gate", "--lease-seconds=4"]);
+    wait_until("a leader", || replicas.iter().any(Replica::leads));
+    replicas.sort_by_key(Replica::leads);
+    let ([follower, leader], service) = (&mut replicas, plane.service());
+    service.select([&*follower]);
+    plane.wait_for_webhook();
+
+    let role = "/apis/rbac.authorization.k8s.io/v1/clusterroles/berth";
+    let all = plane.api.get(role).json()["rules"].take();
+    let fewer =
+        all.as_array().unwrap().iter().filter(|rule| rule["resources"] != json!(["reservations"]));
+    plane.api.merge(role, &json!({"rules": fewer.collect::<Vec<_>>()}));
+    wait_until("the refusal", || {
+        plane.as_user("berth").get("/apis/berth.dev/v1alpha1/reservations").status == 403
+    });
+    leader.berth.process.kill();
+    plane.create(&pod("p").distributed());
+    wait_until("it to resign", || follower.berth.process.log().contains("gives up the Lease"));
+    assert!(is_gated(&plane.pod("p")));
+
+    plane.api.merge(role, &json!({"rules": all}));
+    wait_until("the release", || !is_gated(&plane.pod("p")));
+}

@@ -141,6 +141,12 @@ impl Crews {
         self.changed.insert(key);
     }
 
+    /// The pod, and the one that stands in line for it.
+    pub fn mates(&self, uid: &Uid) -> BTreeSet<Uid> {
+        let request = self.of.get(uid).and_then(|key| self.all.get(key)?.request.as_ref());
+        request.map(|request| request.turn.uid()).into_iter().chain([uid]).cloned().collect()
+    }
+
     pub fn hurry(&mut self) {
         (self.is_hurried, self.looked) = (true, None);
     }
@@ -201,6 +207,12 @@ impl Gate {
         let driver =
             self.crews.all.get(key)?.driver.clone().filter(|driver| self.is_held_back(driver));
         driver.and_then(|driver| self.driver_request(step, key, &driver)).or(gang)
+    }
+
+    /// The pod that stands in line for this one's whole crew, and is told why it waits.
+    pub fn speaker(&self, uid: &Uid) -> Option<&Uid> {
+        let crew = self.crews.all.get(self.crews.of.get(uid)?)?;
+        Some(crew.request.as_ref().filter(|_| self.is_held_back(uid))?.turn.uid())
     }
 
     fn is_held_back(&self, uid: &Uid) -> bool {

@@ -1,0 +1,90 @@
+//! The manual's examples and links.
+
+use std::path::PathBuf;
+
+use crate::harness::{berth, repository, run};
+
+fn pages() -> Vec<(PathBuf, String)> {
+    let docs = std::fs::read_dir(repository("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let all = docs.chain(["README.md", "certs/README.md"].map(repository));
+    let pages = all.filter(|path| path.extension().is_some_and(|kind| kind == "md"));
+    pages.map(|path| (path.clone(), std::fs::read_to_string(path).unwrap())).collect()
+}
+
+fn blocks(language: &str) -> Vec<String> {
+    let of_page = |(_, text): (_, String)| -> Vec<String> {
+        let fenced = text.split("```").skip(1).step_by(2);
+        fenced
+            .filter_map(|block| Some(block.strip_prefix(language)?.strip_prefix('\n')?.into()))
+            .collect()
+    };
+    pages().into_iter().flat_map(of_page).collect()
+}
+
+#[test]
+fn commands_on_the_examples_run_and_print_what_is_shown() {
+    let output = |line: &str| run(berth().args(line.split_whitespace().skip(1))).ok();
+    let scripts = blocks("sh").concat();
+    let offline =
+        scripts.lines().filter(|line| line.starts_with("berth ") && line.contains("examples/"));
+    assert!(offline.map(output).filter(|text| !text.is_empty()).count() >= 5);
+
+    let sessions = blocks("console").concat();
+    for session in sessions.split("$ ").skip(1) {
+        let (command, shown) = session.split_once('\n').unwrap();
+        let printed = output(command);
+        for part in shown.split("...\n") {
+            assert!(printed.contains(part), "{command} does not print\n{part}\nbut\n{printed}");
+        }
+    }
+    assert!(sessions.contains("$ berth explain"));
+}
+
+#[test]
+fn policies_reservations_and_annotations_are_valid() {
+    let directory = tempfile::tempdir().unwrap();
+    for name in ["queues.yaml", "spark-defaults.conf"] {
+        std::fs::copy(repository("examples").join(name), directory.path().join(name)).unwrap();
+    }
+    let mut checked = 0;
+    for block in blocks("yaml") {
+        let value: serde_json::Value = serde_saphyr::from_str(&block).unwrap();
+        let annotations = value.get("metadata").unwrap_or(&value).get("annotations");
+        let (command, text) = if value["kind"] == "Reservation" {
+            ("plan --capacity cpu=1000,memory=4Ti --now 2026-12-31T00:00:00Z -f", block)
+        } else if ["rules", "queues", "reservations"].iter().any(|key| value.get(key).is_some()) {
+            ("check --config", block)
+        } else if let Some(annotations) = annotations {
+            (
+                "mutate -f",
+                format!("metadata: {{annotations: {annotations}}}\nspec: {{containers: [{{}}]}}"),
+            )
+        } else {
+            continue;
+        };
+        std::fs::write(directory.path().join("example.yaml"), text).unwrap();
+        let printed =
+            run(berth().current_dir(&directory).args(command.split(' ')).arg("example.yaml")).ok();
+        assert!(!printed.contains("Rejected"), "{printed}");
+        checked += 1;
+    }
+    assert!(checked >= 8, "only {checked} were found");
+}
+
+#[test]
+fn links_lead_to_files_and_headings_that_exist() {
+    let anchor = |heading: &str| -> String {
+        let words = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+        words.chars().filter(|c| c.is_alphanumeric() || *c == '-').collect()
+    };
+    for (page, text) in pages() {
+        let links = text.split("](").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0));
+        for link in links.filter(|link| !link.starts_with("https:")) {
+            let (file, heading) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let content = String::from_utf8_lossy(&std::fs::read(target).expect(link)).into_owned();
+            let mut headings = content.lines().filter(|line| line.starts_with('#')).map(anchor);
+            assert!(heading.is_empty() || headings.any(|one| one == heading), "{link}");
+        }
+    }
+}
