@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use clap::{ArgGroup, Args};
 use serde_json::json;
 
-use super::inputs::PolicyFlags;
+use super::flags::PolicyFlags;
 use super::output::{self, ReportFlags, print};
 use crate::policy::Severity;
 

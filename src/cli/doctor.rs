@@ -7,7 +7,8 @@ use clap::Args;
 use jiff::SignedDuration;
 use serde_json::json;
 
-use super::inputs::{KubeFlags, PolicyFlags, object_name, read_text};
+use super::files::read_text;
+use super::flags::{KubeFlags, PolicyFlags, object_name};
 use super::output::{self, BAD, GOOD, ReportFlags, UNSURE, plain, print};
 use crate::admit::Via;
 use crate::cluster::{Cluster, Snapshot};

@@ -8,9 +8,8 @@ use axum::http::{Request, Uri};
 use clap::{ArgGroup, Args};
 use jiff::Timestamp;
 
-use super::inputs::{
-    KubeFlags, OfflineFlags, PolicyFlags, SubmitterFlags, ViaFlag, object_name, read_pod,
-};
+use super::files::read_pod;
+use super::flags::{KubeFlags, OfflineFlags, PolicyFlags, SubmitterFlags, ViaFlag, object_name};
 use super::output::{self, BOLD, ReportFlags, plain, print};
 use crate::cluster::explain::{Question, Subject};
 use crate::cluster::{Cluster, Snapshot, describe};

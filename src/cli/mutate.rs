@@ -6,7 +6,8 @@ use anyhow::{Context, Result, anyhow};
 use clap::{Args, ValueEnum};
 use serde_json::Value;
 
-use super::inputs::{OfflineFlags, PolicyFlags, SubmitterFlags, ViaFlag, read_pod};
+use super::files::read_pod;
+use super::flags::{OfflineFlags, PolicyFlags, SubmitterFlags, ViaFlag};
 use super::print;
 use crate::cluster::Cluster;
 use crate::model::{Namespace, User};

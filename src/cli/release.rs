@@ -4,7 +4,7 @@ use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use futures::{StreamExt, stream};
 
-use super::inputs::{KubeFlags, object_name};
+use super::flags::{KubeFlags, object_name};
 use super::print;
 use crate::cluster::release::{gated_pods, remove_gate};
 use crate::model::Namespace;

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::inputs::read_text;
+use super::files::read_text;
 use crate::cluster::Cluster;
 use crate::policy::{Compiled, Policy, Severity, Sources};
 

@@ -16,7 +16,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt;
 use tracing_subscriber::prelude::*;
 
-use super::inputs::{KubeFlags, OfflineFlags, PolicyFlags, ViaFlag, object_name};
+use super::flags::{KubeFlags, OfflineFlags, PolicyFlags, ViaFlag, object_name};
 use super::{demo, reload};
 use crate::certificates::Schedule;
 use crate::cluster::Cluster;

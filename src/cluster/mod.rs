@@ -1,6 +1,7 @@
 //! Our copy of the cluster, and the traffic with the API server that keeps it true.
 
 mod admission;
+mod api;
 pub mod authority;
 pub mod explain;
 pub mod home;
@@ -16,18 +17,14 @@ mod snapshot;
 mod watch;
 mod writer;
 
-use std::fmt::Debug;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use kube::api::PostParams;
-use kube::{Api, Client};
+use kube::Client;
 use parking_lot::{Mutex, MutexGuard};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, SetOnce};
 
 use crate::admit::Via;
@@ -38,6 +35,8 @@ use crate::model::Group;
 use crate::place::{Balance, Scene};
 use crate::policy::Policy;
 pub use admission::LookupFailed;
+use api::store;
+pub use api::{Clients, describe};
 use lease::Candidate;
 use mandate::{Mandate, Term};
 pub use snapshot::Snapshot;
@@ -68,25 +67,6 @@ pub struct Cluster {
     relist: Notify,
     /// Grows while a list is getting somewhere.
     listed_objects: AtomicU64,
-}
-
-#[derive(Clone)]
-pub struct Clients {
-    /// Sends again after a 429, 503 or 504, with backoff and no sooner than `Retry-After`.
-    pub patient: Client,
-    pub once: Client,
-}
-
-impl TryFrom<kube::Config> for Clients {
-    type Error = kube::Error;
-
-    fn try_from(mut config: kube::Config) -> kube::Result<Self> {
-        // Longer than a watch lasts. A list on a dead connection has no other end.
-        config.read_timeout = Some(Duration::from_mins(5));
-        let patient = config.clone().try_into()?;
-        config.default_retry = false;
-        Ok(Self { patient, once: config.try_into()? })
-    }
 }
 
 #[derive(Clone, Copy, Debug, thiserror::Error)]
@@ -223,27 +203,5 @@ impl Cluster {
                 self.metrics.expired_holds.inc_by(expired as u64);
             }
         }
-    }
-}
-
-/// The API server's own sentence, or else the root cause.
-pub fn describe(error: &(dyn std::error::Error + 'static)) -> String {
-    let root = std::iter::successors(Some(error), |error| error.source()).last();
-    root.unwrap_or(error).to_string()
-}
-
-/// Creates the object, or replaces it at the version that was read. False if another writer won.
-async fn store<K>(api: &Api<K>, name: &str, mut object: K) -> kube::Result<bool>
-where
-    K: kube::Resource + Clone + Debug + Serialize + DeserializeOwned,
-{
-    object.meta_mut().name = Some(name.into());
-    let written = match object.meta().resource_version {
-        Some(_) => api.replace(name, &PostParams::default(), &object).await,
-        None => api.create(&PostParams::default(), &object).await,
-    };
-    match written {
-        Err(kube::Error::Api(status)) if status.code == 409 => Ok(false),
-        written => written.map(|_| true),
     }
 }

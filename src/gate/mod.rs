@@ -72,7 +72,7 @@ struct Unbound {
     writing: bool,
     /// Copies older than our own last write say nothing new.
     written: Revision,
-    retry: Option<(Timestamp, SignedDuration)>,
+    retry: Option<Retry>,
     told: Vec<&'static str>,
     /// Our node, and when we chose it or first saw that we had.
     chosen: Option<(NodeName, Timestamp)>,
@@ -84,6 +84,20 @@ struct Unbound {
     stuck_on: Option<NodeName>,
     /// What last kept it at the gate.
     waited_for: Wait,
+}
+
+#[derive(Clone, Copy)]
+struct Retry {
+    at: Timestamp,
+    delay: SignedDuration,
+}
+
+impl Retry {
+    /// Waits twice as long as the `last`, up to `most`.
+    fn after(last: Option<Self>, most: SignedDuration, now: Timestamp) -> Self {
+        let delay = last.map_or(FIRST_RETRY, |last| (last.delay * 2).min(most));
+        Self { at: later(now, delay), delay }
+    }
 }
 
 /// What one step works with.
@@ -201,9 +215,8 @@ impl Gate {
             self.agenda.now(unbound.turn.clone());
         } else {
             // The hold stays, since the write may have gone through unanswered. Deciding again replaces it.
-            let delay = unbound.retry.map_or(FIRST_RETRY, |(_, delay)| (delay * 2).min(LAST_RETRY));
-            unbound.retry = Some((later(now, delay), delay));
-            self.agenda.at(later(now, delay), unbound.turn.clone());
+            let retry = unbound.retry.insert(Retry::after(unbound.retry, LAST_RETRY, now));
+            self.agenda.at(retry.at, unbound.turn.clone());
         }
     }
 
@@ -267,7 +280,7 @@ impl Gate {
 
     fn attend(&mut self, step: &mut Step<'_>, uid: &Uid) -> Option<Action> {
         let (unbound, pod) = (self.unbound.get(uid)?, step.ledger.pod(uid)?);
-        let backing_off = unbound.retry.is_some_and(|(until, _)| step.now < until);
+        let backing_off = unbound.retry.is_some_and(|retry| step.now < retry.at);
         let pending = pod.pending.as_deref()?;
         if unbound.writing
             || pod.revision < unbound.written

@@ -46,6 +46,7 @@ fn policies_reservations_and_annotations_are_valid() {
     for name in ["queues.yaml", "spark-defaults.conf"] {
         std::fs::copy(repository("examples").join(name), directory.path().join(name)).unwrap();
     }
+    std::fs::write(directory.path().join("podgroup.yaml"), "spec: {queue: etl}").unwrap();
     let mut checked = 0;
     for block in blocks("yaml") {
         let value: serde_json::Value = serde_saphyr::from_str(&block).unwrap();

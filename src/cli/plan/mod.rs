@@ -9,7 +9,8 @@ use clap::{Args, ValueEnum};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::inputs::{OfflineFlags, PolicyFlags, read_objects};
+use super::files::read_objects;
+use super::flags::{OfflineFlags, PolicyFlags};
 use super::print;
 use crate::admit::Via;
 use crate::cluster::Cluster;

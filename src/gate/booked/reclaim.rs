@@ -11,6 +11,24 @@ use crate::reservation::Tick;
 /// How long to try other pods after an eviction was refused, as by a disruption budget.
 const SPARE: Tick = 10;
 
+/// `freed` is what there is with all of `pods` gone. From the oldest, which is the last, spares each
+/// that the rest can do without.
+fn spare_needless(
+    pods: &mut Vec<&Pod>,
+    mut freed: Resources,
+    is_enough: impl Fn(&Resources) -> bool,
+) {
+    pods.reverse();
+    pods.retain(|pod| {
+        freed.subtract(&pod.requests);
+        let is_needed = !is_enough(&freed);
+        if is_needed {
+            freed.add(&pod.requests);
+        }
+        is_needed
+    });
+}
+
 impl Gate {
     pub fn eviction_refused(&mut self, uid: &Uid, now: Timestamp) {
         self.booked.leaving.remove(uid);
@@ -60,16 +78,7 @@ impl Gate {
         while wanted.short_of(&freed).is_some() {
             wanted.subtract(&kept.size);
         }
-        // From the oldest, spare each pod that the rest can do without.
-        pods.reverse();
-        pods.retain(|pod| {
-            freed.subtract(&pod.requests);
-            let is_needed = wanted.short_of(&freed).is_some();
-            if is_needed {
-                freed.add(&pod.requests);
-            }
-            is_needed
-        });
+        spare_needless(&mut pods, freed, |freed| wanted.short_of(freed).is_none());
         pods
     }
 
@@ -117,12 +126,8 @@ impl Gate {
                 continue;
             }
             // The last pod may have made earlier ones needless.
-            for at in (0..group.len()).rev() {
-                let spared = group.remove(at);
-                if with(group).holds(&kept.size) < before + gained {
-                    group.insert(at, spared);
-                }
-            }
+            let freed = with(group);
+            spare_needless(group, freed, |freed| freed.holds(&kept.size) >= before + gained);
             (*left, missing) = (with(group), missing - gained);
             group.drain(..).for_each(|pod| self.evict(pod, kept));
         }

@@ -4,13 +4,12 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::{Key, Request};
-use crate::gate::{Action, Deed, Gate, LAST_RETRY, Notice, Step, later};
+use crate::gate::{Action, Deed, Gate, LAST_RETRY, Notice, Retry, Step, later};
 use crate::model::{Details, Pod, Resources, Role, Uid, User};
 use crate::policy::Facts;
 use crate::spark::{Size, Stated, TASK_GROUPS};
 
 /// Spark makes the ConfigMap a moment after the pod.
-const FIRST_RETRY: SignedDuration = SignedDuration::from_millis(100);
 const SLOWEST_POLL: SignedDuration = SignedDuration::from_secs(1);
 
 /// How a [`Deed::ReadSize`] or a [`Deed::Create`] went.
@@ -29,7 +28,7 @@ pub struct Preparation {
     size_fault: Option<(String, bool)>,
     created: bool,
     busy: bool,
-    retry: Option<(Timestamp, SignedDuration)>,
+    retry: Option<Retry>,
     since: Option<Timestamp>,
 }
 
@@ -43,8 +42,8 @@ impl Gate {
         };
         let preparation = &mut crew.preparation;
         preparation.busy = false;
-        let delay = preparation.retry.take().map_or(FIRST_RETRY, |(_, delay)| delay * 2);
-        let retry = |most| Some((later(now, delay.min(most)), delay.min(most)));
+        let last = preparation.retry.take();
+        let retry = |most| Some(Retry::after(last, most, now));
         match outcome {
             Prepared::Sized(size) => preparation.size = Some(size),
             Prepared::NotYet(cause) => {
@@ -94,7 +93,7 @@ impl Gate {
         if preparation.busy || pending.gated_by_others {
             return None;
         }
-        if let Some((at, _)) = preparation.retry.filter(|(at, _)| *at > step.now) {
+        if let Some(Retry { at, .. }) = preparation.retry.filter(|retry| retry.at > step.now) {
             self.crews.timers.insert((at, key.clone()));
             return None;
         }
