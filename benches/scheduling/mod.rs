@@ -84,7 +84,7 @@ impl Setup {
 
 struct Figures {
     rate: Series,
-    cpu: Series,
+    cpu: [Series; 3],
     skew: Series,
 }
 
@@ -100,7 +100,7 @@ fn compare<const N: usize>(
     let all = interleave(rounds, setups, |setup| setup.measure(site, pods, clock)).map(|samples| {
         Figures {
             rate: Series::of(&samples, |sample| sample.pods_per_second),
-            cpu: Series::of(&samples, |sample| sample.cpu_ms_per_pod),
+            cpu: [0, 1, 2].map(|at| Series::of(&samples, |sample| sample.cpu_ms_per_pod[at])),
             skew: Series::of(&samples, |sample| sample.skew),
         }
     });
@@ -113,11 +113,29 @@ fn compare<const N: usize>(
          on every second node.",
         site.nodes
     );
-    let columns = ["Setup", "Pods/s", "Against the first", "Scheduler CPU, ms a pod", "Skew"];
+    let columns = [
+        "Setup",
+        "Pods/s",
+        "Against the first",
+        "Scheduler CPU, ms a pod",
+        "API server's",
+        "berth's",
+        "Skew",
+    ];
     table(&caption, rounds, &columns);
     for (setup, Figures { rate, cpu, skew }) in setups.iter().zip(&all) {
         let skew = if setup.is_local() { String::new() } else { skew.show(0) };
-        row(&setup.name(), &[rate.show(0), rate.over(&all[0].rate).show(2), cpu.show(2), skew]);
+        row(
+            &setup.name(),
+            &[
+                rate.show(0),
+                rate.over(&all[0].rate).show(2),
+                cpu[0].show(2),
+                cpu[1].show(2),
+                cpu[2].show(2),
+                skew,
+            ],
+        );
     }
     all
 }
@@ -136,7 +154,7 @@ fn gate(site: &Site, scale: Scale) {
     let [native, own] = compare(site, scale, 600, Clock::CreationToLastBinding, setups);
     judge([
         ("Pods/s against native spread", own.rate.over(&native.rate), AtLeast(1.1)),
-        ("Scheduler CPU against native spread", own.cpu.over(&native.cpu), AtMost(0.3)),
+        ("Scheduler CPU against native spread", own.cpu[0].over(&native.cpu[0]), AtMost(0.3)),
         ("Skew", own.skew, NeverOver(1.0)),
     ]);
 }

@@ -27,7 +27,8 @@ pub enum Clock {
 
 pub struct Sample {
     pub pods_per_second: f64,
-    pub cpu_ms_per_pod: f64,
+    /// Of the scheduler, the API server and berth.
+    pub cpu_ms_per_pod: [f64; 3],
     /// Of the whole group, over all nodes.
     pub skew: f64,
     pub bound: Vec<Value>,
@@ -86,7 +87,10 @@ impl Site {
             self.plane.api.post_all(PODS, batch);
         };
         let (scheduler, bindings, mut bound, start);
-        let mark = |scheduler| (Instant::now(), cpu_time(scheduler));
+        let mark = |scheduler: &Process| {
+            let own = berth.as_ref().map(|berth| cpu_time(&berth.process)).unwrap_or_default();
+            (Instant::now(), [cpu_time(scheduler), cpu_time(&self.plane.api_server), own])
+        };
         match clock {
             Clock::FirstToLastBinding => {
                 let trial = self.plane.api.post(&format!("{PODS}?dryRun=All"), &first).json();
@@ -121,7 +125,8 @@ impl Site {
         wait_until("the pods to go", || self.plane.items(&batch).is_empty());
         Sample {
             pods_per_second: float(timed) / (end.0 - start.0).as_secs_f64(),
-            cpu_ms_per_pod: milliseconds(end.1.saturating_sub(start.1)) / float(timed),
+            cpu_ms_per_pod: [0, 1, 2]
+                .map(|at| milliseconds(end.1[at].saturating_sub(start.1[at])) / float(timed)),
             skew: float(skew(&counts(&[&*self.residents, &bound].concat(), self.nodes))),
             bound,
         }

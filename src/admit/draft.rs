@@ -90,7 +90,7 @@ impl<'a> Draft<'a> {
 
     fn is_new(&self, target: &Target, value: &str) -> bool {
         match (self.own(target), target) {
-            (None, Target::SchedulerName) => value != &*SchedulerName::DEFAULT,
+            (None, Target::SchedulerName) => value != SchedulerName::DEFAULT,
             (own, _) => own.as_deref() != Some(value),
         }
     }

@@ -10,7 +10,7 @@ use crate::model::Namespace;
 use crate::model::object::PodObject;
 
 /// A page is in memory several times over while it is read.
-pub const PAGE: u32 = 200;
+pub const PAGE: u32 = 100;
 
 pub fn pages<T: Served>(
     client: &Client,

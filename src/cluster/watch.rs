@@ -42,14 +42,32 @@ pub fn events<T: Served>(
     watcher(Api::all(client.clone()), config.page_size(PAGE)).backoff(Steady)
 }
 
-/// Starts again whenever new lists are wanted.
+/// Returns only after a failure. A thread of its own keeps a long list from delaying requests, and
+/// lets each list use the memory that the last one freed, as malloc keeps a heap for each thread.
 pub async fn follow_all(cluster: Arc<Cluster>, client: Client) {
+    let (alive, ended) = tokio::sync::oneshot::channel::<()>();
+    let thread = std::thread::Builder::new().name("watches".into()).spawn(move || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        runtime.map(|runtime| runtime.block_on(keep_following(&cluster, &client, alive)))
+    });
+    if thread.is_ok() {
+        ended.await.ok();
+    }
+}
+
+/// Starts again whenever new lists are wanted.
+async fn keep_following(
+    cluster: &Cluster,
+    client: &Client,
+    mut alive: tokio::sync::oneshot::Sender<()>,
+) {
     loop {
         tokio::select! {
-            biased;
-            () = cluster.relist.notified() => {}
-            () = list_and_watch(&cluster, &client) => return,
-        }
+                    biased;
+                    () = cluster.relist.notified() => {}
+                    () = alive.closed() => return,
+        () = list_and_watch(cluster, client) => return,
+                }
     }
 }
 

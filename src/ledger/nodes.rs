@@ -110,8 +110,13 @@ impl Nodes {
         unlisted.filter_map(|slot| Some(slot.node()?.name.clone())).collect()
     }
 
-    pub fn glance(&self, name: &str) -> Option<(NodeId, Glance)> {
-        self.glances.get(&self.hasher.hash_one(name)).copied()
+    /// In two tight passes, so that the lookups' cache misses overlap.
+    pub fn glances<'n>(
+        &self,
+        names: impl Iterator<Item = &'n str>,
+    ) -> Vec<Option<(NodeId, Glance)>> {
+        let hashes: Vec<u64> = names.map(|name| self.hasher.hash_one(name)).collect();
+        hashes.iter().map(|hash| self.glances.get(hash).copied()).collect()
     }
 
     /// Our own copy of the name, which shares its text.

@@ -5,16 +5,18 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 
-use crate::model::{Group, Pod, Resources, Tenant};
+use crate::model::{AppId, Group, Namespace, Pod, Resources, Tenant};
 
 #[derive(Clone, Default)]
 pub struct Pool {
+    namespaces: HashSet<Namespace>,
+    applications: HashSet<AppId>,
     requests: HashSet<Arc<Resources>>,
     groups: HashSet<Arc<Group>>,
     tenants: HashSet<Arc<Tenant>>,
 }
 
-fn share<T: Eq + Hash>(known: &mut HashSet<Arc<T>>, value: &mut Arc<T>) {
+fn share<T: Clone + Eq + Hash>(known: &mut HashSet<T>, value: &mut T) {
     match known.get(value) {
         Some(same) => value.clone_from(same),
         None => drop(known.insert(value.clone())),
@@ -27,9 +29,13 @@ fn sweep<T>(known: &mut HashSet<Arc<T>>) {
 
 impl Pool {
     pub fn share(&mut self, pod: &mut Pod) {
+        share(&mut self.namespaces, &mut pod.id.namespace);
         share(&mut self.requests, &mut pod.requests);
         if let Some(group) = &mut pod.group {
             share(&mut self.groups, group);
+        }
+        if let Some(crew) = &mut pod.crew {
+            share(&mut self.applications, &mut crew.app);
         }
         if let Some(tenancy) = &mut pod.tenancy {
             share(&mut self.tenants, &mut tenancy.tenant);
@@ -38,6 +44,8 @@ impl Pool {
 
     /// Drops what no pod has any more.
     pub fn sweep(&mut self) {
+        self.namespaces.retain(Namespace::is_shared);
+        self.applications.retain(AppId::is_shared);
         sweep(&mut self.requests);
         sweep(&mut self.groups);
         sweep(&mut self.tenants);

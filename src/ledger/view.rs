@@ -63,10 +63,13 @@ impl<'a> View<'a> {
     }
 
     /// `None` for a node that needs a closer look, such as the one that the pod claims.
-    pub fn glance(&self, name: &str) -> Option<(NodeId, Glance)> {
-        let is_other =
-            |(id, _): &(NodeId, _)| self.own_slot.as_ref().is_none_or(|own| own.id != *id);
-        self.ledger.nodes.glance(name).filter(is_other)
+    pub fn glances<'n>(
+        &self,
+        names: impl Iterator<Item = &'n str>,
+    ) -> impl Iterator<Item = Option<(NodeId, Glance)>> {
+        let own = self.own_slot.as_ref().map(|own| own.id);
+        let found = self.ledger.nodes.glances(names).into_iter();
+        found.map(move |found| found.filter(|(id, _)| Some(*id) != own))
     }
 
     pub fn slots(&self) -> impl Iterator<Item = &Slot> {

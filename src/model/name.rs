@@ -1,8 +1,11 @@
 //! Identities, each its own type so that one cannot stand in for another.
+//!
+//! One is a single pointer to shared text, since several are kept for every pod.
 
 use std::borrow::Borrow;
 use std::fmt;
 
+use arcstr::ArcStr;
 use serde::{Deserialize, Deserializer, Serialize};
 use smol_str::SmolStr;
 
@@ -12,12 +15,20 @@ macro_rules! names {
         #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
         #[derive(Serialize, Deserialize)]
         #[serde(transparent)]
-        pub struct $name(SmolStr);
+        pub struct $name(ArcStr);
 
         impl std::ops::Deref for $name {
             type Target = str;
             fn deref(&self) -> &str {
                 &self.0
+            }
+        }
+
+        impl $name {
+            /// Whether this text has another owner.
+            #[allow(dead_code, reason = "only some kinds of name are pooled")]
+            pub fn is_shared(&self) -> bool {
+                ArcStr::strong_count(&self.0).is_some_and(|owners| owners > 1)
             }
         }
 
@@ -66,11 +77,11 @@ impl Namespace {
 }
 
 impl SchedulerName {
-    pub const DEFAULT: Self = Self(SmolStr::new_static("default-scheduler"));
+    pub const DEFAULT: &str = "default-scheduler";
 
     /// The API server fills in the default before admission, so it cannot count as a choice.
     pub fn is_unset(&self) -> bool {
-        self.is_empty() || *self == Self::DEFAULT
+        self.is_empty() || self.0 == Self::DEFAULT
     }
 }
 

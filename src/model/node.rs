@@ -4,13 +4,13 @@ use smol_str::SmolStr;
 
 use super::ask::Domain;
 use super::object::NodeObject;
-use super::selector::Taint;
-use super::{Labels, NodeName, Resources};
+use super::selector::{NodeLabels, Taint};
+use super::{NodeName, Resources};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Node {
     pub name: NodeName,
-    pub labels: Labels,
+    pub labels: NodeLabels,
     /// A cordon is among them.
     pub taints: Vec<Taint>,
     pub allocatable: Resources,
@@ -37,7 +37,7 @@ impl From<NodeObject> for Node {
         spec.taints.extend(spec.unschedulable.then(Taint::cordon));
         Self {
             name: metadata.name.as_str().into(),
-            labels: metadata.labels,
+            labels: metadata.labels.into(),
             taints: spec.taints,
             allocatable: status.allocatable,
         }

@@ -122,7 +122,7 @@ impl Pod {
     }
 
     pub fn names_a_reservation(&self) -> bool {
-        self.tenure.as_ref().is_some_and(|tenure| tenure.reservation.is_some())
+        self.tenure.as_ref().is_some_and(|tenure| tenure.reservation().is_some())
     }
 
     /// Oldest first. Within one second, a submitter's pod comes before those that it made itself.

@@ -10,6 +10,23 @@ use super::object::or_default;
 /// Labels, annotations or a node selector.
 pub type Labels = BTreeMap<SmolStr, SmolStr>;
 
+/// Sorted by key. They never change, so they take half the memory of a map.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NodeLabels(Box<[(SmolStr, SmolStr)]>);
+
+impl NodeLabels {
+    pub fn get(&self, key: &str) -> Option<&SmolStr> {
+        let at = self.0.binary_search_by(|(known, _)| known.as_str().cmp(key)).ok()?;
+        Some(&self.0[at].1)
+    }
+}
+
+impl From<Labels> for NodeLabels {
+    fn from(labels: Labels) -> Self {
+        Self(labels.into_iter().collect())
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Operator {
     In,
@@ -94,7 +111,7 @@ impl Term {
         })
     }
 
-    pub fn matches(&self, name: &str, labels: &Labels) -> bool {
+    pub fn matches(&self, name: &str, labels: &NodeLabels) -> bool {
         !self.is_empty()
             && self.match_fields.iter().all(|field| field.accepts(Some(name)))
             && (self.match_expressions.iter())

@@ -12,13 +12,11 @@ const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Tenure {
-    pub reservation: Option<SmolStr>,
-    pub stage: Option<SmolStr>,
     pub created: Option<Timestamp>,
     pub is_evictable: bool,
-    started: Option<Timestamp>,
-    /// `activeDeadlineSeconds`.
-    limit: Option<i64>,
+    booking: Option<Box<(SmolStr, Option<SmolStr>)>>,
+    /// When it started, and `activeDeadlineSeconds`.
+    limit: Option<Box<(Option<Timestamp>, i64)>>,
 }
 
 impl Tenure {
@@ -36,19 +34,29 @@ impl Tenure {
         let forbids = |value: &SmolStr| value.eq_ignore_ascii_case("false");
         is_managed.then(|| {
             Box::new(Self {
-                reservation: ask.and_then(|ask| ask.reservation.clone()),
-                stage: ask.and_then(|ask| ask.stage.clone()),
+                booking: ask
+                    .and_then(|ask| Some(Box::new((ask.reservation.clone()?, ask.stage.clone())))),
                 created: metadata.creation_timestamp,
                 is_evictable: !metadata.annotations.get(SAFE_TO_EVICT).is_some_and(forbids)
                     && !metadata.is_daemon(),
-                started: status.start_time,
-                limit: spec.active_deadline_seconds,
+                limit: spec
+                    .active_deadline_seconds
+                    .map(|limit| Box::new((status.start_time, limit))),
             })
         })
     }
 
+    pub fn reservation(&self) -> Option<&SmolStr> {
+        Some(&self.booking.as_ref()?.0)
+    }
+
+    pub fn stage(&self) -> Option<&SmolStr> {
+        self.booking.as_ref()?.1.as_ref()
+    }
+
     /// When it must have ended, taking a pod that has not started to start `now`.
     pub fn ends(&self, now: Timestamp) -> Option<Timestamp> {
-        self.started.unwrap_or(now).checked_add(SignedDuration::from_secs(self.limit?)).ok()
+        let (started, limit) = **self.limit.as_ref()?;
+        started.unwrap_or(now).checked_add(SignedDuration::from_secs(limit)).ok()
     }
 }

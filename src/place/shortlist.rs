@@ -18,9 +18,10 @@ impl Placer<'_> {
             return None;
         }
         let (mut shortlist, mut best) = (Vec::new(), None);
-        for offer in offers {
-            let Some((id, glance)) = self.view.glance(offer.name).filter(|_| offer.node.is_none())
-            else {
+        for (offer, glance) in
+            offers.iter().zip(self.view.glances(offers.iter().map(|offer| offer.name)))
+        {
+            let Some((id, glance)) = glance.filter(|_| offer.node.is_none()) else {
                 shortlist.push(*offer);
                 continue;
             };

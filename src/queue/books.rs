@@ -153,7 +153,10 @@ impl Books {
         });
         application.pods += 1;
         application.submitted = application.submitted.min(member.turn.age());
-        let (pods, seniority) = (self.by_id.entry(id).or_default(), member.seniority());
+        let (pods, seniority) = (
+            self.by_id.entry(id).or_insert_with(|| VecDeque::with_capacity(2)),
+            member.seniority(),
+        );
         pods.insert(pods.partition_point(|older| *older < seniority), seniority);
         let (stage, cost) =
             (std::mem::replace(&mut member.stage, Stage::Idle), member.cost.clone());

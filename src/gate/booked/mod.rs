@@ -58,7 +58,7 @@ pub struct Booked {
 }
 
 fn stage_of(tenure: &Tenure, booking: &Booking) -> Option<usize> {
-    match &tenure.stage {
+    match tenure.stage() {
         Some(stage) => booking.stages.iter().position(|(name, _)| name == stage),
         // Under `Any`, only one of the stages is booked.
         None => booking
@@ -112,7 +112,7 @@ impl Booked {
 
         let pod = pod.filter(|pod| !pod.terminating);
         let name =
-            pod.and_then(|pod| Some((pod.id.namespace.clone(), tenure?.reservation.clone()?)));
+            pod.and_then(|pod| Some((pod.id.namespace.clone(), tenure?.reservation()?.clone())));
         let is_gated =
             pod.and_then(|pod| pod.pending.as_ref()).is_some_and(|pending| pending.gated_by_us);
         if name.is_some() || self.named.contains_key(uid) {

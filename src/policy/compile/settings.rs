@@ -177,7 +177,7 @@ impl Compiler<'_> {
     /// `role` is that of a Spark key; only those expand placeholders.
     fn setting(&mut self, target: &Target, written: &Written<'_>, role: Option<Role>) -> Setting {
         let value = match target {
-            Target::SchedulerName if written.value.is_empty() => &SchedulerName::DEFAULT,
+            Target::SchedulerName if written.value.is_empty() => SchedulerName::DEFAULT,
             _ => written.value.as_str(),
         };
         let expanding = role.filter(|_| {

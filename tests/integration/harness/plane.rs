@@ -35,7 +35,7 @@ pub struct Plane {
     pub(super) berth_port: u32,
     api_flags: Vec<String>,
     // Dropped in this order: the files go last.
-    api_server: Process,
+    pub api_server: Process,
     _etcd: Process,
     directory: TempDir,
 }
