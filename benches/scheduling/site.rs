@@ -55,9 +55,13 @@ impl Site {
         site
     }
 
+    /// With the chart's default values.
     fn install(&self, route: Route) -> Berth {
         self.plane.apply_chart(&["guard"], &[]);
-        self.plane.install(&[&format!("--via={route:?}")])
+        let berth = self.plane.berth(&[&format!("--via={route:?}")]);
+        self.plane.register_webhooks(&[], Some("berth/ca.crt"));
+        self.plane.wait_for_webhook();
+        berth
     }
 
     /// A peer pays for neither berth's webhooks nor its guard.

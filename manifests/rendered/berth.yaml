@@ -450,6 +450,14 @@ spec:
   matchConstraints:
     resourceRules:
     - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods, pods/status]}
+  # Spares berth's own writes and the kubelets' many the cost of the full check.
+  matchConditions:
+  - name: another-changes-keys-or-gates
+    expression: >-
+      request.userInfo.username != 'system:serviceaccount:berth-system:berth'
+      && (object.metadata.?annotations.orValue({}) != oldObject.metadata.?annotations.orValue({})
+      || object.metadata.?labels.orValue({}) != oldObject.metadata.?labels.orValue({})
+      || object.spec.?schedulingGates.orValue([]) != oldObject.spec.?schedulingGates.orValue([]))
   variables:
   - {name: old, expression: "oldObject.metadata.?annotations.orValue({})"}
   - {name: new, expression: "object.metadata.?annotations.orValue({})"}
@@ -486,11 +494,13 @@ spec:
   matchConstraints:
     resourceRules:
     - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods/binding, bindings]}
+  matchConditions:
+  - name: has-our-keys
+    expression: >-
+      object.metadata.?annotations.orValue({}).exists(k, k.startsWith('berth.dev/'))
+      || object.metadata.?labels.orValue({}).exists(k, k.startsWith('berth.dev/'))
   validations:
-  - expression: >-
-      (!object.metadata.?annotations.orValue({}).exists(k, k.startsWith('berth.dev/'))
-      && !object.metadata.?labels.orValue({}).exists(k, k.startsWith('berth.dev/')))
-      || authorizer.group('berth.dev').resource('guards').check('override').allowed()
+  - expression: authorizer.group('berth.dev').resource('guards').check('override').allowed()
     message: only berth may change berth.dev/ annotations
     reason: Forbidden
 ---

@@ -4,8 +4,8 @@ use proptest::prelude::*;
 use serde_json::json;
 
 use super::{Explanation, Outcome, Rehearsal};
-use crate::gate::Wait;
 use crate::gate::tests::world::World;
+use crate::gate::{Deed, Wait};
 use crate::model::keys;
 use crate::samples::{Sample, at, compile, node, pod, seeded};
 
@@ -50,7 +50,11 @@ proptest! {
             let (ledger, gate) = (world.ledger.clone(), world.gate.clone());
             let mut rehearsal = Rehearsal { policy: &world.policy, ledger, gate, now };
             rehearsal.introduce(new.clone().revision(u64::MAX).facts());
-            let (actions, mut said) = (rehearsal.run(Some(&uid)), Explanation::default());
+            let (mut actions, mut said) = (rehearsal.run(Some(&uid)), Explanation::default());
+            if actions.iter().any(|action| matches!(action.deed, Deed::CountFinished(_))) {
+                rehearsal.gate.counted(&uid, Some(0), now);
+                actions.extend(rehearsal.run(Some(&uid)));
+            }
             rehearsal.conclude(&new.object(), actions, &mut said);
             prop_assert_eq!(before, world.ledger.totals());
 

@@ -52,7 +52,10 @@ fn policies_reservations_and_annotations_are_valid() {
         let value: serde_json::Value = serde_saphyr::from_str(&block).unwrap();
         let annotations = value.get("metadata").unwrap_or(&value).get("annotations");
         let (command, text) = if value["kind"] == "Reservation" {
-            ("plan --capacity cpu=1000,memory=4Ti --now 2026-12-31T00:00:00Z -f", block)
+            (
+                "plan --queues queues.yaml --capacity cpu=1000,memory=4Ti --now 2026-12-31T00:00:00Z -f",
+                block,
+            )
         } else if ["rules", "queues", "reservations"].iter().any(|key| value.get(key).is_some()) {
             ("check --config", block)
         } else if let Some(annotations) = annotations {

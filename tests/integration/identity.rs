@@ -145,6 +145,10 @@ fn nobody_can_forge_a_user_or_borrow_a_closed_queue(version: Version) {
                 .contains("only berth may")
         });
     }
+    let binding = json!({"metadata": {"name": "waits", "annotations": {"berth.dev/user": "bo"}}, "target": {"name": "n0"}});
+    let by_scheduler = plane.as_user("scheduler").post(&format!("{PODS}/waits/binding"), &binding);
+    assert!(by_scheduler.text.contains("only berth may"), "{by_scheduler:?}");
+    ana.merge(&format!("{PODS}/waits"), &json!({"metadata": {"labels": {"own": "label"}}}));
     assert!(ana.post(PODS, &pod("unseen").0).text.contains("enforced.berth.dev"));
     let forged = json!({"metadata": {"name": "job"}, "spec": {"template": template("job")}});
     let elsewhere = ana.post("/apis/batch/v1/namespaces/kube-public/jobs", &forged);
