@@ -14,7 +14,7 @@ use crate::ledger::Ledger;
 use crate::model::ask::Level;
 use crate::model::object::PodObject;
 use crate::model::{
-    Namespace, NodeName, Pod, PodName, QueuePath, Release, RuleName, Uid, UserName, keys,
+    Namespace, NodeName, Part, Pod, PodName, QueuePath, Release, RuleName, Uid, UserName, keys,
 };
 use crate::place::{Placer, Scene};
 use crate::policy::Policy;
@@ -209,6 +209,13 @@ impl Rehearsal<'_> {
         if reason == Wait::Quota && self.gate.speaker(uid).is_some() {
             details.push(
                 "the need is that of its whole gang, or of a driver with its executors".into(),
+            );
+        }
+        // The gate speaks only to the pods that could go with the gang's first.
+        let is_in_gang = pod.crew.as_ref().is_some_and(|crew| matches!(crew.part, Part::Gang(_)));
+        if reason == Wait::Application && is_in_gang && details.is_empty() {
+            details.push(
+                "its gang is not complete; only pods of the first's queue and user count".into(),
             );
         }
         Waiting { reason, details, place, queue_length }

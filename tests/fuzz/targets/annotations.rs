@@ -85,7 +85,7 @@ fn driver(annotations: Labels) -> Pod {
 
 fn held_reads_back(held: Held) {
     let pod = driver([(keys::HELD.into(), held.record())].into());
-    assert_eq!(pod.crew.unwrap().held, Some(held));
+    assert_eq!(pod.crew.unwrap().held, Some(Box::new(held)));
 }
 
 fn release_reads_back(release: Release) {
@@ -111,13 +111,13 @@ fn found_on_a_pod(annotations: Labels) {
     let user = User::recorded(&annotations).unwrap_or_else(User::nobody);
     let pod = driver(annotations);
     if let Some(held) = pod.crew.unwrap().held {
-        held_reads_back(held);
+        held_reads_back(*held);
     }
     if let Some(release) = pod.pending.unwrap().released {
         release_reads_back(release);
     }
     let tenancy = pod.tenancy.unwrap();
-    assignment_reads_back(tenancy.recorded_queue, tenancy.recorded_under, user);
+    assignment_reads_back(tenancy.recorded_queue.clone(), tenancy.recorded_under.clone(), user);
 }
 
 fn written_by_berth(data: &[u8], texts: &[String]) {
