@@ -40,8 +40,10 @@ fn open(berth: &Berth, start: &[u8]) -> TcpStream {
 }
 
 #[test]
+#[ignore = "needs the control plane: use tests/run"]
 fn malformed_requests_and_stalled_connections_are_refused_while_good_ones_are_answered() {
-    let berth = Berth::serve(&["--demo"]);
+    let plane = Plane::start(Version::V1_34, [node("node-1", 64), node("node-3", 8)]);
+    let berth = plane.install(&["--config=examples/berth.yaml"]);
     let head = |length: usize| {
         format!(
             "POST /mutate HTTP/1.1\r\nHost: {}\r\nContent-Length: {length}\r\n\r\n",
@@ -112,6 +114,7 @@ fn malformed_requests_and_stalled_connections_are_refused_while_good_ones_are_an
         Ok(())
     });
     outcome.unwrap();
+    plane.create(&pod("good").distributed());
 
     for (kind, mut stream) in stalled {
         let mut answer = Vec::new();
