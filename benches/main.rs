@@ -21,8 +21,6 @@ mod usage;
 use clap::Parser;
 use options::{Options, Row};
 
-const WEBHOOKS: &str = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations";
-
 fn main() {
     let options = Options::parse();
     if let Some(directory) = &options.serve_constants {

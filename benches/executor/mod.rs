@@ -6,10 +6,11 @@ use std::time::Instant;
 
 use serde_json::{Value, json};
 
-use crate::WEBHOOKS;
 use crate::constant::{Constant, UID};
 use crate::figures::{Reach, Series, interleave, judge, row, table};
-use crate::harness::{Berth, Object, Plane, Version, read, repository, wait_until};
+use crate::harness::{
+    ALL_WEBHOOKS, Berth, Object, Plane, Version, WEBHOOKS, read, repository, wait_until,
+};
 use crate::options::Scale;
 
 const POLICY_FLAGS: [&str; 2] = [
@@ -46,7 +47,7 @@ fn constant_webhook(plane: &Plane, berth: &Berth, review: &Value) -> Constant {
 
 /// Replaces the shipped webhooks with three sets, each confined to its namespace.
 fn register(plane: &Plane, constant: &Constant) {
-    let shipped = plane.api.get(&format!("{WEBHOOKS}/berth")).json()["webhooks"].take();
+    let shipped = plane.api.get(WEBHOOKS).json()["webhooks"].take();
     plane.api.delete(WEBHOOKS);
     let to_constant =
         json!({"clientConfig": {"url": format!("https://{}/mutate", constant.addresses.tls)}});
@@ -64,7 +65,7 @@ fn register(plane: &Plane, constant: &Constant) {
                 json!({"kubernetes.io/metadata.name": namespace});
         }
         let configuration = json!({"metadata": {"name": namespace}, "webhooks": webhooks});
-        plane.api.post(WEBHOOKS, &configuration).json();
+        plane.api.post(ALL_WEBHOOKS, &configuration).json();
     }
 }
 

@@ -4,11 +4,10 @@ use std::time::Instant;
 
 use serde_json::Value;
 
-use crate::WEBHOOKS;
 use crate::figures::{float, milliseconds};
 use crate::harness::{
-    Berth, Extender, Object, PODS, Plane, Process, Route, Version, Watch, counts, is_gated, nodes,
-    pod, pods, render, run, skew, wait_until,
+    Berth, Extender, Object, PODS, Plane, Process, Route, Version, WEBHOOKS, Watch, counts,
+    is_gated, nodes, pod, pods, render, run, skew, wait_until,
 };
 use crate::usage::{cpu_time, wait_until_idle};
 

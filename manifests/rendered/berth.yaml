@@ -92,7 +92,7 @@ rules:
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
-  # The exemption from the berth-guard policies.
+  # The berth-guard policies know the ServiceAccount by name. This exempts any other holder of the role.
   - apiGroups: [berth.dev]
     resources: [guards]
     verbs: [override]

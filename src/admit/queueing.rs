@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::{Context, Denial, Draft};
 use crate::model::object::PodObject;
 use crate::model::syntax::Quoted;
-use crate::model::{AppId, Assignment, Pod, Tenancy, Tenant, Turn, User, keys};
-use crate::queue::{Member, Stage, Submission};
+use crate::model::{AppId, Assignment, Pod, Tenancy, Turn, User, keys};
+use crate::queue::{Affiliation, Member, Stage, Submission};
 
 /// Who is really behind the pod: a controller only copies the template that berth stamped.
 pub fn submitter(pod: &PodObject, creator: &User) -> User {
@@ -24,8 +24,8 @@ pub fn is_queued(pod: &PodObject, context: &Context<'_>) -> bool {
 
 pub fn assign(draft: &mut Draft<'_>, context: &Context<'_>) -> Result<(), Denial> {
     let (Context { books, namespace, .. }, pod, metadata) = (context, draft.pod, draft.metadata());
-    let Tenant { requested_queue, tags, service_account, .. } =
-        Arc::unwrap_or_clone(Tenancy::new(&metadata.uid, &metadata, &pod.spec).tenant);
+    let Tenancy { requested_queue, tags, service_account, .. } =
+        Tenancy::new(&metadata.uid, &metadata, &pod.spec);
     if let Some(other) =
         metadata.requested_queues().find(|other| !other.eq_ignore_ascii_case(&requested_queue))
     {
@@ -39,7 +39,7 @@ pub fn assign(draft: &mut Draft<'_>, context: &Context<'_>) -> Result<(), Denial
     let (user, app) = (submitter(pod, context.creator), metadata.application());
     let lead = app.as_ref().and_then(|app| books.lead(&namespace.name, app, &user));
     let is_first = lead.is_none_or(|lead| *lead.turn.uid() == metadata.uid);
-    let lead = lead.map(|lead| &lead.assignment).or(context.found_lead);
+    let lead = lead.map(Member::assignment).or(context.found_lead);
     let submission =
         Submission { user: &user, requested_queue: &requested_queue, namespace, tags: &tags };
     context.tracer.note(|trace| {
@@ -67,10 +67,12 @@ pub fn assign(draft: &mut Draft<'_>, context: &Context<'_>) -> Result<(), Denial
         return Ok(());
     }
     let member = Member {
-        namespace: namespace.name.clone(),
-        app: app.unwrap_or_default(),
-        assignment,
-        service_account,
+        affiliation: Arc::new(Affiliation {
+            namespace: namespace.name.clone(),
+            app: app.unwrap_or_default(),
+            assignment,
+            service_account,
+        }),
         turn: Turn::default(),
         cost: Pod::from(pod.clone()).requests,
         stage: Stage::Waiting,
@@ -98,7 +100,7 @@ impl Siblings {
         pods.sort_by_key(Pod::seniority);
         let mut users = std::collections::BTreeSet::new();
         pods.into_iter().find_map(|pod| {
-            let tenancy = Arc::unwrap_or_clone(pod.tenancy?.tenant);
+            let tenancy = Arc::unwrap_or_clone(pod.tenancy?);
             let (queue, user) = (
                 tenancy.recorded_queue?,
                 tenancy.user.filter(|user| users.insert(user.name.clone()))?,

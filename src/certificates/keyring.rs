@@ -152,6 +152,16 @@ mod tests {
     }
 
     #[test]
+    fn the_secret_keeps_the_keys_that_users_have_stored() {
+        let rotating = step(&Keyring::new(SCHEDULE, at(0)).unwrap(), true, 61).unwrap();
+        let keys = |ring: &Keyring| ring.fields().into_keys().collect::<Vec<_>>().join(" ");
+        let pairs = "scheduler.crt scheduler.key signer.crt signer.key";
+        assert_eq!(keys(&rotating), format!("ca.crt changed next.crt next.key {pairs}"));
+        let rotated = step(&rotating, true, 71).unwrap();
+        assert_eq!(keys(&rotated), format!("ca.crt changed previous.crt {pairs}"));
+    }
+
+    #[test]
     fn a_damaged_secret_is_refused_by_the_name_of_its_key() {
         let fields = Keyring::new(SCHEDULE, at(0)).unwrap().fields();
         let without = Keyring::read(|key| fields.get(key).filter(|_| key != "signer.key").cloned());

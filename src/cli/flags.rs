@@ -115,7 +115,7 @@ pub struct OfflineFlags {
     #[arg(long, env = "BERTH_SNAPSHOT", value_name = "FILE")]
     snapshot: Option<PathBuf>,
     /// Use a built-in sample cluster and policy
-    #[arg(long, env = "BERTH_DEMO", value_parser = clap::builder::BoolishValueParser::new(), conflicts_with = "snapshot")]
+    #[arg(long, env = "BERTH_DEMO", conflicts_with = "snapshot")]
     pub demo: bool,
 }
 

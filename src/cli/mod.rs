@@ -17,7 +17,8 @@ mod serve;
 use std::path::Path;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::builder::BoolishValueParser;
+use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand};
 use output::print;
 
 #[derive(Parser)]
@@ -70,6 +71,7 @@ pub fn run() -> ExitCode {
     let is_plugin = Path::new(&program).file_stem().is_some_and(|name| name == "kubectl-berth");
     let matches = Arguments::command()
         .bin_name(if is_plugin { "kubectl berth" } else { "berth" })
+        .mut_subcommands(|command| command.mut_args(with_any_truth))
         .get_matches();
     let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let outcome = match arguments.command {
@@ -85,7 +87,7 @@ pub fn run() -> ExitCode {
         Command::Check(check) => check.run(),
         Command::Mutate(mutate) => block_on(mutate.run()),
         Command::Plan(plan) => plan.run(),
-        Command::Crd => serde_saphyr::to_string(&crate::reservation::resource::definition())
+        Command::Crd => serde_saphyr::to_string(&crate::reservation::definition())
             .map_err(Into::into)
             .and_then(|yaml| print(&yaml)),
         Command::Release(release) => block_on(release.run()),
@@ -98,6 +100,12 @@ pub fn run() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+/// Lets a switch's variable be 1, yes or on, as well as true.
+fn with_any_truth(argument: Arg) -> Arg {
+    let is_switch = matches!(argument.get_action(), ArgAction::SetTrue);
+    if is_switch { argument.value_parser(BoolishValueParser::new()) } else { argument }
 }
 
 fn block_on(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {

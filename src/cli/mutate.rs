@@ -7,7 +7,7 @@ use clap::{Args, ValueEnum};
 use serde_json::Value;
 
 use super::files::read_pod;
-use super::flags::{OfflineFlags, PolicyFlags, SubmitterFlags, ViaFlag};
+use super::flags::{OfflineFlags, PolicyFlags, SubmitterFlags, ViaFlag, object_name};
 use super::print;
 use crate::cluster::Cluster;
 use crate::model::{Namespace, User};
@@ -30,8 +30,8 @@ pub struct Mutate {
     #[arg(short = 'f', long, env = "BERTH_FILENAME", value_name = "FILE")]
     filename: PathBuf,
     /// The namespace, if the pod names none
-    #[arg(short, long, env = "BERTH_NAMESPACE", default_value = "default")]
-    namespace: String,
+    #[arg(short, long, env = "BERTH_NAMESPACE", default_value = "default", value_parser = object_name::<Namespace>)]
+    namespace: Namespace,
     #[command(flatten)]
     submitter: SubmitterFlags,
     /// The form of the result
@@ -49,8 +49,7 @@ impl Mutate {
     pub async fn run(self) -> Result<()> {
         let (policy, _) = self.policy.load(&self.offline)?;
         let (pod, mut whole) = read_pod(&self.filename)?;
-        let namespace = Some(&*pod.metadata.namespace).filter(|own| !own.is_empty());
-        let namespace = Namespace::from(namespace.unwrap_or(&self.namespace));
+        let namespace = pod.metadata.namespace.or(&self.namespace);
         let snapshot = self.offline.snapshot()?.unwrap_or_default();
         if policy.reads_namespaces() && snapshot.ledger.namespace(&namespace).is_none() {
             eprintln!(

@@ -13,7 +13,7 @@ use crate::explain::{Explanation, Rehearsal};
 use crate::gate::{Action, Deed, Prepared};
 use crate::model::object::PodObject;
 use crate::model::target::REQUIRED;
-use crate::model::{Namespace, Pod, PodName, Release, Uid, User, keys};
+use crate::model::{Namespace, Pod, PodName, PodRef, Release, Uid, User, keys};
 use crate::policy::Policy;
 use crate::wire::patch;
 
@@ -79,8 +79,8 @@ impl Cluster {
                 return Ok(Explanation { denial: Some(denial.to_string()), ..explanation });
             }
             (original, Ok(mut admitted)) => {
-                if let Some(pod) = original.map(Pod::from) {
-                    rehearsal.ledger.remove_pod(&pod.id.uid, rehearsal.now);
+                if let Some(pod) = original {
+                    rehearsal.ledger.remove_pod(&PodRef::of(&pod.metadata).uid, rehearsal.now);
                 }
                 explanation.notes.append(&mut admitted.warnings);
                 as_created(whole, &admitted, &explanation.namespace, rehearsal.now)?
@@ -111,8 +111,7 @@ impl Cluster {
     ) -> Result<(Explanation, Result<Admitted, Denial>), NoAnswer> {
         let object = narrow(whole)?;
         let metadata = &object.metadata;
-        let namespace =
-            Some(metadata.namespace.clone()).filter(|own| !own.is_empty()).unwrap_or(usual);
+        let namespace = metadata.namespace.or(&usual);
         let name = Some(metadata.name.as_str()).filter(|name| !name.is_empty());
         let name = name.or(whole["metadata"]["generateName"].as_str()).unwrap_or("pod").into();
         let mut explanation =
@@ -209,9 +208,9 @@ impl Cluster {
 /// Without the node that it got, or the pin that kept it there.
 fn as_submitted(whole: &mut Value, live: &PodObject) {
     json_patch::merge(whole, &json!({"spec": {"nodeName": null}}));
-    if let Some(release) = live.metadata.annotations.get(keys::RELEASED) {
+    if let Some(release) = Release::recorded(&live.metadata.annotations) {
         let mut terms = live.spec.required_terms().to_vec();
-        Release::parse(release).unpin(&mut terms);
+        release.unpin(&mut terms);
         let required = (!terms.is_empty()).then(|| json!({"nodeSelectorTerms": terms}));
         json_patch::merge(
             whole,

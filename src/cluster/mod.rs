@@ -39,6 +39,8 @@ use api::store;
 pub use api::{Clients, describe};
 use lease::Candidate;
 use mandate::{Mandate, Term};
+pub use office::labelled_as_leader;
+pub use resource::collection;
 pub use snapshot::Snapshot;
 
 /// How many of the largest groups the page and the metrics look at.
@@ -160,12 +162,9 @@ impl Cluster {
     /// Takes the lock for one group at a time, since each costs a pass over the nodes.
     pub fn balance<T>(&self, group: &Group, read: impl FnOnce(&Balance<'_>) -> T) -> Option<T> {
         let state = self.state.lock();
-        let scene = Scene {
-            ledger: &state.ledger,
-            topology: &state.policy.topology,
-            now: Timestamp::now(),
-        };
-        let found = Balance::of(scene, group).as_ref().map(read);
+        let found = Balance::of(Scene::new(&state.ledger, &state.policy, Timestamp::now()), group)
+            .as_ref()
+            .map(read);
         MutexGuard::unlock_fair(state);
         found
     }

@@ -142,11 +142,15 @@ impl Cluster {
     }
 }
 
-async fn move_label(client: &Client, own: Option<&PodName>) -> Result<(), String> {
-    let Some(own) = own else { return Ok(()) };
+pub async fn labelled_as_leader(client: &Client) -> Result<Vec<PodName>, String> {
     let labelled = ListParams::default().labels(home::LEADER_LABEL);
     let pods = pods_where(client, Some(&home::NAMESPACE.into()), labelled);
-    let names: Vec<PodName> = pods.map_ok(|pod| (*pod.metadata.name).into()).try_collect().await?;
+    pods.map_ok(|pod| (*pod.metadata.name).into()).try_collect().await
+}
+
+async fn move_label(client: &Client, own: Option<&PodName>) -> Result<(), String> {
+    let Some(own) = own else { return Ok(()) };
+    let names = labelled_as_leader(client).await?;
     let others = names.iter().filter(|name| *name != own).map(|name| (name, None));
     for (pod, value) in others.chain((!names.contains(own)).then_some((own, Some("true")))) {
         label(client, Some(pod), value).await.map_err(|error| describe(&error))?;

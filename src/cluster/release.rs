@@ -9,13 +9,14 @@ use super::describe;
 use super::pages::pods_where;
 use super::resource::Slim;
 use crate::model::object::PodObject;
-use crate::model::{Namespace, Pod, PodRef, keys};
+use crate::model::{Namespace, PodRef, keys};
 
 pub async fn gated_pods(
     client: &Client,
     namespace: Option<&Namespace>,
 ) -> Result<Vec<PodRef>, String> {
-    let gated = async |pod: PodObject| Ok(pod.spec.has_our_gate().then(|| Pod::from(pod).id));
+    let gated =
+        async |pod: PodObject| Ok(pod.spec.has_our_gate().then(|| PodRef::of(&pod.metadata)));
     pods_where(client, namespace, ListParams::default().fields("spec.nodeName="))
         .try_filter_map(gated)
         .try_collect()

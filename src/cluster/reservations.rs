@@ -153,10 +153,7 @@ impl Clerk<'_> {
         {
             Ok(Ok(written)) => {
                 self.apply(written.object);
-                let events = kube::core::Request::new(format!(
-                    "/api/v1/namespaces/{}/events",
-                    metadata.namespace
-                ));
+                let events = super::collection(&metadata.namespace, "events");
                 for event in
                     write::reservation_events(&metadata, &before, &status, Timestamp::now())
                 {

@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer};
 
 use crate::ledger::{Kind, Ledger};
 use crate::model::object::{GameServerObject, Metadata, NamespaceObject, NodeObject, PodObject};
-use crate::model::{GameServer, NamespaceFacts, Node, Pod, syntax};
+use crate::model::{GameServer, Namespace, NamespaceFacts, Node, Pod, syntax};
 use crate::policy::Policy;
 
 pub trait Served: DeserializeOwned + Clone + Debug + Send + Sync + 'static {
@@ -164,4 +164,9 @@ impl<T: Served> kube::Resource for Slim<T> {
 pub fn get(namespace: &str, plural: &str, name: &str) -> Option<Request<Vec<u8>>> {
     syntax::name(namespace).and(syntax::name(name)).ok()?;
     Request::get(format!("/api/v1/namespaces/{namespace}/{plural}/{name}")).body(Vec::new()).ok()
+}
+
+/// The core objects of one kind in a namespace.
+pub fn collection(namespace: &Namespace, plural: &str) -> kube::core::Request {
+    kube::core::Request::new(format!("/api/v1/namespaces/{namespace}/{plural}"))
 }

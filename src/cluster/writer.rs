@@ -6,13 +6,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 use kube::Client;
 use kube::api::{Patch, PatchParams, PostParams};
-use kube::core::Request;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::{Cluster, State, describe, prepare};
+use super::{Cluster, State, collection, describe, prepare};
 use crate::gate::{Action, Change, Deed, Notice, Prepared};
 use crate::model::{PodRef, Revision};
 use crate::wire::write::{self, PodPatch};
@@ -69,10 +68,6 @@ struct WrittenVersion {
     resource_version: Revision,
 }
 
-fn collection(pod: &PodRef, plural: &str) -> Request {
-    Request::new(format!("/api/v1/namespaces/{}/{plural}", pod.namespace))
-}
-
 impl Writer {
     async fn carry_out(self, Action { pod, deed }: Action) {
         match deed {
@@ -111,7 +106,8 @@ impl Writer {
             }
             Deed::Tell(notice) => self.tell(&pod, &notice).await,
             Deed::Evict(notice) => {
-                let (pods, body) = (collection(&pod, "pods"), write::eviction(&pod).to_string());
+                let (pods, body) =
+                    (collection(&pod.namespace, "pods"), write::eviction(&pod).to_string());
                 let request = pods.create_subresource(
                     "eviction",
                     &pod.name,
@@ -185,7 +181,7 @@ impl Writer {
 
     async fn patch(&self, pod: &PodRef, patch: &PodPatch) -> Result<Revision, Failed> {
         let options = PatchParams { field_manager: Some("berth".into()), ..PatchParams::default() };
-        let (pods, body) = (collection(pod, "pods"), Patch::Merge(&patch.body));
+        let (pods, body) = (collection(&pod.namespace, "pods"), Patch::Merge(&patch.body));
         self.send(if patch.to_status {
             pods.patch_subresource("status", &pod.name, &options, &body)
         } else {
@@ -195,8 +191,11 @@ impl Writer {
     }
 
     async fn create(&self, pod: &PodRef, plural: &str, object: &Value) -> Result<Revision, Failed> {
-        self.send(collection(pod, plural).create(&PostParams::default(), object.to_string().into()))
-            .await
+        self.send(
+            collection(&pod.namespace, plural)
+                .create(&PostParams::default(), object.to_string().into()),
+        )
+        .await
     }
 
     async fn send(

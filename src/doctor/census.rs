@@ -85,9 +85,7 @@ impl Census {
             return;
         };
         self.marked_bindings.extend(decided.filter(|_| spec.is_marked()));
-        if let Some(Release::Nominated(chosen)) =
-            metadata.annotations.get(keys::RELEASED).map(|text| Release::parse(text))
-        {
+        if let Some(Release::Nominated(chosen)) = Release::recorded(&metadata.annotations) {
             self.nominated += 1;
             self.elsewhere.extend((chosen != *node).then(|| pod.id.clone()));
         }

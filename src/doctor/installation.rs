@@ -1,22 +1,21 @@
 //! berth's own objects: its certificates, its rights and its Lease.
 
 use anyhow::{Result, anyhow};
-use futures::TryStreamExt;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 use k8s_openapi::api::authorization::v1::SubjectAccessReview;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Secret;
-use kube::api::{ListParams, PostParams};
+use kube::api::PostParams;
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
 use super::census::Census;
-use super::{Doctor, Fault, Findings, cannot, fault};
+use super::{Doctor, Fault, Findings, cannot, fault, some_of};
 use crate::certificates::expiries;
 use crate::cluster::home;
+use crate::cluster::labelled_as_leader;
 use crate::cluster::lease::{REPORT, Report};
-use crate::cluster::pages::pods_where;
 
 /// Less than is left when berth or cert-manager renews.
 const SOON: SignedDuration = SignedDuration::from_hours(14 * 24);
@@ -25,7 +24,7 @@ const LOGS: &str = "kubectl -n berth-system logs deployment/berth";
 /// Verbs, then `resource.group/subresource`, then the namespace and name if it is limited to one.
 type Need<'a> = (&'a str, &'a str, &'a str, &'a str);
 
-const ALWAYS: [Need<'_>; 11] = [
+const ALWAYS: [Need<'_>; 10] = [
     ("list watch", "nodes", "", ""),
     ("get list watch patch", "pods", "", ""),
     ("patch", "pods/status", "", ""),
@@ -34,7 +33,6 @@ const ALWAYS: [Need<'_>; 11] = [
     ("get list watch", "reservations.berth.dev", "", ""),
     ("patch", "reservations.berth.dev/status", "", ""),
     ("get list watch", "gameservers.agones.dev", "", ""),
-    ("override", "guards.berth.dev", "", ""),
     ("create", "leases.coordination.k8s.io", home::NAMESPACE, ""),
     ("get update", "leases.coordination.k8s.io", home::NAMESPACE, home::NAME),
 ];
@@ -100,20 +98,17 @@ impl Doctor<'_> {
             );
             return Ok(vec![fault("nobody is renewing the Lease berth", mend)]);
         };
-        let selection = ListParams::default().labels(home::LEADER_LABEL);
-        let pods = pods_where(&self.client, Some(&home::NAMESPACE.into()), selection);
-        let labelled: Vec<_> =
-            pods.map_ok(|pod| pod.metadata.name).try_collect().await.map_err(|why| anyhow!(why))?;
+        let labelled = labelled_as_leader(&self.client).await.map_err(|why| anyhow!(why))?;
         let leader = holder.rsplit_once('_').map_or(holder.as_str(), |(pod, _)| pod);
         let problem = format!(
             "{leader} leads, but the label {} is on [{}]",
             home::LEADER_LABEL,
-            labelled.join(", ")
+            some_of(labelled.iter().map(ToString::to_string))
         );
         let mend = format!(
             "give berth its pod's name with --pod-name, and look for failed writes: {LOGS}"
         );
-        Ok(Vec::from_iter((labelled != [leader]).then(|| fault(problem, mend))))
+        Ok(Vec::from_iter((labelled != [leader.into()]).then(|| fault(problem, mend))))
     }
 
     pub(super) async fn rights(&self, census: &Census) -> Findings {

@@ -106,12 +106,12 @@ impl Doctor<'_> {
 
     pub(super) fn drift(&self) -> Vec<Fault> {
         let ledger = &self.cluster.state.lock().ledger;
-        let scene = Scene { ledger, topology: &self.policy.topology, now: Timestamp::now() };
+        let scene = Scene::new(ledger, self.policy, Timestamp::now());
         let drifted = ledger.spread_groups().into_iter().filter_map(|group| {
             let balance = Balance::of(scene, &group).filter(Balance::has_drifted)?;
             let fullest = &balance.shares.iter().max_by_key(|share| share.pods)?.node.name;
             let mend = format!("berth never moves a pod: roll the workload, or delete some of its pods on {fullest}");
-            Some(fault(format!("the group {} has a skew of {}", balance.title, balance.skew), mend))
+            Some(fault(format!("the group {} has a skew of {}", balance.title, balance.skew?), mend))
         });
         drifted.collect()
     }

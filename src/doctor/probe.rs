@@ -5,14 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
 use kube::api::PostParams;
-use kube::core::Request;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::installation::Installation;
 use super::{Doctor, Findings, fault};
 use crate::admit::Trace;
-use crate::cluster::describe;
+use crate::cluster::{collection, describe};
 use crate::model::object::PodObject;
 use crate::model::{Labels, Namespace, NamespaceFacts, Role, User, keys};
 use crate::policy::Rule;
@@ -43,7 +42,7 @@ impl Doctor<'_> {
         pod: &Value,
     ) -> Result<Result<PodObject, String>> {
         let options = PostParams { dry_run: true, field_manager: None };
-        let pods = Request::new(format!("/api/v1/namespaces/{namespace}/pods"));
+        let pods = collection(namespace, "pods");
         let made = self.client.request(pods.create(&options, pod.to_string().into())?).await;
         Ok(made.map_err(|error| describe(&error)))
     }

@@ -14,7 +14,8 @@ use crate::ledger::Ledger;
 use crate::model::ask::Level;
 use crate::model::object::PodObject;
 use crate::model::{
-    Namespace, NodeName, Part, Pod, PodName, QueuePath, Release, RuleName, Uid, UserName, keys,
+    Namespace, NodeName, Part, Pod, PodName, PodRef, QueuePath, Release, RuleName, Uid, UserName,
+    keys,
 };
 use crate::place::{Placer, Scene};
 use crate::policy::Policy;
@@ -101,7 +102,7 @@ impl Explanation {
     /// For a bound pod, from what berth wrote on it.
     fn recall(&mut self, PodObject { metadata, spec, .. }: &PodObject) {
         (self.outcome, self.node) = (Outcome::Bound, Some(spec.node_name.clone()));
-        let release = metadata.annotations.get(keys::RELEASED).map(|text| Release::parse(text));
+        let release = Release::recorded(&metadata.annotations);
         self.notes.extend(release.as_ref().map(how_released));
         match release.as_ref().map(Release::node) {
             Some(Some(chosen)) if *chosen != spec.node_name => self.notes.push(
@@ -154,11 +155,11 @@ impl Rehearsal<'_> {
 
     /// Fills in all that follows admission, from what the gate did.
     pub fn conclude(&self, object: &PodObject, actions: Vec<Action>, into: &mut Explanation) {
-        let uid = &Pod::from(object.clone()).id.uid;
+        let uid = &PodRef::of(&object.metadata).uid;
         let Some(pod) = self.ledger.pod(uid).filter(|pod| !pod.terminating) else {
             return into.outcome = Outcome::Ended;
         };
-        into.queue = self.gate.books().member(uid).map(|member| member.assignment.queue.clone());
+        into.queue = self.gate.books().member(uid).map(|member| member.assignment().queue.clone());
         let Some(pending) = &pod.pending else { return into.recall(object) };
         let speaker = self.gate.speaker(uid).unwrap_or(uid);
         let (mut notices, mut release) = (Vec::new(), None);
@@ -174,7 +175,7 @@ impl Rehearsal<'_> {
             }
         }
 
-        let scene = Scene { ledger: &self.ledger, topology: &self.policy.topology, now: self.now };
+        let scene = Scene::new(&self.ledger, self.policy, self.now);
         let placer = Placer::new(scene, pod);
         if release.is_none() && (pending.gated_by_us || pending.gated_by_others) {
             let others = object.spec.scheduling_gates.iter().filter(|gate| gate.name != keys::GATE);

@@ -71,7 +71,8 @@ impl Ungate {
 }
 
 /// An Event on the pod. The variant is its reason, and each is told once.
-#[derive(Clone, Debug, PartialEq, thiserror::Error, strum::IntoStaticStr)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error, strum::EnumDiscriminants)]
+#[strum_discriminants(name(Reason), derive(strum::IntoStaticStr))]
 pub enum Notice {
     #[error("waiting at the gate: {0}")]
     WaitingForQuota(Shortfall),
@@ -135,7 +136,7 @@ pub enum Notice {
 
 impl Notice {
     pub fn reason(&self) -> &'static str {
-        self.into()
+        Reason::from(self).into()
     }
 
     /// Whether the pod waits until someone acts.

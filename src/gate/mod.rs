@@ -21,6 +21,7 @@ mod wake;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use action::Reason;
 pub use action::{Action, Change, Deed, Notice, Ungate};
 use agenda::Agenda;
 pub use booked::Standing;
@@ -73,7 +74,7 @@ struct Unbound {
     /// Copies older than our own last write say nothing new.
     written: Revision,
     retry: Option<Retry>,
-    told: Vec<&'static str>,
+    told: Vec<Reason>,
     /// Our node, and when we chose it or first saw that we had.
     chosen: Option<(NodeName, Timestamp)>,
     /// A pod's ladder and recorded rung, to correct the record once it is bound.
@@ -109,7 +110,7 @@ struct Step<'a> {
 
 impl Step<'_> {
     fn scene(&self) -> Scene<'_> {
-        Scene { ledger: self.ledger, topology: &self.policy.topology, now: self.now }
+        Scene::new(self.ledger, self.policy, self.now)
     }
 }
 
@@ -259,7 +260,7 @@ impl Gate {
         let is_new = !self.unbound.contains_key(&pod.id.uid);
         let unbound = self.unbound.entry(pod.id.uid.clone()).or_insert_with(|| Unbound {
             id: pod.id.clone(),
-            turn: Turn::new(pending.priority, pending.created, pod.revision, pod.id.uid.clone()),
+            turn: Turn::new(pending.priority, pod.created, pod.revision, pod.id.uid.clone()),
             writing: false,
             written: Revision::default(),
             retry: None,
@@ -300,13 +301,14 @@ impl Gate {
         Some(Action { pod: id, deed: Deed::Change(revision, change) })
     }
 
+    fn look_again(&mut self, uid: &Uid) {
+        if let Some(unbound) = self.unbound.get(uid) {
+            self.agenda.now(unbound.turn.clone());
+        }
+    }
+
     /// `notice` is not worked out unless it is going to be told.
-    fn tell_once(
-        &mut self,
-        uid: &Uid,
-        reason: &'static str,
-        notice: impl FnOnce() -> Notice,
-    ) -> bool {
+    fn tell_once(&mut self, uid: &Uid, reason: Reason, notice: impl FnOnce() -> Notice) -> bool {
         let Some(unbound) =
             self.unbound.get_mut(uid).filter(|unbound| !unbound.told.contains(&reason))
         else {
@@ -318,6 +320,6 @@ impl Gate {
     }
 
     fn tell(&mut self, uid: &Uid, notice: Notice) -> bool {
-        self.tell_once(uid, notice.reason(), || notice)
+        self.tell_once(uid, Reason::from(&notice), || notice)
     }
 }

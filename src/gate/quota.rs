@@ -9,7 +9,7 @@ use super::{Action, Deed, Gate, Notice, PODS_PER_STEP, Step, later};
 use crate::model::{Assignment, NamespaceFacts, Pod, Resources, Tenancy, Turn, Uid, User, keys};
 use crate::place::Placer;
 use crate::policy::Queues;
-use crate::queue::{Books, Member, Stage, Submission};
+use crate::queue::{Affiliation, Books, Member, Stage, Submission};
 
 /// How long past its grace period a pod that will not go still holds quota.
 const STUCK_TERMINATING: SignedDuration = SignedDuration::from_mins(5);
@@ -32,7 +32,7 @@ impl Quota {
     /// What the gate settled, if the pod does not say so already.
     pub fn correction(&self, pod: &Pod) -> Option<Assignment> {
         let (assignment, tenancy) =
-            (&self.books.member(&pod.id.uid)?.assignment, pod.tenancy.as_ref()?);
+            (self.books.member(&pod.id.uid)?.assignment(), pod.tenancy.as_ref()?);
         let is_recorded = tenancy.recorded_queue.as_ref() == Some(&assignment.queue)
             && tenancy.user.as_ref() == Some(&assignment.user);
         (!is_recorded).then(|| assignment.clone())
@@ -75,7 +75,7 @@ impl Quota {
         let followed = self
             .books
             .lead(&namespace.name, &tenancy.app, &user)
-            .map(|lead| lead.assignment.clone());
+            .map(|lead| lead.assignment().clone());
         let kept = (tenancy.recorded_queue.clone())
             .filter(|queue| {
                 !queue.is_recovery()
@@ -147,7 +147,7 @@ impl Gate {
         self.quota.untold.extend((stage == Stage::Waiting).then(|| uid.clone()));
         self.quota.books.set_homeless(uid, is_homeless(step, pod).then_some(&pod.requests));
         if let Some(queue) =
-            self.quota.books.member(uid).map(|member| member.assignment.queue.clone())
+            self.quota.books.member(uid).map(|member| member.assignment().queue.clone())
         {
             self.quota.books.set(uid, stage, &cost);
             return self.quota.books.apply_namespace_quota(&queue, &namespace);
@@ -163,11 +163,13 @@ impl Gate {
         }
         let priority = pod.pending.as_ref().map_or(0, |pending| pending.priority);
         self.quota.books.insert(Member {
-            namespace: namespace.name.clone(),
-            app: tenancy.app.clone(),
-            assignment,
-            service_account: tenancy.service_account.clone(),
-            turn: Turn::new(priority, tenancy.created, pod.revision, uid.clone()),
+            affiliation: Arc::new(Affiliation {
+                namespace: namespace.name.clone(),
+                app: tenancy.app.clone(),
+                assignment,
+                service_account: tenancy.service_account.clone(),
+            }),
+            turn: Turn::new(priority, pod.created, pod.revision, uid.clone()),
             cost,
             stage,
         });
@@ -187,9 +189,7 @@ impl Gate {
             };
             self.crews.granted(&uid);
             step.ledger.restart_clock(&uid, step.now);
-            if let Some(unbound) = self.unbound.get(&uid) {
-                self.agenda.now(unbound.turn.clone());
-            }
+            self.look_again(&uid);
         }
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::SignedDuration;
 
-use super::{Change, Gate, Notice, Step, Ungate, Wait, later};
+use super::{Change, Gate, Notice, Reason, Step, Ungate, Wait, later};
 use crate::model::{NodeName, Pending, Pod, Release, Term, Uid};
 use crate::place::{Choice, Placer, affinity};
 
@@ -77,7 +77,9 @@ impl Gate {
         let would_intrude = choice.is_none() && keeps_room && placer.blocked().by_held_room();
         let Some(mut ungate) = ungate(step, &placer, choice.as_ref()).filter(|_| !would_intrude)
         else {
-            self.tell_once(uid, "WaitingForNode", || Notice::WaitingForNode(placer.blocked()));
+            self.tell_once(uid, Reason::WaitingForNode, || {
+                Notice::WaitingForNode(placer.blocked())
+            });
             self.retry_when_answer_may_change(step, &placer);
             self.unbound.get_mut(uid)?.waited_for = Wait::Node;
             // A nomination from before a crash would keep other pods off that node.
@@ -101,7 +103,7 @@ impl Gate {
                 step.ledger.hold(pod, node, step.now);
             }
             None if placer.ask.is_placed_by_us() => {
-                self.tell_once(uid, "NoRoom", || Notice::NoRoom(placer.blocked()));
+                self.tell_once(uid, Reason::NoRoom, || Notice::NoRoom(placer.blocked()));
             }
             None => {}
         }

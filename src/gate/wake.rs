@@ -53,9 +53,7 @@ impl Gate {
             _ => HashSet::default(),
         };
         self.refused.insert(uid.clone(), Refused { at: scene.now, disputed });
-        if let Some(unbound) = self.unbound.get(uid) {
-            self.agenda.now(unbound.turn.clone());
-        }
+        self.look_again(uid);
     }
 
     /// The hold keeps one free place from waking every pod that waits for one.

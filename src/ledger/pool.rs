@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 
-use crate::model::{AppId, Group, Namespace, Pod, Resources, Tenant};
+use crate::model::{AppId, Group, Namespace, Pod, QueuePath, Resources, Tenancy, Tenure, User};
 
 #[derive(Clone, Default)]
 pub struct Pool {
@@ -13,7 +13,10 @@ pub struct Pool {
     applications: HashSet<AppId>,
     requests: HashSet<Arc<Resources>>,
     groups: HashSet<Arc<Group>>,
-    tenants: HashSet<Arc<Tenant>>,
+    tenures: HashSet<Arc<Tenure>>,
+    tenancies: HashSet<Arc<Tenancy>>,
+    users: HashSet<Arc<User>>,
+    queues: HashSet<QueuePath>,
 }
 
 fn share<T: Clone + Eq + Hash>(known: &mut HashSet<T>, value: &mut T) {
@@ -37,8 +40,21 @@ impl Pool {
         if let Some(crew) = &mut pod.crew {
             share(&mut self.applications, &mut crew.app);
         }
+        if let Some(tenure) = &mut pod.tenure {
+            share(&mut self.tenures, tenure);
+        }
         if let Some(tenancy) = &mut pod.tenancy {
-            share(&mut self.tenants, &mut tenancy.tenant);
+            if let Some(Tenancy { user, recorded_queue, recorded_under, .. }) =
+                Arc::get_mut(tenancy)
+            {
+                if let Some(user) = user {
+                    share(&mut self.users, user);
+                }
+                for queue in recorded_queue.iter_mut().chain(recorded_under) {
+                    share(&mut self.queues, queue);
+                }
+            }
+            share(&mut self.tenancies, tenancy);
         }
     }
 
@@ -48,6 +64,9 @@ impl Pool {
         self.applications.retain(AppId::is_shared);
         sweep(&mut self.requests);
         sweep(&mut self.groups);
-        sweep(&mut self.tenants);
+        sweep(&mut self.tenures);
+        sweep(&mut self.tenancies);
+        sweep(&mut self.users);
+        self.queues.retain(QueuePath::is_shared);
     }
 }

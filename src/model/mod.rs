@@ -2,7 +2,9 @@
 
 pub mod ask;
 mod crew;
+mod demand;
 mod game_server;
+mod group;
 pub mod keys;
 mod name;
 mod namespace;
@@ -21,7 +23,9 @@ mod tenure;
 mod turn;
 
 pub use crew::{Crew, Details, Early, Held, Part};
+pub use demand::HostPort;
 pub use game_server::GameServer;
+pub use group::Group;
 pub use name::{
     AppId, GroupName, Namespace, NodeName, PodName, QueuePath, Revision, RuleName, SchedulerName,
     Uid, UserName,
@@ -29,11 +33,11 @@ pub use name::{
 pub use namespace::{NamespaceFacts, Quota};
 pub use node::{Node, Topology};
 pub use pending::{Attempts, Constraints, Pending, Release};
-pub use pod::{Group, HostPort, Pod, PodRef, Role};
+pub use pod::{Pod, PodRef, Role};
 pub use quantity::Quantity;
 pub use resources::{Caps, Resources};
 pub use selector::{Labels, Operator, Requirement, Taint, Term};
 pub use target::{List, Target};
-pub use tenancy::{Assignment, Tenancy, Tenant, User};
+pub use tenancy::{Assignment, Tenancy, User};
 pub use tenure::Tenure;
-pub use turn::Turn;
+pub use turn::{Second, Seniority, Turn};

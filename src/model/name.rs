@@ -71,6 +71,10 @@ names! {
 
 impl Namespace {
     /// A hand-written object may leave its namespace out.
+    pub fn or(&self, usual: &Self) -> Self {
+        if self.is_empty() { usual } else { self }.clone()
+    }
+
     pub fn or_default(&self) -> Self {
         if self.is_empty() { "default".into() } else { self.clone() }
     }

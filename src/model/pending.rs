@@ -57,12 +57,12 @@ pub enum Release {
 }
 
 impl Release {
-    pub fn parse(text: &str) -> Self {
-        match text.split_once('=') {
+    pub fn recorded(annotations: &Labels) -> Option<Self> {
+        Some(match annotations.get(keys::RELEASED)?.split_once('=') {
             Some(("nominated", node)) => Self::Nominated(node.into()),
             Some(("pinned", node)) => Self::Pinned(node.into()),
             _ => Self::Unplaced,
-        }
+        })
     }
 
     /// Takes a pin to one node out of the pod's terms again.
@@ -106,14 +106,14 @@ impl Pending {
         status: PodStatus,
     ) -> Self {
         let gated_by_us = spec.has_our_gate();
-        let released = metadata.annotations.get(keys::RELEASED).filter(|_| !gated_by_us);
+
         Self {
             ask,
             priority: spec.priority.unwrap_or(0),
             created: metadata.creation_timestamp,
             gated_by_us,
             gated_by_others: spec.scheduling_gates.len() > usize::from(gated_by_us),
-            released: released.map(|text| Release::parse(text)),
+            released: Release::recorded(&metadata.annotations).filter(|_| !gated_by_us),
             level: metadata.annotations.get(keys::LEVEL).cloned(),
             attempts: attempts(&status),
             nominated: Some(status.nominated_node_name).filter(|name| !name.is_empty()),

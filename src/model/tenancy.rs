@@ -27,26 +27,9 @@ pub struct Assignment {
     pub user: Arc<User>,
 }
 
-/// What queues need to know of a pod.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Tenancy {
-    pub tenant: Arc<Tenant>,
-    pub created: Option<Timestamp>,
-    /// When its grace period ends.
-    pub deleted: Option<Timestamp>,
-}
-
-impl std::ops::Deref for Tenancy {
-    type Target = Tenant;
-
-    fn deref(&self) -> &Tenant {
-        &self.tenant
-    }
-}
-
-/// The part that the pods of an application have in common.
+/// What queues need to know of a pod. The running pods of an application share one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Tenant {
+pub struct Tenancy {
     pub app: AppId,
     pub requested_queue: SmolStr,
     pub service_account: SmolStr,
@@ -57,6 +40,8 @@ pub struct Tenant {
     pub user: Option<Arc<User>>,
     /// It looks like a DaemonSet's or a kubelet's. Believed only of a pod that berth did not queue.
     pub looks_exempt: bool,
+    /// When its grace period ends.
+    pub deleted: Option<Timestamp>,
 }
 
 enum Source {
@@ -204,7 +189,7 @@ impl Tenancy {
                 spec.image_pull_secrets.iter().map(|secret| secret.name.as_str()).collect();
             tags.insert("imagePullSecrets".into(), names.join(",").into());
         }
-        let tenant = Tenant {
+        Self {
             app: app.unwrap_or_else(|| (**uid).into()),
             requested_queue: metadata.requested_queues().next().unwrap_or_default().into(),
             service_account: match spec.service_account_name.as_str() {
@@ -220,10 +205,6 @@ impl Tenancy {
                 .and_then(|path| QueuePath::parse(path)),
             user: user.map(Arc::new),
             looks_exempt: metadata.is_daemon() || annotations.contains_key(keys::MIRROR),
-        };
-        Self {
-            tenant: tenant.into(),
-            created: metadata.creation_timestamp,
             deleted: metadata.deletion_timestamp,
         }
     }

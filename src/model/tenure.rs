@@ -1,6 +1,8 @@
 //! What reservations need to know of a pod that berth manages: how long it stays, and whether it
 //! may be made to leave.
 
+use std::sync::Arc;
+
 use jiff::{SignedDuration, Timestamp};
 use smol_str::SmolStr;
 
@@ -10,13 +12,12 @@ use super::object::{Metadata, PodSpec, PodStatus};
 
 const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Tenure {
-    pub created: Option<Timestamp>,
     pub is_evictable: bool,
-    booking: Option<Box<(SmolStr, Option<SmolStr>)>>,
+    booking: Option<(SmolStr, Option<SmolStr>)>,
     /// When it started, and `activeDeadlineSeconds`.
-    limit: Option<Box<(Option<Timestamp>, i64)>>,
+    limit: Option<(Option<Timestamp>, i64)>,
 }
 
 impl Tenure {
@@ -25,7 +26,7 @@ impl Tenure {
         spec: &PodSpec,
         status: &PodStatus,
         ask: Option<&Ask>,
-    ) -> Option<Box<Self>> {
+    ) -> Option<Arc<Self>> {
         let is_managed = spec.has_our_gate()
             || ask.is_some_and(Ask::is_placed_by_us)
             || [keys::RELEASED, keys::USER]
@@ -33,15 +34,12 @@ impl Tenure {
                 .any(|key| metadata.annotations.contains_key(*key));
         let forbids = |value: &SmolStr| value.eq_ignore_ascii_case("false");
         is_managed.then(|| {
-            Box::new(Self {
-                booking: ask
-                    .and_then(|ask| Some(Box::new((ask.reservation.clone()?, ask.stage.clone())))),
-                created: metadata.creation_timestamp,
+            Arc::new(Self {
+                booking: ask.and_then(|ask| Some((ask.reservation.clone()?, ask.stage.clone()))),
+
                 is_evictable: !metadata.annotations.get(SAFE_TO_EVICT).is_some_and(forbids)
                     && !metadata.is_daemon(),
-                limit: spec
-                    .active_deadline_seconds
-                    .map(|limit| Box::new((status.start_time, limit))),
+                limit: spec.active_deadline_seconds.map(|limit| (status.start_time, limit)),
             })
         })
     }
@@ -56,7 +54,7 @@ impl Tenure {
 
     /// When it must have ended, taking a pod that has not started to start `now`.
     pub fn ends(&self, now: Timestamp) -> Option<Timestamp> {
-        let (started, limit) = **self.limit.as_ref()?;
+        let (started, limit) = self.limit?;
         started.unwrap_or(now).checked_add(SignedDuration::from_secs(limit)).ok()
     }
 }

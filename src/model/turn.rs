@@ -6,31 +6,46 @@ use jiff::Timestamp;
 
 use super::{Revision, Uid};
 
+/// When a pod was created. The API server writes whole seconds, and this takes a third of the
+/// memory of an optional timestamp.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Second(i64);
+
+impl From<Option<Timestamp>> for Second {
+    fn from(time: Option<Timestamp>) -> Self {
+        Self(time.map_or(0, Timestamp::as_second))
+    }
+}
+
+/// Oldest first. Within one second, a submitter's pod comes before those that it made itself.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Seniority {
+    pub created: Second,
+    pub is_self_made: bool,
+    pub revision: Revision,
+}
+
 /// Higher priority first, then older. Creation times are whole seconds, so the revision at which we
 /// first saw the pod breaks ties.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Turn(Reverse<i32>, i64, Revision, Uid);
+pub struct Turn(Reverse<i32>, Second, Revision, Uid);
 
 impl Turn {
-    pub fn new(priority: i32, created: Option<Timestamp>, revision: Revision, uid: Uid) -> Self {
-        Self(Reverse(priority), created.map_or(0, Timestamp::as_second), revision, uid)
+    pub fn new(priority: i32, created: Second, revision: Revision, uid: Uid) -> Self {
+        Self(Reverse(priority), created, revision, uid)
     }
 
     pub fn priority(&self) -> i32 {
         self.0.0
     }
 
-    pub fn second(&self) -> i64 {
-        self.1
-    }
-
-    pub fn revision(&self) -> Revision {
-        self.2
+    pub fn seniority(&self, is_self_made: bool) -> Seniority {
+        Seniority { created: self.1, is_self_made, revision: self.2 }
     }
 
     /// Lower is older.
     pub fn age(&self) -> i128 {
-        (i128::from(self.1) << 64) + i128::from(u64::from(self.2))
+        (i128::from(self.1.0) << 64) + i128::from(u64::from(self.2))
     }
 
     pub fn uid(&self) -> &Uid {

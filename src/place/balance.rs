@@ -17,11 +17,11 @@ pub struct Share<'a> {
 
 pub struct Balance<'a> {
     pub title: String,
-    pub spread: &'a Spread,
+    spread: &'a Spread,
     pub shares: Vec<Share<'a>>,
-    /// At the worst of its levels: the most pods in one place, less the fewest in a neighbour that
+    /// For a Distributed group, at the worst of its levels: the most pods in one place, less the fewest in a neighbour that
     /// has room. A full node is passed over by design, so it is no sign of imbalance.
-    pub skew: u32,
+    pub skew: Option<u32>,
 }
 
 impl<'a> Balance<'a> {
@@ -51,14 +51,14 @@ impl<'a> Balance<'a> {
             };
             skew(shares.iter().filter(is_on).collect(), &labels, spread.by_node)
         };
-        let skew = Level::ALL.into_iter().map(on_rung).max().unwrap_or(0);
+        let is_distributed = spread.strategy == Strategy::Distributed;
+        let skew = Level::ALL.into_iter().filter(|_| is_distributed).map(on_rung).max();
         Some(Self { title: group.title(&placer.pod.id), spread, shares, skew })
     }
 
     /// The extender alone, which is offered a sample of the nodes, can leave a skew of 2.
     pub fn has_drifted(&self) -> bool {
-        self.spread.strategy == Strategy::Distributed
-            && self.skew > self.spread.max_skew.map_or(2, u32::from)
+        self.skew.is_some_and(|skew| skew > self.spread.max_skew.map_or(2, u32::from))
     }
 }
 
@@ -106,7 +106,7 @@ mod tests {
                     .annotate(keys::RELEASED, &format!("pinned={home}"));
                 ledger.apply_pod(pinned.annotate(keys::SPREAD_BY, levels).on(home).facts(), at(0));
             }
-            Balance::of(scene(&ledger, 0), &Group::Loose("default".into())).unwrap().skew
+            Balance::of(scene(&ledger, 0), &Group::Loose("default".into())).unwrap().skew.unwrap()
         };
         assert_eq!(skew_of("node", "a b c"), 0);
         assert_eq!(skew_of("node", "a a a b"), 3);
@@ -124,7 +124,7 @@ mod tests {
             ledger.apply_pod(local.on("a").facts(), at(0));
         }
         assert_eq!(
-            Balance::of(scene(&ledger, 0), &Group::Loose("default".into())).unwrap().skew,
+            Balance::of(scene(&ledger, 0), &Group::Loose("default".into())).unwrap().skew.unwrap(),
             0
         );
     }

@@ -9,6 +9,7 @@ use super::{Ladder, Offer, Refusal, fit};
 use crate::ledger::{Ledger, Slot, View};
 use crate::model::ask::{Ask, Level, Strategy};
 use crate::model::{Node, Pending, Pod, Quantity, Release, Resources, Topology};
+use crate::policy::Policy;
 
 /// Everything but the pod that a decision depends on.
 #[derive(Clone, Copy)]
@@ -16,6 +17,12 @@ pub struct Scene<'a> {
     pub ledger: &'a Ledger,
     pub topology: &'a Topology,
     pub now: Timestamp,
+}
+
+impl<'a> Scene<'a> {
+    pub fn new(ledger: &'a Ledger, policy: &'a Policy, now: Timestamp) -> Self {
+        Self { ledger, topology: &policy.topology, now }
+    }
 }
 
 /// A node under consideration. The scheduler may know of one before we do.

@@ -156,7 +156,7 @@ impl Policy {
             (Some(queues), Some(tenancy)) => {
                 let is_read =
                     |key: &str| queues.config.tags().any(|tag| tag.eq_ignore_ascii_case(key));
-                let tags = &mut Arc::make_mut(&mut tenancy.tenant).tags;
+                let tags = &mut Arc::make_mut(tenancy).tags;
                 // Built anew, since an emptied map keeps its memory.
                 *tags = std::mem::take(tags).into_iter().filter(|(key, _)| is_read(key)).collect();
             }

@@ -2,8 +2,10 @@
 //! waiting pod is next.
 
 mod access;
+mod application;
 mod books;
 mod config;
+mod member;
 mod placement;
 mod shortfall;
 #[cfg(test)]
@@ -12,8 +14,9 @@ mod tree;
 mod waiting;
 
 pub use access::{Acl, Filter, Names, is_group_name, is_user_name};
-pub use books::{Books, Member, Stage};
+pub use books::Books;
 pub use config::{Allowance, Config, Limit, Order, Rule, Settings, Source, Template, WILDCARD};
+pub use member::{Affiliation, Member, Stage};
 pub use placement::{Rejection, Submission, Trial, is_unset_tag};
 pub use shortfall::Shortfall;
 pub use tree::Queue;

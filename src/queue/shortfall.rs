@@ -41,7 +41,7 @@ impl Shortfall {
 
     /// Whether this limit is on that pod too.
     pub fn binds(&self, member: &super::Member) -> bool {
-        let crate::model::Assignment { queue, user, .. } = &member.assignment;
+        let crate::model::Assignment { queue, user, .. } = member.assignment();
         queue.is_within(&self.queue)
             && match &self.holder {
                 Holder::Everyone => true,

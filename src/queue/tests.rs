@@ -34,12 +34,15 @@ fn member(
     (priority, second): (i32, i64),
 ) -> Member {
     let user = User { name: user.into(), groups: vec![user[..1].into()] };
-    Member {
+    let affiliation = Affiliation {
         namespace: "default".into(),
         app: name.split('.').next().unwrap().into(),
         assignment: books.tree.assignment(queue.into(), user.into()),
         service_account: "default".into(),
-        turn: Turn::new(priority, Some(at(second)), Revision::default(), name.into()),
+    };
+    Member {
+        affiliation: affiliation.into(),
+        turn: Turn::new(priority, Some(at(second)).into(), Revision::default(), name.into()),
         cost: cpu(1).into(),
         stage: Stage::Waiting,
     }
@@ -334,10 +337,9 @@ fn only_the_service_account_of_the_oldest_pod_inherits() {
     for (second, (name, account)) in
         (0..).zip([("app.driver", "spark"), ("app.executor", "default")])
     {
-        books.insert(Member {
-            service_account: account.into(),
-            ..member(&books, name, "root.q", "ana", (0, second))
-        });
+        let mut pod = member(&books, name, "root.q", "ana", (0, second));
+        Arc::get_mut(&mut pod.affiliation).unwrap().service_account = account.into();
+        books.insert(pod);
     }
     let inherits = |account: &str| {
         let creator = User {

@@ -8,6 +8,7 @@ mod attempt;
 mod axis;
 mod booking;
 mod curve;
+mod definition;
 mod desk;
 mod plan;
 mod refusal;
@@ -24,6 +25,7 @@ pub use axis::Axis;
 #[cfg(test)]
 pub use booking::Shifts;
 pub use booking::{Booking, Period};
+pub use definition::definition;
 pub use desk::Desk;
 pub use request::{DAY, Settings, Sharing, Site};
 pub use review::seconds;

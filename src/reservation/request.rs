@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use smol_str::SmolStr;
 
+use super::booking::{Booking, Period, Shifts};
 use super::refusal::Refusal;
 use super::resource::{Direction, Interpreter, Planner};
 use super::schedule::Schedule;
@@ -163,6 +164,27 @@ impl Stage {
 impl Request {
     pub fn is_ordered(&self) -> bool {
         matches!(self.interpreter, Interpreter::Order | Interpreter::OrderNoGap)
+    }
+
+    pub fn booking(
+        &self,
+        accepted: jiff::Timestamp,
+        periods: Vec<Period>,
+        shifts: Shifts,
+    ) -> Booking {
+        Booking {
+            owner: self.owner.clone(),
+            queue: self.queue.clone(),
+            accepted,
+            stages: self
+                .stages
+                .iter()
+                .map(|stage| (stage.name.clone(), stage.size.clone()))
+                .collect(),
+            periods,
+            shifts,
+            recurs: !matches!(self.repeat, Repeat::Once),
+        }
     }
 
     pub fn window(&self, step: Tick, now: Tick) -> std::ops::Range<Tick> {

@@ -174,19 +174,7 @@ impl Status {
                 )
             }
         };
-        let booking = Booking {
-            owner: request.owner.clone(),
-            queue: request.queue.clone(),
-            accepted: self.accepted_at?,
-            stages: request
-                .stages
-                .iter()
-                .map(|stage| (stage.name.clone(), stage.size.clone()))
-                .collect(),
-            periods: self.allocations.iter().map(period).collect::<Option<_>>()?,
-            shifts,
-            recurs: booked.spec.repeat.is_some(),
-        };
-        Some((booking, request))
+        let periods = self.allocations.iter().map(period).collect::<Option<_>>()?;
+        Some((request.booking(self.accepted_at?, periods, shifts), request))
     }
 }

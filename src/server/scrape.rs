@@ -8,7 +8,6 @@ use axum::response::IntoResponse;
 
 use crate::cluster::{Cluster, MEASURED_GROUPS};
 use crate::metrics::level;
-use crate::model::ask::Strategy;
 
 const FORMAT: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -27,11 +26,10 @@ pub async fn metrics(State(cluster): State<Arc<Cluster>>) -> impl IntoResponse {
     metrics.set_waiting(leads.then_some(&waits));
     metrics.holds.set(level(holds));
     let groups = cluster.state.lock().ledger.spread_groups();
-    let skews = groups.iter().take(MEASURED_GROUPS).filter_map(|group| {
-        cluster.balance(group, |found| {
-            (found.spread.strategy == Strategy::Distributed).then_some(found.skew)
-        })?
-    });
+    let skews = groups
+        .iter()
+        .take(MEASURED_GROUPS)
+        .filter_map(|group| cluster.balance(group, |found| found.skew)?);
     metrics.worst_skew.set(skews.max().unwrap_or(0).into());
     metrics.leader.set(leads.into());
     let text = metrics.render().map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);

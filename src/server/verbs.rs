@@ -18,7 +18,6 @@ use crate::cluster::Cluster;
 use crate::ledger::Ledger;
 use crate::model::Pod;
 use crate::place::{self, Offer, Scene, Verdict};
-use crate::policy::Policy;
 use crate::wire::admission::{self, Review, Subject};
 use crate::wire::extender::{self, PreemptReply, Score};
 use crate::wire::patch;
@@ -64,10 +63,6 @@ impl Options {
     }
 }
 
-fn scene<'a>(policy: &'a Policy, ledger: &'a Ledger) -> Scene<'a> {
-    Scene { ledger, topology: &policy.topology, now: Timestamp::now() }
-}
-
 pub async fn filter(State(cluster): State<Arc<Cluster>>, uri: Uri, body: Body) -> Response {
     timed(&cluster, "filter", async {
         let body = EXTENDER.read(body).await?;
@@ -77,7 +72,7 @@ pub async fn filter(State(cluster): State<Arc<Cluster>>, uri: Uri, body: Body) -
 
         let mut locked = cluster.state.lock();
         let state = &mut *locked;
-        let scene @ Scene { now, .. } = scene(&state.policy, &state.ledger);
+        let scene @ Scene { now, .. } = Scene::new(&state.ledger, &state.policy, Timestamp::now());
         let verdict = place::filter(scene, &pod, &offers);
         if !options.dry_run {
             state.gate.filtered(scene, &pod, &verdict);
@@ -108,7 +103,7 @@ pub async fn prioritize(State(cluster): State<Arc<Cluster>>, uri: Uri, body: Bod
         let offers = offered.offers();
 
         let mut state = cluster.state.lock();
-        let scene @ Scene { now, .. } = scene(&state.policy, &state.ledger);
+        let scene @ Scene { now, .. } = Scene::new(&state.ledger, &state.policy, Timestamp::now());
         let (scores, choice) = place::scores(scene, &pod, &offers);
         options.record(&mut state.ledger, pod, choice, now);
         drop(state);
@@ -126,7 +121,8 @@ pub async fn preempt(State(cluster): State<Arc<Cluster>>, body: Body) -> Respons
         cluster.may_decide()?;
         let offers: Vec<_> = victims.keys().map(|name| Offer { name, node: None }).collect();
         let state = cluster.state.lock();
-        let kept = place::preemptible(scene(&state.policy, &state.ledger), &pod, &offers);
+        let scene = Scene::new(&state.ledger, &state.policy, Timestamp::now());
+        let kept = place::preemptible(scene, &pod, &offers);
         drop(state);
         let outcome = if kept.is_empty() { "refused" } else { "allowed" };
         let victims =

@@ -9,18 +9,13 @@ use serde_json::{Value, json};
 use crate::admit::Edit;
 use crate::model::Target;
 use crate::model::object::PodObject;
+use crate::model::target::REQUIRED;
 use crate::model::{Labels, Term, keys};
 
 const ANNOTATIONS: [&str; 2] = ["metadata", "annotations"];
 const LABELS: [&str; 2] = ["metadata", "labels"];
 const NODE_SELECTOR: [&str; 2] = ["spec", "nodeSelector"];
-const TERMS: [&str; 5] = [
-    "spec",
-    "affinity",
-    "nodeAffinity",
-    "requiredDuringSchedulingIgnoredDuringExecution",
-    "nodeSelectorTerms",
-];
+const TERMS: [&str; 5] = ["spec", "affinity", "nodeAffinity", REQUIRED, "nodeSelectorTerms"];
 
 fn pointer(path: &[&str]) -> String {
     PointerBuf::from_tokens(path.iter().copied()).to_string()

@@ -8,6 +8,7 @@ use smol_str::SmolStr;
 
 use crate::gate::{Change, Notice, Ungate};
 use crate::model::object::Metadata;
+use crate::model::target::REQUIRED;
 use crate::model::{Assignment, PodRef, Release, Revision, keys};
 use crate::reservation::resource::{API_VERSION, KIND, Status};
 
@@ -56,7 +57,7 @@ fn ungating(ungate: &Ungate) -> Value {
     }
     if let Some(terms) = &ungate.terms {
         body["spec"]["affinity"] = json!({"nodeAffinity": {
-            "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms},
+            REQUIRED: {"nodeSelectorTerms": terms},
         }});
     }
     body

@@ -93,6 +93,10 @@ fn check_warns_of_keys_that_spark_ignores() {
         "{message}"
     );
     assert_eq!(run(berth().args(["check", "--strict", conf])).code, Some(1));
+    for (value, code) in [("1", 1), ("yes", 1), ("true", 1), ("0", 0), ("perhaps", 2)] {
+        let outcome = run(berth().env("BERTH_STRICT", value).args(["check", conf]));
+        assert_eq!(outcome.code, Some(code), "{value}");
+    }
 }
 
 #[test]
@@ -123,6 +127,7 @@ fn bad_input_stops_a_command_and_names_the_cause() {
         ("serve --demo --log warning", 2, "--log"),
         ("mutate -f spark.conf", 1, "object 1: not a Kubernetes object\n"),
         ("serve --snapshot nameless.yaml", 1, "a Node: it has no metadata.name"),
+        ("mutate -f typo.yaml -n Etl", 2, "lower-case letters"),
         ("check", 2, "--config"),
         ("mutate -f job.yaml", 1, "holds a Job; give a Pod"),
         ("mutate -f typo.yaml", 1, "did you mean berth.dev/racks?"),

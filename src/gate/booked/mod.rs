@@ -1,6 +1,7 @@
 //! Reservations at the gate: their pods wait for their time and then go first, and other pods are
 //! kept out of their room.
 
+mod due;
 mod reclaim;
 mod room;
 
@@ -11,10 +12,10 @@ use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 use smol_str::SmolStr;
 
-use super::{Gate, Notice, Step};
+use super::Step;
 use crate::ledger::Version;
-use crate::model::{Namespace, Pod, Resources, Tenure, Turn, Uid};
-use crate::reservation::{Booking, DAY, Period, Tick, timestamp};
+use crate::model::{Namespace, Pod, Resources, Second, Tenure, Uid};
+use crate::reservation::{Booking, Period, Tick, timestamp};
 
 pub type Name = (Namespace, SmolStr);
 
@@ -46,8 +47,8 @@ pub struct Booked {
     /// Pods with a deadline, which may borrow booked room.
     brief: HashSet<Uid>,
     /// Those that may be evicted, oldest first.
-    tenants: BTreeSet<(Option<Timestamp>, Uid)>,
-    tenant_since: HashMap<Uid, Option<Timestamp>>,
+    tenants: BTreeSet<(Second, Uid)>,
+    tenant_since: HashMap<Uid, Second>,
     /// Pods that are going or have been told to go.
     leaving: HashSet<Uid>,
     /// Pods whose eviction was refused, and until when to leave them be.
@@ -105,9 +106,11 @@ impl Booked {
         self.tenant_since
             .remove(uid)
             .inspect(|since| _ = self.tenants.remove(&(*since, uid.clone())));
-        if let Some(tenure) = tenure.filter(|tenure| tenure.is_evictable && may_evict) {
-            self.tenant_since.insert(uid.clone(), tenure.created);
-            self.tenants.insert((tenure.created, uid.clone()));
+        if let Some(pod) =
+            pod.filter(|_| may_evict && tenure.is_some_and(|tenure| tenure.is_evictable))
+        {
+            self.tenant_since.insert(uid.clone(), pod.created);
+            self.tenants.insert((pod.created, uid.clone()));
         }
 
         let pod = pod.filter(|pod| !pod.terminating);
@@ -196,115 +199,5 @@ impl Booked {
         let mut unused = (open > 0).then(|| booking.stages[stage].1.times(open))?;
         self.running(step, name, booking, stage).for_each(|pod| unused.subtract(&pod.requests));
         Some(unused)
-    }
-}
-
-impl Gate {
-    pub(super) fn tend_reservations(&mut self, step: &mut Step<'_>) {
-        let now = step.now.as_second();
-        let is_current = |(second, version)| {
-            second == now && (version == step.ledger.version() || self.booked.near.is_empty())
-        };
-        if self.booked.next(step.now).is_none() || self.booked.tended.is_some_and(is_current) {
-            return;
-        }
-        self.booked.look_ahead(now, step.policy.reservations.lead_time);
-        let mut turns: Vec<Turn> = self
-            .booked
-            .waiting
-            .iter()
-            .filter_map(|uid| Some(self.unbound.get(uid)?.turn.clone()))
-            .collect();
-        turns.sort();
-        let mut unused = HashMap::default();
-        let mut due: Vec<&Uid> = turns.iter().map(Turn::uid).collect();
-        due.retain(|uid| self.judge(step, uid, &mut unused) == Some(true));
-
-        self.keep_booked_room(step);
-        // What was kept in their queue is theirs now, ahead of any line.
-        for uid in due {
-            self.quota.books.grant_out_of_turn(uid);
-        }
-        self.booked.tended = Some((now, step.ledger.version()));
-    }
-
-    /// Lets the pod go if its time has come or never will, and says whether it goes as a booked pod.
-    fn judge(
-        &mut self,
-        step: &mut Step<'_>,
-        uid: &Uid,
-        unused: &mut HashMap<(Name, usize), Option<Resources>>,
-    ) -> Option<bool> {
-        let (pod, name) = (step.ledger.pod(uid)?, self.booked.named.get(uid)?.clone());
-        pod.pending.as_ref().filter(|pending| !pending.gated_by_others)?;
-        let (tenure, now, what) = (pod.tenure.as_ref()?, step.now.as_second(), name.1.clone());
-        let booking = match self.booked.reservations.get(&name) {
-            Some(Standing::Booked(booking)) => booking.clone(),
-            Some(Standing::Undecided) => return None,
-            Some(Standing::Refused(how)) => {
-                return self.hold_back(uid, Notice::ReservationRefused(what, how.clone()));
-            }
-            None => return self.hold_back(uid, Notice::ReservationMissing(what)),
-        };
-        let mismatch = |problem: String| Notice::ReservationMismatch(what.clone(), problem);
-        let Some(stage) = stage_of(tenure, &booking) else {
-            let stages =
-                booking.stages.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(", ");
-            return self
-                .hold_back(uid, mismatch(format!("berth.dev/stage must be one of {stages}")));
-        };
-        let queue = self.quota.books.member(uid).map(|member| &member.assignment.queue);
-        if &*booking.queue != "root" && queue != Some(&booking.queue) {
-            return self.hold_back(
-                uid,
-                mismatch(format!(
-                    "it is booked in {}, and the pod is not in that queue",
-                    booking.queue
-                )),
-            );
-        }
-
-        // The count of pods is not booked unless the stage says so.
-        let (mut wanted, size) = (Resources::clone(&pod.requests), &booking.stages[stage].1);
-        wanted.pods = wanted.pods.min(size.pods);
-        let left = unused
-            .entry((name.clone(), stage))
-            .or_insert_with(|| self.booked.unused(step, &name, &booking, stage));
-        let fits = |left: &&mut Resources| {
-            size.iter().all(|(resource, _)| wanted.get(resource) <= left.get(resource))
-        };
-        let goes_booked = left.as_mut().filter(fits).map(|left| left.subtract(&wanted)).is_some();
-        if !goes_booked {
-            let next = booking
-                .within(now..now + 2 * DAY)
-                .chain(booking.periods.clone())
-                .filter(|period| period.stage == stage && period.span.end > now);
-            match next.map(|period| period.span.start).min() {
-                Some(start) if start > now => {
-                    return self.hold_back(
-                        uid,
-                        Notice::WaitingForReservation(what, timestamp(start).to_string()),
-                    );
-                }
-                Some(_) => return self.hold_back(uid, Notice::ReservationFull(what)),
-                None if booking.recurs => {
-                    return self.hold_back(
-                        uid,
-                        Notice::WaitingForReservation(what, "its next occurrence".into()),
-                    );
-                }
-                None => self.tell(uid, Notice::ReservationOver(what)),
-            };
-        }
-        self.booked.waiting.remove(uid);
-        self.account(step, uid);
-        step.ledger.restart_clock(uid, step.now);
-        self.agenda.now(self.unbound.get(uid)?.turn.clone());
-        Some(goes_booked)
-    }
-
-    fn hold_back(&mut self, uid: &Uid, why: Notice) -> Option<bool> {
-        self.tell(uid, why);
-        None
     }
 }

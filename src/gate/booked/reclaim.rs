@@ -69,7 +69,7 @@ impl Gate {
         let mut pods = self.evictable(step, kept.needed_by(step));
         pods.retain(|pod| {
             let member = self.quota.books.member(&pod.id.uid);
-            member.is_some_and(|member| member.assignment.queue.is_within(queue))
+            member.is_some_and(|member| member.assignment().queue.is_within(queue))
         });
         let (mut wanted, mut freed) = (over.clone(), Resources::default());
         for pod in &pods {
@@ -155,7 +155,7 @@ impl Gate {
                 self.booked.gone_by(step, start).filter_map(|pod| books.member(&pod.id.uid))
             {
                 if member.stage == crate::queue::Stage::Charged
-                    && member.assignment.queue.is_within(path)
+                    && member.assignment().queue.is_within(path)
                 {
                     used.subtract(&member.cost);
                 }

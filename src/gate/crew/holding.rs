@@ -94,9 +94,7 @@ impl Gate {
         self.amend(step, &driver, |terms| terms.extra = extra);
         for turn in waiting {
             if self.quota.books.grant_out_of_turn(turn.uid()) {
-                self.unbound
-                    .get(turn.uid())
-                    .inspect(|unbound| self.agenda.now(unbound.turn.clone()));
+                self.look_again(turn.uid());
             }
         }
     }

@@ -226,7 +226,7 @@ impl Gate {
         change(terms);
         if before != (terms.waits, terms.stands_back, terms.extra.clone()) {
             self.account(step, uid);
-            self.unbound.get(uid).inspect(|unbound| self.agenda.now(unbound.turn.clone()));
+            self.look_again(uid);
         }
     }
 

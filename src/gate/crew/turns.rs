@@ -64,7 +64,7 @@ impl Gate {
     /// One pod's charge covers another's only if the same limits are on both.
     pub(super) fn pays_alike(&self, one: &Uid, other: &Uid) -> bool {
         let payer = |uid| {
-            let assignment = &self.quota.books.member(uid)?.assignment;
+            let assignment = self.quota.books.member(uid)?.assignment();
             Some((&assignment.queue, &assignment.user.name))
         };
         payer(one) == payer(other)

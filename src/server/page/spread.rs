@@ -9,7 +9,6 @@ use smol_str::SmolStr;
 
 use super::{link, more};
 use crate::cluster::{Cluster, MEASURED_GROUPS};
-use crate::model::ask::Strategy;
 use crate::model::{Group, NodeName, Topology};
 use crate::place::Balance;
 
@@ -40,7 +39,7 @@ fn summary(group: &Arc<Group>, balance: &Balance<'_>) -> Summary {
         group: group.clone(),
         title: balance.title.clone(),
         pods: balance.shares.iter().map(|share| share.pods).sum(),
-        skew: (balance.spread.strategy == Strategy::Distributed).then_some(balance.skew),
+        skew: balance.skew,
         has_drifted: balance.has_drifted(),
     }
 }

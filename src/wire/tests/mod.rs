@@ -1,5 +1,6 @@
 //! Admission from pod to patched pod.
 
+mod stored;
 mod templates;
 
 use proptest::prelude::*;

@@ -7,6 +7,8 @@ use serde_json::{Value, json};
 
 use super::{Berth, PODS, Plane, pod, repository, run, tool, wait_until};
 
+pub const ALL_WEBHOOKS: &str =
+    "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations";
 pub const WEBHOOKS: &str =
     "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/berth";
 
@@ -38,7 +40,7 @@ impl Plane {
             let url = format!("https://127.0.0.1:{}{route}", self.berth_port);
             webhook["clientConfig"] = json!({"url": url, "caBundle": bundle});
         }
-        let created = self.api.post(WEBHOOKS.trim_end_matches("/berth"), &webhooks);
+        let created = self.api.post(ALL_WEBHOOKS, &webhooks);
         assert!(created.is_success() || created.status == 409, "{created:?}");
     }
 

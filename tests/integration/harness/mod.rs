@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub use berth::{Berth, berth, run};
-pub use chart::{WEBHOOKS, helm, render};
+pub use chart::{ALL_WEBHOOKS, WEBHOOKS, helm, render};
 pub use http::Http;
 pub use objects::*;
 pub use plane::{Plane, Version, kubeconfig};

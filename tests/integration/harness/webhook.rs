@@ -54,12 +54,7 @@ impl Plane {
             "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": [operation], "resources": ["pods"]}],
             "clientConfig": {"url": format!("https://{address}/"), "caBundle": authority},
         }]});
-        self.api
-            .post(
-                "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations",
-                &configuration,
-            )
-            .json();
+        self.api.post(super::ALL_WEBHOOKS, &configuration).json();
         Webhook(server)
     }
 }

@@ -1,25 +1,19 @@
 //! What a pod asks of berth, read from its annotations.
 
-use std::collections::BTreeSet;
+mod locality;
+mod spread;
+mod values;
+
 use std::num::NonZeroU32;
 
-use jiff::SignedDuration;
 use smol_str::SmolStr;
 
-use super::syntax::{self, Malformed, Quoted};
-use super::{Labels, Resources, keys};
+pub use locality::{Level, Locality};
+pub use spread::{Domain, MAX_DOMAINS, Spread, Strategy};
+pub use values::{MAX_PODS, Names, duration};
+use values::{count, keyword, names, required};
 
-/// The most names in one list: every node of the largest cluster that Kubernetes supports.
-pub const MAX_NAMES: usize = 5000;
-/// Every pod of the largest cluster.
-pub const MAX_PODS: u32 = 150_000;
-/// The most levels above the node in `spread-by`.
-pub const MAX_DOMAINS: usize = 4;
-/// Spark's `spark.locality.wait`.
-const DEFAULT_WAIT: SignedDuration = SignedDuration::from_secs(3);
-const MAX_WAIT: SignedDuration = SignedDuration::from_hours(24 * 365);
-
-pub type Names = BTreeSet<SmolStr>;
+use super::{Labels, Resources, keys, syntax};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Ask {
@@ -32,61 +26,6 @@ pub struct Ask {
     pub stage: Option<SmolStr>,
     pub executors: Option<u32>,
     pub executor_resources: Option<Resources>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Locality {
-    pub nodes: Names,
-    pub racks: Names,
-    pub zones: Names,
-    pub avoid: Names,
-    relax_to: Level,
-    wait: Option<SignedDuration>,
-}
-
-/// A rung of the locality ladder, narrowest first.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    serde::Deserialize,
-    serde::Serialize,
-)]
-#[serde(rename_all = "lowercase")]
-pub enum Level {
-    #[default]
-    Node,
-    Rack,
-    Zone,
-    Any,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Spread {
-    pub strategy: Strategy,
-    /// The levels above the node, widest first.
-    pub domains: Vec<Domain>,
-    pub by_node: bool,
-    pub max_per_node: Option<NonZeroU32>,
-    pub max_skew: Option<NonZeroU32>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Domain {
-    Zone,
-    Rack,
-    Label(SmolStr),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Strategy {
-    Distributed,
-    Packed,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -214,116 +153,6 @@ impl Ask {
     }
 }
 
-impl Locality {
-    pub fn is_named(&self) -> bool {
-        !(self.nodes.is_empty() && self.racks.is_empty() && self.zones.is_empty())
-    }
-
-    fn named_levels(&self) -> impl DoubleEndedIterator<Item = Level> {
-        let named = [&self.nodes, &self.racks, &self.zones].map(|names| !names.is_empty());
-        Level::ALL.into_iter().zip(named).filter_map(|(level, named)| named.then_some(level))
-    }
-
-    pub fn first_rung(&self) -> Level {
-        self.named_levels().next().unwrap_or(Level::Any)
-    }
-
-    pub fn last_rung(&self) -> Level {
-        self.named_levels().next_back().unwrap_or(Level::Any).max(self.relax_to)
-    }
-
-    pub fn has_ladder(&self) -> bool {
-        self.first_rung() < self.last_rung()
-    }
-
-    pub fn wait(&self) -> SignedDuration {
-        self.wait.unwrap_or(DEFAULT_WAIT)
-    }
-}
-
-impl Level {
-    pub const ALL: [Self; 4] = [Self::Node, Self::Rack, Self::Zone, Self::Any];
-
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Node => "node",
-            Self::Rack => "rack",
-            Self::Zone => "zone",
-            Self::Any => "any",
-        }
-    }
-}
-
-impl Strategy {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Distributed => "Distributed",
-            Self::Packed => "Packed",
-        }
-    }
-}
-
-impl Default for Spread {
-    fn default() -> Self {
-        let strategy = Strategy::Distributed;
-        Self { strategy, domains: Vec::new(), by_node: true, max_per_node: None, max_skew: None }
-    }
-}
-
-impl Spread {
-    fn set_levels(&mut self, list: &str) -> Result<(), String> {
-        self.by_node = false;
-        for item in items(list) {
-            let domain = match item.to_ascii_lowercase().as_str() {
-                "node" | keys::HOSTNAME => None,
-                "zone" => Some(Domain::Zone),
-                "rack" => Some(Domain::Rack),
-                plural @ ("nodes" | "racks" | "zones") => {
-                    return Err(format!("write {} without the s", Quoted(plural)));
-                }
-                _ => {
-                    syntax::label_key(item).map_err(|_| {
-                        format!("{} is not zone, rack, node or a node label key", Quoted(item))
-                    })?;
-                    Some(Domain::Label(item.into()))
-                }
-            };
-            let misplaced = domain.as_ref().is_some_and(|domain| {
-                self.domains.contains(domain)
-                    || *domain == Domain::Zone && self.domains.contains(&Domain::Rack)
-            });
-            if self.by_node || misplaced {
-                return Err("list each level once, widest first, as in zone,rack,node".into());
-            }
-            self.by_node = domain.is_none();
-            self.domains.extend(domain);
-            if self.domains.len() > MAX_DOMAINS {
-                return Err(format!("the limit is {MAX_DOMAINS} levels above the node"));
-            }
-        }
-        if self.domains.is_empty() && !self.by_node {
-            return Err("it names no level; give one such as zone or node".into());
-        }
-        Ok(())
-    }
-}
-
-pub fn duration(value: &str) -> Result<SignedDuration, String> {
-    let parsed = if value == "0" {
-        Some(SignedDuration::ZERO)
-    } else {
-        value.to_ascii_lowercase().parse().ok()
-    };
-    (parsed.filter(|wait| (SignedDuration::ZERO..=MAX_WAIT).contains(wait))).ok_or_else(|| {
-        format!("{} is not a time from 0s to 8760h, such as 500ms, 3s or 2m", Quoted(value))
-    })
-}
-
-fn count(value: &str) -> Result<NonZeroU32, String> {
-    (value.parse().ok().filter(|count: &NonZeroU32| count.get() <= MAX_PODS))
-        .ok_or_else(|| format!("{} is not a whole number from 1 to {MAX_PODS}", Quoted(value)))
-}
-
 fn unknown_key(key: &str) -> String {
     let known = [keys::ASKED, &[keys::APP_ID, keys::QUEUE]].concat();
     match syntax::closest(key, known.iter().copied()) {
@@ -332,43 +161,9 @@ fn unknown_key(key: &str) -> String {
     }
 }
 
-fn items(list: &str) -> impl Iterator<Item = &str> {
-    list.split(',').map(str::trim).filter(|item| !item.is_empty())
-}
-
-fn names(list: &str, check: fn(&str) -> Result<(), Malformed>) -> Result<Names, String> {
-    let names = items(list)
-        .map(|item| match check(item) {
-            Ok(()) => Ok(item.into()),
-            Err(rule) => {
-                Err(format!("{} is not valid: {rule}; separate names with commas", Quoted(item)))
-            }
-        })
-        .collect::<Result<Names, _>>()?;
-    if names.len() > MAX_NAMES {
-        return Err(format!("it lists {} names, and the limit is {MAX_NAMES}", names.len()));
-    }
-    Ok(names)
-}
-
-/// An empty list is most often a template gone wrong, and must not mean "anywhere".
-fn required(names: Names) -> Result<Names, String> {
-    if names.is_empty() {
-        return Err("it names nothing; list at least one name, or remove the annotation".into());
-    }
-    Ok(names)
-}
-
-fn keyword<T: Copy>(value: &str, choices: &[(&str, T)]) -> Result<T, String> {
-    let found = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(value));
-    found.map(|(_, choice)| *choice).ok_or_else(|| {
-        let words: Vec<&str> = choices.iter().map(|(word, _)| *word).collect();
-        format!("{} is not valid; use {}", Quoted(value), words.join(" or "))
-    })
-}
-
 #[cfg(test)]
 mod tests {
+    use super::values::MAX_NAMES;
     use super::*;
 
     fn read(pairs: &[(&str, &str)]) -> Result<Ask, BadAsk> {

@@ -1,0 +1,78 @@
+//! What a pod takes of its node, as the scheduler counts it.
+
+use smol_str::SmolStr;
+
+use super::object::{Container, PodSpec, PodStatus};
+use super::{Quantity, Resources};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct HostPort {
+    number: i32,
+    protocol: SmolStr,
+    /// `None` is every address.
+    address: Option<SmolStr>,
+}
+
+impl HostPort {
+    pub fn clashes_with(&self, other: &Self) -> bool {
+        (self.number, &self.protocol) == (other.number, &other.protocol)
+            && (self.address.is_none() || other.address.is_none() || self.address == other.address)
+    }
+}
+
+fn is_sidecar(container: &Container) -> bool {
+    container.restart_policy == "Always"
+}
+
+/// A limit stands in for a missing request. During a resize the larger of spec and status counts.
+fn container_requests(container: &Container, statuses: &[Container]) -> Resources {
+    let mut requests = Resources::default();
+    if let Some(demands) = &container.resources {
+        for (name, amount) in demands.limits.iter().chain(&demands.requests) {
+            requests.set(name, *amount);
+        }
+    }
+    let status = statuses.iter().find(|status| status.name == container.name);
+    if let Some(actual) = status.and_then(|status| status.resources.as_ref()) {
+        requests.raise_to(&actual.requests.clone().into());
+    }
+    requests
+}
+
+/// Containers and sidecars run together. Each other init container runs beside the sidecars
+/// started before it.
+pub fn requests(spec: &PodSpec, status: &PodStatus) -> Resources {
+    let (mut running, mut peak) = (Resources::default(), Resources::default());
+    for container in &spec.init_containers {
+        let mut own = container_requests(container, &status.init_container_statuses);
+        if is_sidecar(container) {
+            running.add(&own);
+        } else {
+            own.add(&running);
+            peak.raise_to(&own);
+        }
+    }
+    for container in &spec.containers {
+        running.add(&container_requests(container, &status.container_statuses));
+    }
+    running.raise_to(&peak);
+    for (name, amount) in &spec.resources.requests {
+        running.set(name, *amount);
+    }
+    running.add(&spec.overhead);
+    running.pods = Quantity::ONE;
+    running
+}
+
+pub fn host_ports(spec: &PodSpec) -> Box<[HostPort]> {
+    (spec.init_containers.iter().filter(|container| is_sidecar(container)))
+        .chain(&spec.containers)
+        .flat_map(|container| &container.ports)
+        .filter(|port| port.host_port > 0)
+        .map(|port| HostPort {
+            number: port.host_port,
+            protocol: if port.protocol.is_empty() { "TCP".into() } else { port.protocol.clone() },
+            address: Some(port.host_ip.clone()).filter(|ip| !matches!(ip.as_str(), "" | "0.0.0.0")),
+        })
+        .collect()
+}

@@ -1,0 +1,63 @@
+//! The pods that are counted together when one of them is placed.
+
+use smol_str::SmolStr;
+
+use super::ask::Ask;
+use super::object::Metadata;
+use super::{Namespace, PodRef, Role, Uid, keys};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Group {
+    /// Across namespaces, which only a rule can ask for.
+    Shared(SmolStr),
+    Named(Namespace, SmolStr),
+    SparkApplication(Namespace, SmolStr),
+    Owner(Uid),
+    /// The pods of a namespace that ask for spreading and belong to nothing else.
+    Loose(Namespace),
+}
+
+impl Group {
+    /// Pods count in their application or owner whether or not they ask for anything, so those made
+    /// before a rule existed are seen. A Spark driver would only unbalance its executors.
+    pub(super) fn of(
+        metadata: &Metadata,
+        namespace: &Namespace,
+        ask: Option<&Ask>,
+    ) -> Option<Self> {
+        let spreads = ask.is_some_and(|ask| ask.spread.is_some());
+        if let Some(name) = metadata.annotations.get(keys::SHARED_GROUP) {
+            return Some(Self::Shared(name.clone()));
+        }
+        if let Some(name) = ask.and_then(|ask| ask.group.clone()) {
+            return Some(Self::Named(namespace.clone(), name));
+        }
+        if let Some(application) = metadata.labels.get(keys::SPARK_APP) {
+            let counts = spreads || Role::of(&metadata.labels) != Some(Role::Driver);
+            return counts.then(|| Self::SparkApplication(namespace.clone(), application.clone()));
+        }
+        match metadata.controller() {
+            // A GameServer has one pod, so it is no group.
+            Some(_) if spreads && metadata.game_server().is_some() => {
+                Some(Self::Loose(namespace.clone()))
+            }
+            Some(owner) => Some(Self::Owner(owner.uid.clone())),
+            None => spreads.then(|| Self::Loose(namespace.clone())),
+        }
+    }
+
+    /// `member` is any pod of the group; an owner has no name that we keep.
+    pub fn title(&self, member: &PodRef) -> String {
+        match self {
+            Self::Shared(name) => format!("{name} (all namespaces)"),
+            Self::Named(namespace, name) | Self::SparkApplication(namespace, name) => {
+                format!("{namespace}/{name}")
+            }
+            Self::Owner(_) => {
+                let stem = member.name.rsplit_once('-').map_or(&*member.name, |(stem, _)| stem);
+                format!("{}/{stem}", member.namespace)
+            }
+            Self::Loose(namespace) => format!("{namespace} (pods with no owner)"),
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! One pod in the books.
+
+use std::sync::Arc;
+
+use smol_str::SmolStr;
+
+use crate::model::{AppId, Assignment, Namespace, Resources, Seniority, Turn, Uid, User};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// Behind someone else's gate: neither waiting for us nor charged.
+    Idle,
+    Waiting,
+    Charged,
+}
+
+/// Whose a pod is. The books keep one copy for the pods of an application.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Affiliation {
+    pub namespace: Namespace,
+    pub app: AppId,
+    pub assignment: Assignment,
+    pub service_account: SmolStr,
+}
+
+#[derive(Clone, Debug)]
+pub struct Member {
+    pub affiliation: Arc<Affiliation>,
+    pub turn: Turn,
+    pub cost: Arc<Resources>,
+    pub stage: Stage,
+}
+
+impl Member {
+    pub fn assignment(&self) -> &Assignment {
+        &self.affiliation.assignment
+    }
+
+    pub(super) fn id(&self) -> (Namespace, AppId) {
+        (self.affiliation.namespace.clone(), self.affiliation.app.clone())
+    }
+
+    pub(super) fn seniority(&self) -> (Seniority, &Uid) {
+        let Affiliation { namespace, assignment, service_account, .. } = &*self.affiliation;
+        let is_self_made = assignment.user.is_service_account(namespace, service_account);
+        (self.turn.seniority(is_self_made), self.turn.uid())
+    }
+
+    pub(super) fn leads(&self, creator: &User) -> bool {
+        let Affiliation { namespace, assignment, service_account, .. } = &*self.affiliation;
+        creator.follows(&assignment.user, namespace, service_account)
+    }
+}

@@ -1,0 +1,69 @@
+//! What users keep in their clusters has to open in every later release. Add to these samples, and
+//! never change them.
+
+use std::path::Path;
+
+use serde_json::Value;
+
+use crate::model::ask::Level;
+use crate::model::object::PodObject;
+use crate::model::{Assignment, Group, Pod, Release, keys};
+use crate::reservation::resource::Status;
+use crate::reservation::timestamp;
+use crate::samples::compile;
+use crate::wire::objects::{self, Object};
+
+fn stored(kind: &str) -> Object<'static> {
+    let text = include_str!("../../../tests/fixtures/stored/objects.yaml");
+    let all = objects::read(Path::new("objects.yaml"), text).unwrap();
+    all.into_iter().find(|object| object.kind == kind).unwrap()
+}
+
+#[test]
+fn a_pods_annotations_are_read_whole_and_written_the_same() {
+    let object: PodObject = stored("Pod").read().unwrap();
+    let annotations = object.metadata.annotations.clone();
+    for key in keys::WRITTEN {
+        assert!(annotations.contains_key(*key), "the sample lacks {key}");
+    }
+    let pod = Pod::from(object);
+    let (pending, tenancy) = (pod.pending.unwrap(), pod.tenancy.unwrap());
+    assert_eq!(pending.ask.unwrap().locality.last_rung(), Level::Zone);
+    assert_eq!(pending.level.unwrap(), Level::Rack.as_str());
+    assert_eq!(pending.released, Some(Release::Pinned("node-2".into())));
+    assert_eq!(pending.released.unwrap().to_string(), annotations[keys::RELEASED]);
+    assert_eq!(pod.group.as_deref(), Some(&Group::Shared("drivers".into())));
+    assert_eq!(pod.crew.unwrap().held.unwrap().record(), annotations[keys::HELD]);
+    assert_eq!(&*tenancy.app, "spark-1");
+    let assignment = Assignment {
+        queue: tenancy.recorded_queue.clone().unwrap(),
+        made_under: tenancy.recorded_under.clone(),
+        user: tenancy.user.clone().unwrap(),
+    };
+    for (key, value) in assignment.record() {
+        assert_eq!(value.as_ref(), annotations.get(key));
+    }
+}
+
+#[test]
+fn a_reservation_keeps_its_status_and_its_times() {
+    let written = stored("Reservation").read::<Value>().unwrap()["status"].take();
+    let status: Status = serde_json::from_value(written.clone()).unwrap();
+    assert_eq!(serde_json::json!(status), written);
+    let (booking, _) = status.booking(timestamp(0)).unwrap();
+    let extracts = booking.within(0..i64::MAX / 2).filter(|period| period.stage == 0);
+    let starts: Vec<_> = extracts.map(|period| timestamp(period.span.start).to_string()).collect();
+    assert_eq!(starts, ["2027-01-04T03:00:00Z", "2027-01-06T03:00:00Z", "2027-01-07T03:00:00Z"]);
+}
+
+#[test]
+fn a_policy_with_every_key_has_no_findings() {
+    let compiled = compile(&[
+        ("berth.yaml", include_str!("../../../tests/fixtures/stored/berth.yaml")),
+        ("queues.yaml", "partitions: [{queues: [{name: etl}]}]"),
+        ("spark.conf", "spark.executor.cores 2"),
+        ("podgroup.yaml", "spec: {queue: batch}"),
+    ]);
+    assert_eq!(compiled.diagnostics, []);
+    assert_eq!(compiled.policy.unwrap().rules[0].steps.len(), 5);
+}
