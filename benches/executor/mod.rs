@@ -48,7 +48,7 @@ fn constant_webhook(plane: &Plane, berth: &Berth, review: &Value) -> Constant {
 /// Replaces the shipped webhooks with three sets, each confined to its namespace.
 fn register(plane: &Plane, constant: &Constant) {
     let shipped = plane.api.get(WEBHOOKS).json()["webhooks"].take();
-    plane.api.delete(WEBHOOKS);
+    plane.api.delete(ALL_WEBHOOKS);
     let to_constant =
         json!({"clientConfig": {"url": format!("https://{}/mutate", constant.addresses.tls)}});
     let bare = Object(shipped[0].clone()).with(

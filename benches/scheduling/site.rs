@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::figures::{float, milliseconds};
 use crate::harness::{
-    Berth, Extender, Object, PODS, Plane, Process, Route, Version, WEBHOOKS, Watch, counts,
+    ALL_WEBHOOKS, Berth, Extender, Object, PODS, Plane, Process, Route, Version, Watch, counts,
     is_gated, nodes, pod, pods, render, run, skew, wait_until,
 };
 use crate::usage::{cpu_time, wait_until_idle};
@@ -65,7 +65,7 @@ impl Site {
 
     /// A peer pays for neither berth's webhooks nor its guard.
     fn uninstall(&self) {
-        self.plane.api.delete(WEBHOOKS);
+        self.plane.api.delete(ALL_WEBHOOKS);
         let guard = self.plane.write("guard.yaml", &render(&["guard"], &[]));
         run(self.plane.kubectl().args(["delete", "-f", &guard])).ok();
     }

@@ -124,9 +124,15 @@ impl Nodes {
         self.ids.get_key_value(name).map(|(name, _)| name)
     }
 
-    pub fn apply(&mut self, node: Node, epoch: Epoch) {
+    pub fn apply(&mut self, mut node: Node, epoch: Epoch) {
+        if let Some(other) = self.slots.iter().find_map(Slot::node) {
+            node.labels.share_text_with(&other.labels);
+        }
         self.change(&node.name.clone(), |slot| {
-            (slot.node, slot.epoch) = (Some(Arc::new(node)), epoch)
+            slot.epoch = epoch;
+            if slot.node() != Some(&node) {
+                slot.node = Some(Arc::new(node));
+            }
         });
     }
 

@@ -15,9 +15,24 @@ pub type Labels = BTreeMap<SmolStr, SmolStr>;
 pub struct NodeLabels(Box<[(SmolStr, SmolStr)]>);
 
 impl NodeLabels {
+    fn find(&self, key: &str) -> Option<&(SmolStr, SmolStr)> {
+        self.0.get(self.0.binary_search_by(|(known, _)| known.as_str().cmp(key)).ok()?)
+    }
+
     pub fn get(&self, key: &str) -> Option<&SmolStr> {
-        let at = self.0.binary_search_by(|(known, _)| known.as_str().cmp(key)).ok()?;
-        Some(&self.0[at].1)
+        self.find(key).map(|(_, value)| value)
+    }
+
+    /// Takes over the other's copy of each key and value that is the same.
+    pub fn share_text_with(&mut self, other: &Self) {
+        for (key, value) in &mut self.0 {
+            if let Some((same_key, its_value)) = other.find(key) {
+                key.clone_from(same_key);
+                if value == its_value {
+                    value.clone_from(its_value);
+                }
+            }
+        }
     }
 }
 
