@@ -1,4 +1,5 @@
 # berth plan -f examples/reservations.yaml --capacity cpu=100,memory=400Gi --now 2027-01-01T00:00:00Z
+# To apply these to a cluster, move their dates into the coming year. The third is refused on purpose.
 apiVersion: berth.dev/v1alpha1
 kind: Reservation
 metadata: {name: nightly}

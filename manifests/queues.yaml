@@ -6,3 +6,4 @@ partitions:
     queues:
       - name: root
         submitacl: "*"
+        adminacl: " system:masters,kubeadm:cluster-admins"

@@ -1,7 +1,7 @@
 # No image is published: build the Dockerfile and push it.
 image:
   repository: berth
-  tag: "" # the chart's appVersion if empty
+  tag: "" # the chart's appVersion if empty; TAG@sha256:... pins a digest
   pullPolicy: IfNotPresent
 imagePullSecrets: [] # such as [{name: my-registry}]
 
@@ -11,12 +11,14 @@ replicas: 2
 resources:
   requests: {cpu: 100m, memory: 256Mi}
 podAnnotations: {}
+podLabels: {}
 
-# These three apply to the second scheduler too. Without a high priority, berth could be preempted.
+# These four apply to the second scheduler too. Without a high priority, berth could be preempted.
 priorityClassName: system-cluster-critical
 nodeSelector:
   kubernetes.io/os: linux
 tolerations: []
+affinity: {}
 
 log:
   level: info
@@ -33,7 +35,8 @@ policy:
       berth.dev/enforce: "true"
   rules: []
 
-# The text of queues.yaml: --set-file queues=queues.yaml. This one gives each namespace its own queue.
+# The text of queues.yaml: --set-file queues=queues.yaml. This one gives each namespace its own queue,
+# and lets the usual groups of administrators book the cluster.
 queues: |
   partitions:
     - name: default
@@ -42,6 +45,7 @@ queues: |
       queues:
         - name: root
           submitacl: "*"
+          adminacl: " system:masters,kubeadm:cluster-admins"
 
 # Other files that the policy names, as name: text. They go into a ConfigMap, so leave passwords out.
 #   --set-file 'files.spark-defaults\.conf=spark-defaults.conf'
@@ -59,6 +63,9 @@ sparkRbac: false
 # For a scheduler that you configure yourself; see docs/install.md.
 extender:
   enabled: false
+  # With this or the second scheduler: spread pods without stopping them at the gate. It is quicker, but
+  # chooses among a sample of the nodes, and a pod is not spread at all if the extender is never called.
+  only: false
 
 # Runs a stock kube-scheduler, berth-scheduler, with the extender. Admission gives it the pods that
 # berth places.

@@ -57,6 +57,7 @@ data:
         queues:
           - name: root
             submitacl: "*"
+            adminacl: " system:masters,kubeadm:cluster-admins"
 metadata:
   name: berth-policy
   namespace: berth-system
@@ -108,6 +109,31 @@ rules:
     resources: [mutatingwebhookconfigurations]
     resourceNames: [berth]
     verbs: [get, patch]
+---
+# Source: berth/templates/user-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-reservations-edit
+  labels:
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+rules:
+  - apiGroups: [berth.dev]
+    resources: [reservations]
+    verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+---
+# Source: berth/templates/user-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-reservations-view
+  labels:
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - apiGroups: [berth.dev]
+    resources: [reservations]
+    verbs: [get, list, watch]
+
 ---
 # Source: berth/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1

@@ -67,6 +67,19 @@ fn rules_reach_any_pod_even_in_a_namespace_made_a_moment_ago() {
 }
 
 #[test]
+#[ignore = "needs helm: use tests/run"]
+fn the_charts_values_select_the_route() {
+    let routes: [(&[&str], _); 3] = [
+        (&[], "--via=gate"),
+        (&["extender.enabled=true"], "--via=both"),
+        (&["extender.enabled=true", "extender.only=true"], "--via=extender"),
+    ];
+    for (values, flag) in routes {
+        assert!(crate::harness::render(&["deployment"], values).contains(flag), "{values:?}");
+    }
+}
+
+#[test]
 #[ignore = "needs the control plane: use tests/run"]
 fn the_manifests_apply_and_grant_no_more_than_berth_uses() {
     let plane = Plane::start(Version::V1_34, []);
@@ -88,6 +101,18 @@ fn the_manifests_apply_and_grant_no_more_than_berth_uses() {
             run(plane.kubectl().args(["auth", "can-i", "--token=berth", "-A", verb, resource]));
         assert_eq!(answer.stdout.trim(), expected, "{verb} {resource}");
     }
+
+    plane.apply_chart(&["user-rbac"], &[]);
+    let binding = "create rolebinding books --clusterrole=berth-reservations-edit --user=guest";
+    run(plane.kubectl().args(binding.split(' '))).ok();
+    let may = |verb: &str, subresource: &str| {
+        let asked = json!({"verb": verb, "group": "berth.dev", "resource": "reservations", "subresource": subresource, "namespace": "default"});
+        let review = json!({"spec": {"user": "guest", "resourceAttributes": asked}});
+        let answer = plane.api.post("/apis/authorization.k8s.io/v1/subjectaccessreviews", &review);
+        answer.json()["status"]["allowed"] == true
+    };
+    crate::harness::wait_until("the binding", || may("create", ""));
+    assert!(!may("patch", "status"));
 }
 
 #[test]
@@ -112,7 +137,7 @@ fn release_works_with_berth_down_and_keeps_locality_and_other_gates() {
         release("admin", &["--dry-run"]).ok(),
         "default/local\ndefault/shared\n2 pod(s) would be released\n"
     );
-    assert_eq!(release("admin", &["-n", "kube-system"]).ok(), "0 pod(s) released\n");
+    assert_eq!(release("admin", &["-n", "kube-system"]).ok(), "0 pod(s) released in kube-system\n");
     // The API server loads a new policy only once a second.
     wait_until("the guard", || {
         let (path, merge) =

@@ -20,7 +20,7 @@ topologySpreadConstraints:
         app.kubernetes.io/name: {{ .name }}
     # Or the pods that a rollout replaces would push the new ones together.
     matchLabelKeys: [pod-template-hash]
-{{- range $key, $value := pick .Values "imagePullSecrets" "nodeSelector" "tolerations" }}
+{{- range $key, $value := pick .Values "imagePullSecrets" "nodeSelector" "tolerations" "affinity" }}
 {{- with $value }}
 {{ $key }}:
   {{- toYaml . | nindent 2 }}

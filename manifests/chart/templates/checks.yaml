@@ -9,3 +9,6 @@
 {{- fail (printf "files may not hold %s: set the value `%s` instead" $name $value) }}
 {{- end }}
 {{- end }}
+{{- if and .Values.extender.only (not (or .Values.extender.enabled .Values.secondScheduler.enabled)) }}
+{{- fail "extender.only needs extender.enabled or secondScheduler.enabled" }}
+{{- end }}

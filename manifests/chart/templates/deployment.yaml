@@ -16,7 +16,7 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: berth
+        {{- merge (dict "app.kubernetes.io/name" "berth") (.Values.podLabels | default dict) | toYaml | nindent 8 }}
       {{- with .Values.podAnnotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
@@ -30,7 +30,7 @@ spec:
           args:
             - serve
             - --config=/etc/berth/policy/berth.yaml
-            - --via={{ or .Values.extender.enabled .Values.secondScheduler.enabled | ternary "both" "gate" }}
+            - --via={{ or .Values.extender.enabled .Values.secondScheduler.enabled | ternary (.Values.extender.only | default false | ternary "extender" "both") "gate" }}
             - --leader-elect
             - --pod-name=$(POD_NAME)
             - --tls-listen=0.0.0.0:8443
