@@ -12,7 +12,8 @@ use crate::figures::{Series, interleave, judge, row, table};
 use crate::harness::{Object, Route, name_of, node_of, pod};
 use crate::options::{Options, Row, Scale};
 
-const ROUNDS: usize = 5;
+/// On shared cores one round can differ from the next by half.
+const ROUNDS: usize = 9;
 const HOSTNAME: &str = "kubernetes.io/hostname";
 
 #[derive(Clone, Copy)]

@@ -13,7 +13,7 @@ mod trace;
 use draft::{Draft, MAX_ANNOTATION_BYTES};
 pub use queueing::Siblings;
 use smol_str::SmolStr;
-pub use stamp::{Stamp, Template, stamp};
+pub use stamp::{Stamp, Template, misplaced_or_bad, stamp};
 pub use trace::{Injected, Trace, Tracer};
 
 use crate::ledger::Ledger;
@@ -132,6 +132,12 @@ pub fn admit(pod: &PodObject, context: &Context<'_>) -> Result<Admitted, Denial>
         inject::apply_steps(&mut draft, context, &queueing::submitter(pod, context.creator))?;
     warn_of_idle_keys(&mut draft, is_queued);
     let ask = Ask::read(&draft.annotations)?;
+    if !ask.locality.is_named() && pod.metadata.annotations.contains_key(keys::RELAX_TO) {
+        draft.warnings.push(format!(
+            "{} has no effect: the pod names no nodes, racks or zones",
+            keys::RELAX_TO
+        ));
+    }
     if ask.gang_size.is_some() && draft.metadata().application().is_none() {
         return Err(Denial::GangOfOne);
     }

@@ -59,6 +59,13 @@ pub fn assign(draft: &mut Draft<'_>, context: &Context<'_>) -> Result<(), Denial
             Denial::NoQueue { rejection, siblings }
         })?,
     };
+    let is_asked_of_us =
+        [&metadata.labels, &metadata.annotations].iter().any(|map| map.contains_key(keys::QUEUE));
+    if is_asked_of_us && is_first && !assignment.queue.answers_to(&requested_queue) {
+        draft.warnings.push(format!(
+            "the pod asks for the queue {}, and the placement rules give it {}; `berth explain` says why",
+            Quoted(&requested_queue), assignment.queue));
+    }
     let recorded =
         assignment.record().chain([(keys::ASSIGNED_APP, app.as_deref().map(Into::into))]);
     draft.annotations.extend(recorded.filter_map(|(key, value)| Some((key.into(), value?))));

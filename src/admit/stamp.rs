@@ -1,8 +1,10 @@
-//! The submitter's stamp on a workload's pod template, which controllers then copy to its pods.
+//! A workload's pod template: the submitter's stamp, which controllers then copy to its pods, and
+//! mistakes that would otherwise show only in a controller's Events.
 
 use smol_str::SmolStr;
 
-use crate::model::User;
+use crate::model::ask::Ask;
+use crate::model::{Labels, User, keys};
 
 /// The values of `berth.dev/user` and `berth.dev/groups`, in that order.
 pub type Stamp = [Option<SmolStr>; 2];
@@ -27,4 +29,15 @@ pub fn stamp(template: &Template, author: &User, is_queued: bool) -> Stamp {
     } else {
         Stamp::default()
     }
+}
+
+/// Takes the annotations of the workload itself, and those of its template.
+pub fn misplaced_or_bad(own: &Labels, of_template: &Labels) -> Vec<String> {
+    let misplaced = keys::ASKED
+        .iter()
+        .filter(|key| own.contains_key(**key) && !of_template.contains_key(**key));
+    misplaced
+        .map(|key| format!("{key} has no effect here; put it on the pod template"))
+        .chain(Ask::read(of_template).err().map(|bad| format!("its pods will be denied: {bad}")))
+        .collect()
 }

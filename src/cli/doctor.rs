@@ -14,6 +14,7 @@ use crate::admit::Via;
 use crate::cluster::{Cluster, Snapshot};
 use crate::doctor::{self, Check, Status};
 use crate::model::{Namespace, ask, keys};
+use crate::policy::{Compiled, Severity};
 
 #[derive(Args)]
 #[command(after_help = "Examples:
@@ -45,10 +46,11 @@ impl Doctor {
         let scheduler_config = self.scheduler_config.as_ref().map(read).transpose()?;
         let clients = self.kube.connect().await?;
         let client = clients.once.clone();
-        let policy = self.policy.or_installed(&client).await?;
+        let Compiled { policy, mut diagnostics } = self.policy.or_installed(&client).await?;
+        diagnostics.retain(|finding| finding.severity == Severity::Error);
         let snapshot = Snapshot::of_cluster(clients).await.map_err(|cause| anyhow!(cause))?;
         // Under this route admission leaves nothing that it would not find again on any other.
-        let cluster = Cluster::fixed(policy, Via::Gate, snapshot);
+        let cluster = Cluster::fixed(policy.unwrap_or_default(), Via::Gate, snapshot);
         let policy = cluster.state.lock().policy.clone();
         let usual =
             Some(client.default_namespace()).filter(|name| !keys::SYSTEM_NAMESPACES.contains(name));
@@ -57,6 +59,7 @@ impl Doctor {
             client,
             cluster: &cluster,
             policy: &policy,
+            policy_errors: diagnostics,
             namespace,
             grace: self.grace,
             scheduler_config,
@@ -80,13 +83,13 @@ fn show(check: &Check) -> Result<()> {
         Status::Fault => (BAD, "FAULT"),
         Status::Unknown => (UNSURE, "UNKNOWN"),
     };
-    output::styled(&format!("{style}{word:8}{style:#}{}", check.claim))?;
-    check.faults.iter().try_for_each(|fault| {
-        print(&format!(
-            "{0:10}{1}\n{0:10}to mend: {2}",
-            "",
-            plain(&fault.problem),
-            plain(&fault.mend)
-        ))
-    })
+    let claim = if check.status == Status::Ok { check.claim } else { "" };
+    output::styled(format!("{style}{word:8}{style:#}{:18}{claim}", check.name).trim_end())?;
+    for alike in check.faults.chunk_by(|one, other| one.mend == other.mend) {
+        let problems = alike.iter().map(|fault| plain(&fault.problem));
+        for line in problems.chain([format!("to mend: {}", plain(&alike[0].mend))]) {
+            print(&format!("{:10}{line}", ""))?;
+        }
+    }
+    Ok(())
 }

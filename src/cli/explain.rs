@@ -9,7 +9,9 @@ use clap::{ArgGroup, Args};
 use jiff::Timestamp;
 
 use super::files::read_pod;
-use super::flags::{KubeFlags, OfflineFlags, PolicyFlags, SubmitterFlags, ViaFlag, object_name};
+use super::flags::{
+    KubeFlags, OfflineFlags, PolicyFlags, SubmitterFlags, ViaFlag, accepted, object_name,
+};
 use super::output::{self, BOLD, ReportFlags, plain, print};
 use crate::cluster::explain::{Question, Subject};
 use crate::cluster::{Cluster, Snapshot, describe};
@@ -57,9 +59,8 @@ pub struct Explain {
 }
 
 fn pod_name(text: &str) -> Result<PodName, String> {
-    object_name(
-        ["pod/", "pods/", "po/"].iter().find_map(|kind| text.strip_prefix(kind)).unwrap_or(text),
-    )
+    let name = ["pod/", "pods/", "po/"].iter().find_map(|kind| text.strip_prefix(kind));
+    object_name(name.unwrap_or(text)).map_err(|rule| format!("{rule}; for a file, use -f"))
 }
 
 fn server(text: &str) -> Result<Uri, &'static str> {
@@ -99,9 +100,9 @@ impl Explain {
             let policy = self.policy.load(&self.offline)?.0;
             Cluster::fixed(policy, self.via.get(), snapshot).explain(ask("default")).await?
         } else {
-            let clients = self.kube.connect().await?;
+            let clients = self.kube.connect_or_suggest().await?;
             let question = ask(clients.patient.default_namespace());
-            let policy = self.policy.or_installed(&clients.patient).await?;
+            let policy = accepted(self.policy.or_installed(&clients.patient).await?)?;
             let snapshot = Snapshot::of_cluster(clients).await.map_err(|cause| anyhow!(cause))?;
             Cluster::fixed(policy, self.via.get(), snapshot).explain(question).await?
         };

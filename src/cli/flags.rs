@@ -10,6 +10,7 @@ use kube::{Api, Client};
 
 use super::demo;
 use super::files::{decode, read_objects};
+use super::output::complain;
 use super::reload::{self, Texts};
 use crate::admit::Via;
 use crate::cluster::{Clients, Snapshot, describe, home};
@@ -39,10 +40,10 @@ impl SubmitterFlags {
     }
 }
 
-fn accepted(compiled: Compiled) -> Result<Policy> {
+pub fn accepted(compiled: Compiled) -> Result<Policy> {
     for finding in compiled.diagnostics.iter().filter(|finding| finding.severity != Severity::Note)
     {
-        eprintln!("{finding}");
+        complain(finding);
     }
     compiled.policy.context("the policy has errors")
 }
@@ -82,25 +83,27 @@ impl PolicyFlags {
     }
 
     /// With no file given, the policy that the chart put in the cluster.
-    pub async fn or_installed(&self, client: &Client) -> Result<Policy> {
+    pub async fn or_installed(&self, client: &Client) -> Result<Compiled> {
         let (compiled, texts) = self.compile();
         if !texts.is_empty() {
-            return accepted(compiled);
+            return Ok(compiled);
         }
         let maps = Api::<ConfigMap>::namespaced(client.clone(), home::NAMESPACE);
         let found = maps.get_opt(home::POLICY_MAP).await.map_err(|error| {
             anyhow!("cannot read the installed policy; give it with --config: {}", describe(&error))
         })?;
         let Some(map) = found else {
-            eprintln!(
+            complain(format_args!(
                 "warning: there is no ConfigMap {}, so no rule or queue is known; give --config",
                 home::POLICY_MAP
-            );
-            return accepted(compiled);
+            ));
+            return Ok(compiled);
         };
         let sources = Sources { config: Some("berth.yaml".into()), ..Sources::default() };
-        accepted(Policy::compile(&sources, &|file| {
-            let name = file.file_name().unwrap_or_default().to_string_lossy();
+        Ok(Policy::compile(&sources, &|file| {
+            let within =
+                [".", home::POLICY_FOLDER].iter().find_map(|folder| file.strip_prefix(folder).ok());
+            let name = within.unwrap_or(file).to_string_lossy();
             let text = map.data.iter().find_map(|files| Some(files.get(&*name)?.as_bytes()));
             let binary = || Some(map.binary_data.as_ref()?.get(&*name)?.0.as_slice());
             text.or_else(binary).map(decode).ok_or_else(|| format!("{} lacks it", home::POLICY_MAP))
@@ -155,20 +158,36 @@ impl KubeFlags {
         Ok(self.config().await?.try_into()?)
     }
 
+    /// For a command that can also do without a cluster.
+    pub async fn connect_or_suggest(&self) -> Result<Clients> {
+        match self.connect().await {
+            Err(error) if self.kubeconfig.is_none() && self.context.is_none() => {
+                Err(error.context("without --snapshot or --demo, this needs a cluster"))
+            }
+            outcome => outcome,
+        }
+    }
+
     pub async fn config(&self) -> Result<Config> {
         let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
         Ok(match (&self.kubeconfig, &self.context) {
             (Some(file), _) => {
                 let blame = || format!("cannot use {}", file.display());
-                let kubeconfig = Kubeconfig::read_from(file).with_context(blame)?;
+                let kubeconfig = Kubeconfig::read_from(file)
+                    .map_err(|error| anyhow!(describe(&error)))
+                    .with_context(blame)?;
                 Config::from_custom_kubeconfig(kubeconfig, &options).await.with_context(blame)?
             }
             (None, Some(context)) => Config::from_kubeconfig(&options)
                 .await
                 .with_context(|| format!("cannot use the context {context}"))?,
-            (None, None) => Config::infer()
-                .await
-                .context("found no cluster; give --kubeconfig, --snapshot or --demo")?,
+            (None, None) => match Config::infer().await {
+                Ok(config) => config,
+                // kube's own error repeats every cause, and one of them is only of use in a pod.
+                Err(_) => Config::from_kubeconfig(&options)
+                    .await
+                    .map_err(|error| anyhow!("found no cluster; give --kubeconfig ({error})"))?,
+            },
         })
     }
 }

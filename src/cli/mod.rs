@@ -96,7 +96,7 @@ pub fn run() -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("berth: {error:#}");
+            output::complain(format_args!("berth: {error:#}"));
             ExitCode::FAILURE
         }
     }

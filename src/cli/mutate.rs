@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::files::read_pod;
 use super::flags::{OfflineFlags, PolicyFlags, SubmitterFlags, ViaFlag, object_name};
+use super::output::complain;
 use super::print;
 use crate::cluster::Cluster;
 use crate::model::{Namespace, User};
@@ -52,9 +53,9 @@ impl Mutate {
         let namespace = pod.metadata.namespace.or(&self.namespace);
         let snapshot = self.offline.snapshot()?.unwrap_or_default();
         if policy.reads_namespaces() && snapshot.ledger.namespace(&namespace).is_none() {
-            eprintln!(
+            complain(format_args!(
                 "warning: the labels and annotations of namespace {namespace} are unknown; give them with --snapshot"
-            );
+            ));
         }
 
         let user = self.submitter.user().unwrap_or_else(User::nobody);
@@ -64,7 +65,7 @@ impl Mutate {
             .await?
             .context("the pod would be denied")?;
         for warning in &admitted.warnings {
-            eprintln!("warning: {warning}");
+            complain(format_args!("warning: {warning}"));
         }
         let operations = patch::for_edits(&pod, &admitted.edits);
         patch::apply(&mut whole, operations.clone()).map_err(|error| anyhow!(error))?;

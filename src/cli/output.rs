@@ -1,4 +1,4 @@
-//! Writing to standard output.
+//! Writing to standard output and standard error.
 
 use std::io::{self, Write};
 
@@ -40,6 +40,11 @@ fn write(mut sink: impl Write, text: &str) -> Result<()> {
 
 pub fn print(text: &str) -> Result<()> {
     write(io::stdout(), text)
+}
+
+/// To standard error, where a failure to write has nowhere left to go.
+pub fn complain(text: impl std::fmt::Display) {
+    write(io::stderr(), &text.to_string()).ok();
 }
 
 /// The styles show only on a terminal, and not under `NO_COLOR`.

@@ -5,6 +5,7 @@ use clap::Args;
 use futures::{StreamExt, stream};
 
 use super::flags::{KubeFlags, object_name};
+use super::output::complain;
 use super::print;
 use crate::cluster::release::{gated_pods, remove_gate};
 use crate::model::Namespace;
@@ -38,15 +39,16 @@ impl Release {
         let mut outcomes = stream::iter(&pods).map(attempt).buffered(WRITES);
         while let Some((pod, outcome)) = outcomes.next().await {
             if let Err(cause) = outcome {
-                eprintln!("{}/{}: {cause}", pod.namespace, pod.name);
+                complain(format_args!("{}/{}: {cause}", pod.namespace, pod.name));
                 failed += 1;
             } else {
                 print(&format!("{}/{}", pod.namespace, pod.name))?;
             }
         }
         ensure!(failed == 0, "{failed} of {} pod(s) are still gated", pods.len());
+        let place = self.namespace.map(|name| format!(" in {name}")).unwrap_or_default();
         print(&format!(
-            "{} pod(s) {}",
+            "{} pod(s) {}{place}",
             pods.len(),
             if is_dry { "would be released" } else { "released" }
         ))

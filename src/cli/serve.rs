@@ -46,10 +46,10 @@ pub struct Serve {
     #[command(flatten)]
     via: ViaFlag,
     /// Serve every route here, without TLS or authentication
-    #[arg(long, env = "BERTH_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:8888")]
+    #[arg(long, env = "BERTH_LISTEN", value_name = "ADDR", value_parser = address, default_value = "127.0.0.1:8888")]
     listen: SocketAddr,
     /// Serve /mutate and health here over TLS
-    #[arg(long, env = "BERTH_TLS_LISTEN", value_name = "ADDR", requires = "certificate")]
+    #[arg(long, env = "BERTH_TLS_LISTEN", value_name = "ADDR", value_parser = address, requires = "certificate")]
     tls_listen: Option<SocketAddr>,
     /// The TLS listener's certificate chain, in PEM
     #[arg(long, env = "BERTH_TLS_CERT", value_name = "FILE", requires = "tls_key")]
@@ -85,7 +85,7 @@ pub struct Serve {
     #[arg(long, env = "BERTH_MAX_CONNECTIONS", value_name = "N", default_value_t = 4096, value_parser = clap::value_parser!(u16).range(1..))]
     max_connections: u16,
     /// Serve /metrics and health here
-    #[arg(long, env = "BERTH_METRICS_LISTEN", value_name = "ADDR")]
+    #[arg(long, env = "BERTH_METRICS_LISTEN", value_name = "ADDR", value_parser = address)]
     metrics_listen: Option<SocketAddr>,
     /// How much to log: error, warn, info, debug or trace
     #[arg(long, env = "BERTH_LOG", value_name = "LEVEL", default_value = "info")]
@@ -99,6 +99,10 @@ pub struct Serve {
     offline: OfflineFlags,
     #[command(flatten)]
     kube: KubeFlags,
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    text.parse().or(Err("give an IP address and a port, such as 127.0.0.1:8888 or 0.0.0.0:8443"))
 }
 
 fn long_time(text: &str) -> Result<SignedDuration, &'static str> {
@@ -115,7 +119,7 @@ impl Serve {
         let cluster = Arc::new(if let Some(snapshot) = self.offline.snapshot()? {
             Cluster::fixed(policy, via, snapshot)
         } else {
-            let clients = self.kube.connect().await?;
+            let clients = self.kube.connect_or_suggest().await?;
             Cluster::live(policy, via, clients, self.leader_elect.then_some(candidate))
         });
         let doors = self.doors(&cluster).await?;

@@ -11,7 +11,7 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
 use super::census::Census;
-use super::{Doctor, Fault, Findings, cannot, fault, some_of};
+use super::{Doctor, Findings, cannot, fault, some_of};
 use crate::certificates::expiries;
 use crate::cluster::home;
 use crate::cluster::labelled_as_leader;
@@ -67,7 +67,11 @@ impl Installation {
         Some(self.webhooks.as_ref()?.creation_timestamp()?.0)
     }
 
-    pub fn certificates(&self) -> Vec<Fault> {
+    pub fn certificates(&self) -> Findings {
+        anyhow::ensure!(
+            self.webhooks.is_some(),
+            "there is no webhook configuration to read a CA from"
+        );
         let hooks = self.webhooks.iter().flat_map(|all| all.webhooks.iter().flatten());
         let newest_of_each =
             hooks.filter_map(|hook| expiries(&hook.client_config.ca_bundle.as_ref()?.0).max());
@@ -80,7 +84,7 @@ impl Installation {
                 format!("renew it, or if berth or cert-manager should have, see why not: {LOGS}");
             Some(fault(format!("{what} is valid only until {expiry}"), mend))
         };
-        all.into_iter().filter_map(due).collect()
+        Ok(all.into_iter().filter_map(due).collect())
     }
 }
 
@@ -101,9 +105,13 @@ impl Doctor<'_> {
         let labelled = labelled_as_leader(&self.client).await.map_err(|why| anyhow!(why))?;
         let leader = holder.rsplit_once('_').map_or(holder.as_str(), |(pod, _)| pod);
         let problem = format!(
-            "{leader} leads, but the label {} is on [{}]",
+            "{leader} leads, but the label {} is on {}",
             home::LEADER_LABEL,
-            some_of(labelled.iter().map(ToString::to_string))
+            if labelled.is_empty() {
+                "no pod".into()
+            } else {
+                some_of(labelled.iter().map(ToString::to_string))
+            }
         );
         let mend = format!(
             "give berth its pod's name with --pod-name, and look for failed writes: {LOGS}"
@@ -127,16 +135,17 @@ impl Doctor<'_> {
 
         let mut faults = Vec::new();
         for need @ (verbs, what, namespace, _) in needs {
+            let mut lacking = Vec::new();
             for verb in verbs.split(' ') {
-                if !self.berth_may(verb, need).await? {
-                    let place = if namespace.is_empty() { "every namespace" } else { namespace };
-                    let mend = match what {
-                        "configmaps" => "set the chart's value sparkRbac, or grant it there",
-                        _ => "apply the chart or the manifests again",
-                    };
-                    faults.push(fault(format!("berth may not {verb} {what} in {place}"), mend));
-                }
+                lacking.extend((!self.berth_may(verb, need).await?).then_some(verb));
             }
+            let place = if namespace.is_empty() { "every namespace" } else { namespace };
+            let mend = match what {
+                "configmaps" => "set the chart's value sparkRbac, or grant it there",
+                _ => "apply the chart or the manifests again",
+            };
+            let problem = format!("berth may not {} {what} in {place}", lacking.join(" or "));
+            faults.extend((!lacking.is_empty()).then(|| fault(problem, mend)));
         }
         Ok(faults)
     }

@@ -13,7 +13,7 @@ use serde::Serialize;
 
 use crate::cluster::{Cluster, describe};
 use crate::model::{Namespace, PodRef};
-use crate::policy::Policy;
+use crate::policy::{Diagnostic, Policy};
 use census::Census;
 use installation::Installation;
 
@@ -25,6 +25,8 @@ pub struct Doctor<'a> {
     /// A snapshot, with the installed policy.
     pub cluster: &'a Cluster,
     pub policy: &'a Policy,
+    /// If there are any, `policy` is an empty one.
+    pub policy_errors: Vec<Diagnostic>,
     /// Where to try a pod.
     pub namespace: Namespace,
     /// How long a pod may go unanswered.
@@ -91,6 +93,16 @@ fn check(name: &'static str, claim: &'static str, findings: Findings) -> Check {
 }
 
 impl Doctor<'_> {
+    fn policy_faults(&self) -> Vec<Fault> {
+        let mend = "correct the files, and give every one on each upgrade. A running berth keeps its last good policy, but a new one cannot start";
+        self.policy_errors.iter().map(|error| fault(error.to_string(), mend)).collect()
+    }
+
+    fn by_policy(&self, findings: Findings) -> Findings {
+        anyhow::ensure!(self.policy_errors.is_empty(), "this check needs a policy that loads");
+        findings
+    }
+
     pub async fn examine(&self) -> Result<Vec<Check>> {
         let installed = Installation::read(&self.client).await?;
         let census = Census::take(self, installed.since()).await?;
@@ -101,17 +113,14 @@ impl Doctor<'_> {
                 "The webhook is registered, trusted and answers",
                 self.webhook(&installed).await,
             ),
-            check(
-                "certificates",
-                "No certificate is about to expire",
-                Ok(installed.certificates()),
-            ),
+            check("certificates", "No certificate is about to expire", installed.certificates()),
+            check("policy", "The policy files load", Ok(self.policy_faults())),
             check("rbac", "berth may do all that it needs to", self.rights(&census).await),
             check("leader", "There is a leader", self.leader(&installed).await),
             check(
                 "scope",
                 "Every rule and queue is within the webhook's scope",
-                self.scope().await,
+                self.by_policy(self.scope().await),
             ),
             check(
                 "nominations",
@@ -128,11 +137,23 @@ impl Doctor<'_> {
             check("scheduler-config", "The scheduler's configuration is sound", Ok(faults))
         }));
         checks.extend([
-            check("topology", "Nodes carry the topology labels in use", Ok(self.topology(&census))),
+            check(
+                "topology",
+                "Nodes carry the topology labels in use",
+                self.by_policy(Ok(self.topology(&census))),
+            ),
             check("schedulers", "Every pod's scheduler answers", Ok(scheduler::silent(&census))),
-            check("gate", "No pod is stuck at the gate", self.stuck().await),
-            check("admission", "No pod skipped admission", Ok(placement::skipped(&census))),
-            check("balance", "No group has drifted out of balance", Ok(self.drift())),
+            check("gate", "No pod is stuck at the gate", self.by_policy(self.stuck().await)),
+            check(
+                "admission",
+                "No pod skipped admission",
+                self.by_policy(Ok(placement::skipped(&census))),
+            ),
+            check(
+                "balance",
+                "No group has drifted out of balance",
+                self.by_policy(Ok(self.drift())),
+            ),
         ]);
         Ok(checks)
     }

@@ -15,7 +15,7 @@ use crate::place::{Balance, Scene};
 
 pub fn skipped(census: &Census) -> Vec<Fault> {
     let problem = format!(
-        "admission would change {}: berth was down, the rule is newer, or spec.nodeName was set",
+        "admission would change {}: berth was down, the pod is outside the webhooks' scope, the rule is newer, or spec.nodeName was set",
         some_pods(&census.skipped)
     );
     let mend = "create them again. Label their namespace berth.dev/enforce=true to have such pods refused instead";
@@ -75,7 +75,7 @@ impl Doctor<'_> {
             .map(|(why, pods)| {
                 fault(
                     format!("{}: {why}", some_pods(&pods)),
-                    "mend that, or delete the pod; `berth explain POD` says more",
+                    "remove that cause, or delete the pod; `berth explain POD` says more",
                 )
             })
             .collect();

@@ -37,6 +37,13 @@ impl QueuePath {
         self.lineage().any(|above| above == queue)
     }
 
+    /// Whether a pod that asked for `request`, a path or a bare name, got it in this queue.
+    pub fn answers_to(&self, request: &str) -> bool {
+        let leaf = self.rsplit('.').next().unwrap_or_default();
+        self.eq_ignore_ascii_case(request)
+            || leaf.eq_ignore_ascii_case(&request.replace('.', "_dot_"))
+    }
+
     pub fn is_recovery(&self) -> bool {
         self.lineage().nth(1) == Some(Self::RECOVERY)
     }

@@ -113,6 +113,6 @@ impl fmt::Display for Blocked {
         }
         let parts: Vec<_> =
             self.0.iter().map(|(count, refusal)| format!("{count} {refusal}")).collect();
-        f.write_str(&parts.join(", "))
+        f.write_str(&parts.join("; "))
     }
 }

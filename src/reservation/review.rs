@@ -90,7 +90,10 @@ impl Site {
             &**queue == QueuePath::ROOT || settings.is_some_and(|settings| !settings.is_parent);
         is_bookable
             .then_some(())
-            .ok_or_else(|| Refusal::Invalid(format!("{queue} is not a leaf queue in queues.yaml")))
+            .ok_or_else(|| Refusal::Invalid(match self.queues {
+    Some(_) => format!("{queue} is not a leaf queue in queues.yaml"),
+    None => format!("it names the queue {queue}, and the policy has no queues; give a queues.yaml, or remove spec.queue"),
+}))
     }
 
     pub fn check_access(
@@ -118,7 +121,7 @@ impl Site {
                 (
                     granted,
                     if is_cluster {
-                        "root's adminacl".into()
+                        "a place in root's adminacl in queues.yaml, or spec.queue".into()
                     } else {
                         format!("submit access to {queue}")
                     },

@@ -95,6 +95,7 @@ impl Service {
         handle: Handle<SocketAddr>,
     ) -> io::Result<()> {
         let service = routes
+            .method_not_allowed_fallback(async || Failure::WrongMethod)
             .layer(CatchPanicLayer::new())
             .layer(middleware::map_response_with_state(self.draining, send_elsewhere))
             .with_state(self.cluster.clone())

@@ -27,6 +27,8 @@ pub enum Failure {
     Stalled,
     #[error("berth has too many requests in hand; try again")]
     Busy,
+    #[error("this route does not take that method; the Allow header names those that it does")]
+    WrongMethod,
     #[error("{0}")]
     Forbidden(&'static str),
     #[error(transparent)]
@@ -50,6 +52,7 @@ impl Failure {
             | Self::NoAnswer(NoAnswer::BadPod(_))
             | Self::Interrupted(_) => StatusCode::BAD_REQUEST,
             Self::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
             Self::Stalled => StatusCode::REQUEST_TIMEOUT,
             Self::Forbidden(_) => StatusCode::FORBIDDEN,
             Self::Unable(_)

@@ -149,7 +149,7 @@ pub async fn mutate(State(cluster): State<Arc<Cluster>>, body: Body) -> Response
             Subject::Workload(workload) => {
                 return Ok(allow(
                     workload.patch(&cluster.stamp(&workload.template, namespace, user).await?),
-                    &[],
+                    &workload.warnings,
                 ));
             }
             Subject::Reservation(reservation) => {

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::patch::{add, remove};
-use crate::admit::{Stamp, Template};
-use crate::model::keys;
+use crate::admit::{Stamp, Template, misplaced_or_bad};
+use crate::model::{Labels, keys};
 
 const STAMP_KEYS: [&str; 2] = [keys::USER, keys::GROUPS];
 
@@ -16,6 +17,7 @@ pub struct Workload {
     /// How many steps of the path exist.
     existing: usize,
     pub template: Template,
+    pub warnings: Vec<String>,
 }
 
 /// `None` for a kind whose pods no built-in controller makes from a template, or does not queue.
@@ -55,7 +57,13 @@ impl Workload {
             Some(())
         });
         let template = Template { stamp, unchanged_from: before.map(|(_, stamp)| stamp) };
-        Some(Self { existing: present.count(), path, template })
+        let annotations = |path: &[&str]| {
+            let found = path.iter().fold(object, |inner, key| &inner[key]);
+            Labels::deserialize(found).unwrap_or_default()
+        };
+        let warnings =
+            misplaced_or_bad(&annotations(&["metadata", "annotations"]), &annotations(&path));
+        Some(Self { existing: present.count(), path, template, warnings })
     }
 
     /// A Reservation carries its own stamp, which only a new spec changes.

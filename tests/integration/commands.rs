@@ -128,6 +128,11 @@ fn bad_input_stops_a_command_and_names_the_cause() {
         ("mutate -f spark.conf", 1, "object 1: not a Kubernetes object\n"),
         ("serve --snapshot nameless.yaml", 1, "a Node: it has no metadata.name"),
         ("mutate -f typo.yaml -n Etl", 2, "lower-case letters"),
+        ("serve --listen localhost:8888", 2, "such as 127.0.0.1:8888"),
+        ("serve", 1, "without --snapshot or --demo, this needs a cluster: found no cluster"),
+        ("release", 1, "berth: found no cluster; give --kubeconfig ("),
+        ("explain --demo ./job.yaml", 2, "for a file, use -f"),
+        ("check --strict --spark-conf job.yaml", 1, "the policy has warnings"),
         ("check", 2, "--config"),
         ("mutate -f job.yaml", 1, "holds a Job; give a Pod"),
         ("mutate -f typo.yaml", 1, "did you mean berth.dev/racks?"),
@@ -138,6 +143,59 @@ fn bad_input_stops_a_command_and_names_the_cause() {
         assert_eq!(outcome.code, Some(code), "{arguments}: {}", outcome.stderr);
         assert!(outcome.stderr.contains(expected), "{arguments}: {}", outcome.stderr);
     }
+}
+
+#[test]
+fn a_closed_pipe_changes_no_exit_status() {
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let mut command = berth();
+    command.args(["check", "--config=absent"]).stdout(writer.try_clone().unwrap()).stderr(writer);
+    assert_eq!(command.status().unwrap().code(), Some(1));
+}
+
+#[test]
+fn a_template_named_by_its_path_in_sparks_image_is_found_beside_the_conf() {
+    let directory = tempfile::tempdir().unwrap();
+    let conf = directory.path().join("spark-defaults.conf");
+    std::fs::write(&conf, "spark.kubernetes.executor.podTemplateFile /no/such/conf/t.yaml")
+        .unwrap();
+    let mutate =
+        || run(berth().args(["mutate", "-f", "examples/executor.yaml", "--spark-conf"]).arg(&conf));
+    assert!(mutate().stderr.contains("cannot read /no/such/conf/t.yaml"));
+    std::fs::write(directory.path().join("t.yaml"), "metadata: {labels: {from: beside}}").unwrap();
+    assert!(mutate().ok().contains("from: beside"));
+}
+
+#[test]
+fn an_ask_that_comes_to_nothing_gets_a_warning() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    for (key, value, expected) in [
+        ("queue", "root.etll", "the placement rules give it root.users.ana"),
+        ("relax-to", "any", "berth.dev/relax-to has no effect"),
+        ("queue", "ETL", ""),
+        ("queue", "root.etl", ""),
+    ] {
+        std::fs::write(&file, crate::harness::pod("p").ask(key, value).to_string()).unwrap();
+        let arguments = "mutate --demo -n analytics --as ana --as-group data-engineers -f";
+        let said = run(berth().args(arguments.split(' ')).arg(file.path())).stderr;
+        assert!(said.contains(expected) && said.is_empty() == expected.is_empty(), "{said}");
+    }
+}
+
+#[test]
+fn a_workload_is_warned_of_a_bad_or_misplaced_annotation() {
+    let template = json!({"metadata": {"annotations": {"berth.dev/spread": "Distribted"}}});
+    let object = json!({"metadata": {"annotations": {"berth.dev/racks": "a"}}, "spec": {"template": template}});
+    let request =
+        json!({"uid": "1", "kind": {"group": "apps", "kind": "Deployment"}, "object": object});
+    let service = crate::harness::Berth::serve(&["--demo"]);
+    let response =
+        service.http.post("/mutate", &json!({"request": request})).json()["response"].take();
+    assert_eq!(response["allowed"], true);
+    let warnings = response["warnings"].to_string();
+    assert!(warnings.contains("berth.dev/racks has no effect here"), "{warnings}");
+    assert!(warnings.contains("will be denied: annotation berth.dev/spread"), "{warnings}");
 }
 
 #[test]

@@ -56,6 +56,8 @@ fn policies_reservations_and_annotations_are_valid() {
                 "plan --queues queues.yaml --capacity cpu=1000,memory=4Ti --now 2026-12-31T00:00:00Z -f",
                 block,
             )
+        } else if value.get("partitions").is_some() {
+            ("check --strict --queues", block)
         } else if ["rules", "queues", "reservations"].iter().any(|key| value.get(key).is_some()) {
             ("check --config", block)
         } else if let Some(annotations) = annotations {

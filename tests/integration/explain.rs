@@ -108,6 +108,8 @@ fn the_route_gives_the_same_answer_holds_nothing_and_names_bad_questions() {
         let reply = service.http.send("POST", &format!("/explain?{query}"), &[], body);
         assert!(reply.status == status && reply.text.contains(expected), "{reply:?}");
     }
+    let fetched = service.http.get("/explain?name=p");
+    assert!(fetched.status == 405 && fetched.text.contains("method"), "{fetched:?}");
 }
 
 const ASKS: [&[(&str, &str)]; 6] = [
@@ -234,6 +236,7 @@ fn pods_past_the_gate_and_out_of_reach_are_told_as_they_are() {
     let source = format!("--snapshot {snapshot} --config {}", write("berth.yaml", rule.into()));
     for (arguments, parts) in [
         ("moved", ["is bound to n0", "berth chose n1", "rung rack"]),
+        ("moved", ["is bound to n0", "lacks some of the values", "label a = b"]),
         ("refused", ["cannot be placed", "the scheduler said: no volume", "left its node to"]),
         ("pinned --as ana", ["goes to n0", "chosen n0", "label a = b"]),
         ("foreign", ["waits for another", "example.com/other", "1 node(s) open"]),

@@ -65,7 +65,7 @@ impl Gate {
             return self.hold_back(
                 uid,
                 mismatch(format!(
-                    "it is booked in {}, and the pod is not in that queue",
+                    "it is booked in {}, and the pod is not in that queue; ask for it with berth.dev/queue",
                     booking.queue
                 )),
             );

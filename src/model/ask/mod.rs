@@ -2,7 +2,7 @@
 
 mod locality;
 mod spread;
-mod values;
+pub mod values;
 
 use std::num::NonZeroU32;
 

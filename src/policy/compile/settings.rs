@@ -115,7 +115,12 @@ impl Compiler<'_> {
             );
             return None;
         }
-        Some(written.value_at.file.parent()?.join(name)).filter(|_| !name.is_empty())
+        let folder = written.value_at.file.parent().filter(|_| !name.is_empty())?;
+        let (named, is_there) = (folder.join(name), |file: &Path| (self.read)(file).is_ok());
+        // The path is one in Spark's image, and a ConfigMap has no folders.
+        let beside = Some(folder.join(named.file_name().unwrap_or_default()))
+            .filter(|file| !is_there(&named) && is_there(file));
+        Some(beside.unwrap_or(named))
     }
 
     fn template_of_conf(&mut self, conf: &Conf<'_>, role: Role) -> Option<Settings> {
@@ -136,6 +141,12 @@ impl Compiler<'_> {
             self.error(place(error.0), error);
             Vec::new()
         });
+        if !properties.is_empty() && !properties.iter().any(|one| one.key.starts_with("spark.")) {
+            self.warn(
+                Place { file, position: None },
+                "no key starts with `spark.`; is this a spark-defaults.conf?",
+            );
+        }
         (properties.into_iter())
             .map(|property| {
                 let (key_at, value_at) = (place(property.key_at), place(property.value_at));

@@ -2,8 +2,10 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
+use foldhash::quality::FixedState;
 use maud::{Markup, html};
 use smol_str::SmolStr;
 
@@ -58,7 +60,7 @@ fn zones(balance: &Balance<'_>, topology: &Topology) -> Zones {
 
 /// Two groups can have one title, as two revisions of a workload do.
 fn key(group: &Group) -> String {
-    format!("{group:?}")
+    format!("{:x}", FixedState::default().hash_one(group))
 }
 
 pub fn view(cluster: &Cluster, wanted: Option<&str>) -> Markup {

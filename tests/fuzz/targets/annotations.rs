@@ -2,7 +2,8 @@
 
 #![no_main]
 
-use berth_fuzz::model::ask::{Ask, MAX_DOMAINS, MAX_NAMES, MAX_PODS};
+use berth_fuzz::model::ask::values::MAX_NAMES;
+use berth_fuzz::model::ask::{Ask, MAX_DOMAINS, MAX_PODS};
 use berth_fuzz::model::object::{Metadata, PodObject};
 use berth_fuzz::model::{
     Assignment, Early, Held, Labels, Pod, QueuePath, Release, Resources, User, keys, syntax,
