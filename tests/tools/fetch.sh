@@ -27,6 +27,13 @@ from_conda() {
   "$BERTH_TOOLS/rattler/bin/python" "$tools_source/conda_install.py" "$@"
 }
 
+# Unpacked and not installed, so that no service starts.
+from_debian() {
+  mkdir "$1"
+  apt-get update -qq
+  (cd "$1" && apt-get download -qq "$2" && dpkg-deb -x ./*.deb .)
+}
+
 fetch_control_plane() {
   fetch from_conda etcd etcd=3.4.16
   fetch from_conda kubernetes-1.34 kubernetes-server=1.34.3 kubernetes-client=1.34.3
