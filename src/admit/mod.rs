@@ -132,7 +132,9 @@ pub fn admit(pod: &PodObject, context: &Context<'_>) -> Result<Admitted, Denial>
         inject::apply_steps(&mut draft, context, &queueing::submitter(pod, context.creator))?;
     warn_of_idle_keys(&mut draft, is_queued);
     let ask = Ask::read(&draft.annotations)?;
-    if !ask.locality.is_named() && pod.metadata.annotations.contains_key(keys::RELAX_TO) {
+    // A rule may give it to pods of every kind, and on a second call that looks like the pod's own.
+    let came_with = |key| pod.metadata.annotations.contains_key(key);
+    if ask.locality.relaxes_in_vain() && came_with(keys::RELAX_TO) && !came_with(keys::APPLIED) {
         draft.warnings.push(format!(
             "{} has no effect: the pod names no nodes, racks or zones",
             keys::RELAX_TO

@@ -59,8 +59,9 @@ pub fn assign(draft: &mut Draft<'_>, context: &Context<'_>) -> Result<(), Denial
             Denial::NoQueue { rejection, siblings }
         })?,
     };
-    let is_asked_of_us =
-        [&metadata.labels, &metadata.annotations].iter().any(|map| map.contains_key(keys::QUEUE));
+    let is_asked_of_us = [&metadata.labels, &metadata.annotations]
+        .iter()
+        .any(|map| map.get(keys::QUEUE).is_some_and(|name| !name.trim().is_empty()));
     if is_asked_of_us && is_first && !assignment.queue.answers_to(&requested_queue) {
         draft.warnings.push(format!(
             "the pod asks for the queue {}, and the placement rules give it {}; `berth explain` says why",

@@ -35,9 +35,14 @@ pub fn stamp(template: &Template, author: &User, is_queued: bool) -> Stamp {
 pub fn misplaced_or_bad(own: &Labels, of_template: &Labels) -> Vec<String> {
     let misplaced = keys::ASKED
         .iter()
+        .chain(&[keys::QUEUE, keys::APP_ID])
         .filter(|key| own.contains_key(**key) && !of_template.contains_key(**key));
     misplaced
         .map(|key| format!("{key} has no effect here; put it on the pod template"))
-        .chain(Ask::read(of_template).err().map(|bad| format!("its pods will be denied: {bad}")))
+        .chain(
+            Ask::read(of_template)
+                .err()
+                .map(|bad| format!("unless a rule mends this, its pods will be denied: {bad}")),
+        )
         .collect()
 }

@@ -47,6 +47,10 @@ impl Doctor {
         let clients = self.kube.connect().await?;
         let client = clients.once.clone();
         let Compiled { policy, mut diagnostics } = self.policy.or_installed(&client).await?;
+        diagnostics
+            .iter()
+            .filter(|finding| finding.severity == Severity::Warning)
+            .for_each(output::complain);
         diagnostics.retain(|finding| finding.severity == Severity::Error);
         let snapshot = Snapshot::of_cluster(clients).await.map_err(|cause| anyhow!(cause))?;
         // Under this route admission leaves nothing that it would not find again on any other.

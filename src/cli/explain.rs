@@ -1,6 +1,6 @@
 //! `berth explain`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -59,8 +59,13 @@ pub struct Explain {
 }
 
 fn pod_name(text: &str) -> Result<PodName, String> {
+    if Path::new(text).extension().is_some_and(|kind| kind == "yaml" || kind == "json")
+        && Path::new(text).is_file()
+    {
+        return Err("this is a file; use -f".into());
+    }
     let name = ["pod/", "pods/", "po/"].iter().find_map(|kind| text.strip_prefix(kind));
-    object_name(name.unwrap_or(text)).map_err(|rule| format!("{rule}; for a file, use -f"))
+    object_name(name.unwrap_or(text))
 }
 
 fn server(text: &str) -> Result<Uri, &'static str> {

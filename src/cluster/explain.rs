@@ -8,12 +8,12 @@ use serde_json::{Value, json};
 use tokio::task::block_in_place;
 
 use super::{Cluster, LookupFailed, describe, prepare, resource};
-use crate::admit::{Admitted, Denial, Edit, Trace};
+use crate::admit::{Admitted, Denial, Trace};
 use crate::explain::{Explanation, Rehearsal};
 use crate::gate::{Action, Deed, Prepared};
 use crate::model::object::PodObject;
 use crate::model::target::REQUIRED;
-use crate::model::{Namespace, Pod, PodName, PodRef, Release, Target, Uid, User, keys};
+use crate::model::{Namespace, Pod, PodName, PodRef, Release, Uid, User, keys};
 use crate::policy::Policy;
 use crate::wire::patch;
 
@@ -22,7 +22,7 @@ const READS: usize = 4;
 const IN_DOUBT: &str = "only the leader knows which waiting pods have quota already, and since when; ask it with --server to be sure";
 const UNSENT: &str = "this holds only with the chart's value webhooks.allPods; otherwise such a pod is not sent to berth";
 
-const NOT_ON_THE_POD: &str = "the pod lacks some of the values that the rules give now: it was not sent to berth, or the rules are newer";
+const NOT_ON_THE_POD: &str = "the pod lacks some of the values that the rules give now: it was not sent to berth, it set spec.nodeName, or the rules are newer";
 
 pub enum Subject {
     New(Value),
@@ -77,8 +77,7 @@ impl Cluster {
         let mut rehearsal = self.rehearsal(&policy);
         let object = match (live, decision) {
             (Some(live), decision) if !is_copy => {
-                let is_set = |edit: &Edit| matches!(edit, Edit::Set(Target::Annotation(key), _) if key == keys::APPLIED);
-                if decision.is_ok_and(|admitted| admitted.edits.iter().any(is_set)) {
+                if decision.is_ok_and(|admitted| explanation.lacks_any_of(&admitted.edits)) {
                     explanation.notes.push(NOT_ON_THE_POD.into());
                 }
                 live

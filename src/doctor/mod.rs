@@ -98,6 +98,11 @@ impl Doctor<'_> {
         self.policy_errors.iter().map(|error| fault(error.to_string(), mend)).collect()
     }
 
+    /// For a check that an empty policy makes too lenient, but never too strict.
+    fn by_policy_unless_faulty(&self, findings: Findings) -> Findings {
+        if findings.as_ref().is_ok_and(Vec::is_empty) { self.by_policy(findings) } else { findings }
+    }
+
     fn by_policy(&self, findings: Findings) -> Findings {
         anyhow::ensure!(self.policy_errors.is_empty(), "this check needs a policy that loads");
         findings
@@ -115,7 +120,11 @@ impl Doctor<'_> {
             ),
             check("certificates", "No certificate is about to expire", installed.certificates()),
             check("policy", "The policy files load", Ok(self.policy_faults())),
-            check("rbac", "berth may do all that it needs to", self.rights(&census).await),
+            check(
+                "rbac",
+                "berth may do all that it needs to",
+                self.by_policy_unless_faulty(self.rights(&census).await),
+            ),
             check("leader", "There is a leader", self.leader(&installed).await),
             check(
                 "scope",
@@ -130,7 +139,7 @@ impl Doctor<'_> {
             check(
                 "extender",
                 "The extender is called, where that is expected",
-                Ok(self.extender(&installed, &census)),
+                self.by_policy_unless_faulty(Ok(self.extender(&installed, &census))),
             ),
         ];
         checks.extend(config.map(|faults| {

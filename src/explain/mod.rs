@@ -8,7 +8,7 @@ use jiff::Timestamp;
 pub use outline::in_words;
 use serde::{Deserialize, Serialize};
 
-use crate::admit::{Injected, Trace};
+use crate::admit::{Edit, Injected, Trace};
 use crate::gate::{Action, Change, Deed, Gate, Wait};
 use crate::ledger::Ledger;
 use crate::model::ask::Level;
@@ -97,6 +97,14 @@ impl Explanation {
     pub fn take_trace(&mut self, trace: Trace) {
         (self.injected, self.unmatched_rules) = (trace.injected, trace.unmatched);
         (self.placement_rules, self.follows_application) = (trace.trials, trace.follows);
+    }
+
+    /// Whether admitting a live pod again would give it something that a rule sets.
+    pub fn lacks_any_of(&self, edits: &[Edit]) -> bool {
+        edits.iter().any(|edit| match edit {
+            Edit::Set(target, _) => self.injected.iter().any(|one| one.field == target.to_string()),
+            other => matches!(other, Edit::Item { .. }),
+        })
     }
 
     /// For a bound pod, from what berth wrote on it.

@@ -131,7 +131,7 @@ fn bad_input_stops_a_command_and_names_the_cause() {
         ("serve --listen localhost:8888", 2, "such as 127.0.0.1:8888"),
         ("serve", 1, "without --snapshot or --demo, this needs a cluster: found no cluster"),
         ("release", 1, "berth: found no cluster; give --kubeconfig ("),
-        ("explain --demo ./job.yaml", 2, "for a file, use -f"),
+        ("explain --demo job.yaml", 2, "this is a file; use -f"),
         ("check --strict --spark-conf job.yaml", 1, "the policy has warnings"),
         ("check", 2, "--config"),
         ("mutate -f job.yaml", 1, "holds a Job; give a Pod"),
@@ -165,6 +165,10 @@ fn a_template_named_by_its_path_in_sparks_image_is_found_beside_the_conf() {
     assert!(mutate().stderr.contains("cannot read /no/such/conf/t.yaml"));
     std::fs::write(directory.path().join("t.yaml"), "metadata: {labels: {from: beside}}").unwrap();
     assert!(mutate().ok().contains("from: beside"));
+    let both = ["driver", "executor"]
+        .map(|role| format!("spark.kubernetes.{role}.podTemplateFile /{role}/t.yaml\n"));
+    std::fs::write(&conf, both.concat()).unwrap();
+    assert!(mutate().stderr.contains("cannot read /driver/t.yaml"), "one file cannot be both");
 }
 
 #[test]
@@ -173,6 +177,8 @@ fn an_ask_that_comes_to_nothing_gets_a_warning() {
     for (key, value, expected) in [
         ("queue", "root.etll", "the placement rules give it root.users.ana"),
         ("relax-to", "any", "berth.dev/relax-to has no effect"),
+        ("relax-to", "none", ""),
+        ("queue", "", ""),
         ("queue", "ETL", ""),
         ("queue", "root.etl", ""),
     ] {

@@ -167,7 +167,8 @@ fn faults_of_policy_and_pods_are_found() {
     policy("rules: [{name: spark, spark: {file: forgotten.conf}}]");
     site.finds(&[], "policy", "cannot read forgotten.conf");
     let failed: Vec<_> = site.failures(&[]).into_iter().map(|(name, _)| name).collect();
-    assert!(failed.contains(&"gate:unknown".into()) && !failed.contains(&"leader:fault".into()));
+    assert!(["gate", "rbac"].iter().all(|check| failed.contains(&format!("{check}:unknown"))));
+    assert!(!failed.iter().any(|name| name.starts_with("leader")), "{failed:?}");
     policy(SPARK);
     site.passes();
 

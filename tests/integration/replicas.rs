@@ -153,7 +153,11 @@ fn a_burst_outlives_its_leader(signal: &str) {
 
     let mut limited = pods("queued", QUEUED, |pod| pod.ask("queue", "small")).into_iter();
     let spread = pods("spread", 5 * QUEUED, Object::distributed);
-    let burst = spread.chunks(5).flat_map(|five| five.iter().cloned().chain(limited.next()));
+    let mut gangs = (pods("gang", QUEUED, |pod| pod.ask("gang-size", "4")).into_iter().enumerate())
+        .map(|(n, pod)| pod.ask("app-id", &format!("gang-{}", n / 4)));
+    let burst = spread
+        .chunks(5)
+        .flat_map(|five| five.iter().cloned().chain(limited.next()).chain(gangs.next()));
     let burst: Vec<_> = burst.collect();
     scope(|threads| {
         threads.spawn(|| plane.api.post_all(PODS, burst));
@@ -180,6 +184,7 @@ fn a_burst_outlives_its_leader(signal: &str) {
     });
     let counts = counts(&plane.all_bound("spread"), 10);
     assert!(skew(&counts) <= 1 && counts.iter().sum::<usize>() == 5 * QUEUED, "{counts:?}");
+    assert_eq!(plane.all_bound("gang").len(), QUEUED);
     wait_until("the label to move", || plane.labelled_leaders() == [survivor]);
     let lease = plane.api.get(LEASE).json();
     assert!(lease["spec"]["holderIdentity"].as_str().unwrap().starts_with(survivor), "{lease}");

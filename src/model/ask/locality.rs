@@ -61,6 +61,10 @@ impl Locality {
         self.first_rung() < self.last_rung()
     }
 
+    pub fn relaxes_in_vain(&self) -> bool {
+        self.relax_to > Level::Node && !self.is_named()
+    }
+
     pub fn wait(&self) -> SignedDuration {
         self.wait.unwrap_or(DEFAULT_WAIT)
     }

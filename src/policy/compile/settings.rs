@@ -10,7 +10,7 @@ use crate::model::ask::Ask;
 use crate::model::syntax::{self, Quoted};
 use crate::model::target::canonical;
 use crate::model::{Role, SchedulerName, Target, keys};
-use crate::policy::diagnostic::Place;
+use crate::policy::diagnostic::{Place, Severity};
 use crate::policy::document::{Pairs, SetSection, Text};
 use crate::policy::template::{self, PodTemplate};
 use crate::policy::{Setting, Settings};
@@ -106,7 +106,7 @@ impl Compiler<'_> {
     }
 
     /// The file that a conf value names, beside the file that holds the value.
-    pub(super) fn local_file(&mut self, written: &Written<'_>) -> Option<PathBuf> {
+    pub(super) fn local_file(&mut self, written: &Written<'_>, conf: &Conf<'_>) -> Option<PathBuf> {
         let name = written.value.strip_prefix("file://").unwrap_or(&written.value);
         if name.contains("://") {
             self.warn(
@@ -116,16 +116,26 @@ impl Compiler<'_> {
             return None;
         }
         let folder = written.value_at.file.parent().filter(|_| !name.is_empty())?;
-        let (named, is_there) = (folder.join(name), |file: &Path| (self.read)(file).is_ok());
-        // The path is one in Spark's image, and a ConfigMap has no folders.
-        let beside = Some(folder.join(named.file_name().unwrap_or_default()))
-            .filter(|file| !is_there(&named) && is_there(file));
-        Some(beside.unwrap_or(named))
+        let named = folder.join(name);
+        // The path may be one in Spark's image, and a ConfigMap has no folders.
+        let beside = folder.join(named.file_name().unwrap_or_default());
+        let is_namesake = |other: &Written<'_>| {
+            other.value != written.value && Path::new(&other.value).file_name() == named.file_name()
+        };
+        if (self.read)(&named).is_ok()
+            || conf.values().any(is_namesake)
+            || (self.read)(&beside).is_err()
+        {
+            return Some(named);
+        }
+        let note = format!("this file is not here, so berth reads {}", beside.display());
+        self.diagnostics.push(written.value_at.finding(Severity::Note, note));
+        Some(beside)
     }
 
     fn template_of_conf(&mut self, conf: &Conf<'_>, role: Role) -> Option<Settings> {
         let written = conf.get(&spark::role_key(role, spark::TEMPLATE_FILE))?;
-        let file = self.local_file(written)?;
+        let file = self.local_file(written, conf)?;
         let template = self.yaml_file(&file, Some(written.value_at))?;
         Some(self.template_settings(&file, &template))
     }

@@ -130,8 +130,8 @@ impl Compiler<'_> {
         let (hints, scheduler, api_version) = match kind {
             BuiltIn::Volcano => {
                 let written = conf.get(spark::POD_GROUP_TEMPLATE);
-                if let Some((file, named_at)) =
-                    pod_group.or_else(|| Some((self.local_file(written?)?, written?.value_at)))
+                if let Some((file, named_at)) = pod_group
+                    .or_else(|| Some((self.local_file(written?, conf)?, written?.value_at)))
                 {
                     json_patch::merge(&mut group, &self.yaml_file::<Value>(&file, Some(named_at))?);
                 }
