@@ -25,12 +25,18 @@ impl Placer<'_> {
                 shortlist.push(*offer);
                 continue;
             };
-            let (peers, free) =
-                (i64::from(self.view.peers_on(id).all), i64::from(glance.free_share));
-            let standing = match spread.strategy {
+            let free = i64::from(glance.free_share);
+            let with_peers = |peers: i64| match spread.strategy {
                 Strategy::Distributed => (peers, -free, Reverse(glance.millicores), offer.name),
                 Strategy::Packed => (-peers, free, Reverse(0), offer.name),
             };
+            // Counting peers misses the cache, and most nodes would lose even with none.
+            if spread.strategy == Strategy::Distributed
+                && best.is_some_and(|best| with_peers(0) > best)
+            {
+                continue;
+            }
+            let standing = with_peers(self.view.peers_on(id).all.into());
             if best.is_none_or(|best| standing < best) {
                 best = Some(standing);
             }
