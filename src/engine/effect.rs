@@ -10,8 +10,8 @@ use super::event::PodEvent;
 use super::wait::Wait;
 use crate::model::options::Level;
 use crate::model::{
-    Assignment, NodeName, NodeSelectorTerm, PlaceholderId, PlaceholderShape, PodRef, PodUid,
-    Release, ResourceVersion, Resources, SizeSources, Uid, WorkloadId,
+    Assignment, NodeName, NodeSelectorTerm, PlaceholderId, PlaceholderShape, PodRef, Release,
+    ResourceVersion, Resources, SizeSources, Uid, WorkloadId,
 };
 use crate::preemption::{Proposals, Search};
 use crate::spark::Size;
@@ -37,8 +37,7 @@ pub enum EffectKind {
     Event(PodEvent),
     /// The Event follows if the eviction is accepted.
     Evict(PodEvent),
-    /// For the plan of the claimant with this first pod.
-    DryRunEviction(PodUid),
+    DryRunEviction,
     /// Solves the search, without the engine's lock. Its reply is [`Reply::Victims`].
     FindVictims(Arc<Search>),
     /// Its reply is [`Reply::Size`]. It is refused if berth may not read one of them.

@@ -62,7 +62,7 @@ fn subject(kind: &EffectKind) -> &'static str {
         EffectKind::Annotate(pairs) => pairs.last().map_or("", |(key, _)| key),
         EffectKind::Event(event) => event.reason(),
         EffectKind::Evict(_) => "eviction",
-        EffectKind::DryRunEviction(_) => "dry run of eviction",
+        EffectKind::DryRunEviction => "dry run of eviction",
         EffectKind::FindVictims(_) => "search",
         EffectKind::ReadSize(_) => "size",
         EffectKind::ReadVolumes(_) => "volumes",

@@ -10,6 +10,7 @@ mod approval;
 mod backoff;
 mod contending;
 mod decide;
+mod disruptions;
 mod effect;
 mod equivalence;
 mod event;
@@ -35,7 +36,6 @@ mod scale_down;
 mod simulate;
 #[cfg(test)]
 mod tests;
-mod victims;
 mod volumes;
 mod wait;
 mod waiting;
@@ -112,6 +112,7 @@ pub struct Engine {
     orders: orders::Orders,
     replacements: pinned::Replacements,
     preemptions: preemption::Preemptions,
+    refusals: disruptions::Refusals,
     quota: quota::QuotaState,
     workloads: workloads::Workloads,
     reservations: reservations::Reservations,
@@ -143,6 +144,7 @@ impl Engine {
             orders: orders::Orders::default(),
             replacements: pinned::Replacements::default(),
             preemptions: preemption::Preemptions::default(),
+            refusals: disruptions::Refusals::default(),
             workloads: workloads::Workloads::default(),
             reservations: reservations::Reservations::default(),
             refused: IndexMap::default(),
@@ -384,13 +386,20 @@ impl Engine {
         match kind {
             EffectKind::Update(_, update) => self.updated(&pod.uid, &update, outcome, now),
             EffectKind::Evict(event) => {
-                if matches!(event, PodEvent::Preempted { .. }) {
-                    self.preemption_answered(&pod.uid, &outcome, now);
+                match event {
+                    PodEvent::Preempted { .. } => {
+                        _ = self.preemption_answered(&pod.uid, &outcome, now)
+                    }
+                    PodEvent::Reclaimed(_) => self.reclaim_answered(&pod, &outcome, now),
+                    _ => {}
                 }
-                self.evicted(pod, event, &outcome, now);
+                if matches!(outcome, Outcome::Ok(_)) {
+                    self.send(pod, EffectKind::Event(event));
+                }
             }
-            EffectKind::DryRunEviction(first) => {
-                _ = self.dry_run_eviction_answered(&pod, &first, &outcome, now)
+            EffectKind::DryRunEviction => {
+                self.dry_run_answered_for_plan(&pod, &outcome, now);
+                self.dry_run_answered_for_reservation(&pod, &outcome, now);
             }
             EffectKind::FindVictims(_) => self.search_solved(outcome),
             EffectKind::ReadSize(_) => self.sized(&pod.uid, outcome, now),
@@ -411,6 +420,7 @@ impl Engine {
         self.node_backoff.expire(now);
         self.replacements.expire(now);
         self.preemptions.expire(now);
+        self.refusals.expire(now);
         self.cache.keep_selectors_of(self.pods.keys());
         self.quota.recovery.expire(now);
         self.lanes.expire();

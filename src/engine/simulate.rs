@@ -68,7 +68,7 @@ impl Engine {
                     EffectKind::ReadSize(_)
                     | EffectKind::ReadVolumes(_)
                     | EffectKind::CountFinished(_)
-                    | EffectKind::DryRunEviction(_) => {}
+                    | EffectKind::DryRunEviction => {}
                     EffectKind::Update(..) => match effect.kind.ungate() {
                         Some(_) if subject == Some(uid) => is_decided = true,
                         Some(ungate) => self.take_as_written(id, uid, ungate, now),

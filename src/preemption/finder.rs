@@ -35,7 +35,7 @@ pub fn find_victims<V>(
 }
 
 /// Spares each of `taken` that the rest can do without, the last first. Returns the rest in that order.
-pub(super) fn spare_needless<V>(trial: &mut impl Trial<V>, taken: Vec<V>) -> Vec<V> {
+pub fn spare_needless<V>(trial: &mut impl Trial<V>, taken: Vec<V>) -> Vec<V> {
     let most = trial.starting();
     let is_needed = |victim: &V| {
         trial.set_evicted(victim, false);

@@ -12,7 +12,7 @@ mod search;
 mod summary;
 
 pub use candidates::{Application, Candidates, Claimant, Discounts, Victim};
-pub use finder::{Trial, find_victims};
+pub use finder::{Trial, find_victims, spare_needless};
 pub use losses::check;
 pub use obstacle::{Obstacle, Obstacles};
 pub use room::{Nodes, PodsToPlace};

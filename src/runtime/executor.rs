@@ -114,7 +114,7 @@ impl Cluster {
             )
             | (EffectKind::CreatePlaceholder(..), Outcome::Refused(_))
             | (_, Outcome::Ok(_) | Outcome::Conflict) => {}
-            (EffectKind::Evict(_) | EffectKind::DryRunEviction(_), Outcome::Refused(cause)) => {
+            (EffectKind::Evict(_) | EffectKind::DryRunEviction, Outcome::Refused(cause)) => {
                 tracing::info!(namespace, pod, cause, "eviction refused")
             }
             (_, Outcome::Refused(cause) | Outcome::Unknown(cause)) => {
@@ -146,7 +146,7 @@ async fn carry_out(
         }
         EffectKind::Event(event) => emit(client, pod, event).await?,
         EffectKind::Evict(_) => evict(client, pod, false).await?,
-        EffectKind::DryRunEviction(_) => evict(client, pod, true).await?,
+        EffectKind::DryRunEviction => evict(client, pod, true).await?,
         EffectKind::FindVictims(search) => {
             let search = search.clone();
             let solved = tokio::task::spawn_blocking(move || search.solve()).await;

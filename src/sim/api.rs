@@ -195,7 +195,7 @@ impl ApiServer {
             EffectKind::Update(..)
                 | EffectKind::Annotate(_)
                 | EffectKind::Evict(_)
-                | EffectKind::DryRunEviction(_)
+                | EffectKind::DryRunEviction
         );
         if is_write && self.refused_pods.contains(name) {
             return Outcome::Refused("a policy forbids it".into());
@@ -213,7 +213,7 @@ impl ApiServer {
                 return Outcome::Ok(Reply::Written(written.last().unwrap_or(*version)));
             }
             EffectKind::Annotate(pairs) => _ = self.patch(name, write::annotations(pod, pairs)),
-            EffectKind::Evict(_) | EffectKind::DryRunEviction(_)
+            EffectKind::Evict(_) | EffectKind::DryRunEviction
                 if self
                     .budget_over(&current.facts)
                     .is_some_and(|budget| budget.disruptions_allowed == 0) =>
@@ -221,7 +221,7 @@ impl ApiServer {
                 return Outcome::Refused("it would violate a disruption budget".into());
             }
             EffectKind::Event(_)
-            | EffectKind::DryRunEviction(_)
+            | EffectKind::DryRunEviction
             | EffectKind::FindVictims(_)
             | EffectKind::CheckResourceQuota(_)
             | EffectKind::CreatePlaceholder(..)

@@ -93,7 +93,7 @@ impl FullCluster {
                 "the gang waits"
             );
             for (id, effect) in effects {
-                if matches!(effect.kind, EffectKind::DryRunEviction(_)) {
+                if matches!(effect.kind, EffectKind::DryRunEviction) {
                     to_plan.get_or_insert_with(|| start.elapsed());
                 }
                 let outcome = world.api.execute(&effect, usize::MAX, world.now);

@@ -43,7 +43,7 @@ impl Run {
     pub fn check_preemption(&mut self, Effect { pod, kind }: &Effect) {
         let (cache, name) = (self.world.engine.cache(), pod.name());
         match kind {
-            EffectKind::DryRunEviction(_) => {
+            EffectKind::DryRunEviction => {
                 let queue = cache.pod(&pod.uid).and_then(queue_of);
                 let beside = self.plans.beside.entry(pod.uid.clone()).or_default();
                 *beside = running_in(queue, cache.pods_from(0));

@@ -9,10 +9,10 @@ use smol_str::SmolStr;
 use crate::cache::{NodeSet, Overlay, Waiter};
 use crate::engine::Engine;
 use crate::engine::backoff::later;
+use crate::engine::disruptions::SpentBudgets;
 use crate::engine::quota::STUCK_TERMINATING;
 use crate::model::{
-    IndexMap, IndexSet, MemberRole, NodeName, PlannedRoom, Pod, PodUid, QueuePath, Resources, Uid,
-    WorkloadId,
+    IndexSet, MemberRole, NodeName, PlannedRoom, Pod, PodUid, QueuePath, Resources, WorkloadId,
 };
 use crate::place::Snapshot;
 use crate::policy::WholeApplication;
@@ -24,9 +24,6 @@ use crate::workload::domains::{Rungs, place_together};
 use crate::workload::placement::{Placement, PodSet, pod_sets};
 use crate::workload::{Request, Started};
 
-/// After this many refused plans, none of a namespace's pods is chosen for a while. Otherwise a tenant whose
-/// webhook refuses every eviction would be tried pod by pod, and no other ever.
-const REFUSALS_OF_NAMESPACE: u8 = 3;
 /// After this many plans that did not get it started, a claimant lacks something that berth cannot see.
 const MOST_FAILURES: u8 = 6;
 /// A pod that takes longer to go is the last choice of victim, or one tenant could keep another waiting for days.
@@ -48,9 +45,6 @@ pub struct Leaving<'a> {
     /// They no longer meet their queues' guarantees, and nobody waits for their room.
     slowly: Vec<&'a PodUid>,
 }
-
-/// How many of each budget's disruptions other plans will use.
-pub type SpentBudgets = IndexMap<Uid, u32>;
 
 impl Claim {
     pub fn first(&self) -> &PodUid {
@@ -289,17 +283,6 @@ impl Engine {
         Candidates::new(&quotas.tree, claim.claimant.clone(), discounts)
     }
 
-    /// What the victims of all plans will take from each budget.
-    pub(super) fn spent_budgets(&self) -> SpentBudgets {
-        let mut spent = SpentBudgets::default();
-        for pod in self.preemptions.evictions.keys().filter_map(|uid| self.cache.pod(uid)) {
-            for budget in self.cache.disruptions.budgets_over(pod) {
-                *spent.entry(budget.uid.clone()).or_default() += 1;
-            }
-        }
-        spent
-    }
-
     /// Adds a bound pod of another queue, unless some rule protects it.
     pub(super) fn add_candidate(
         &self,
@@ -309,7 +292,6 @@ impl Engine {
         spent: &SpentBudgets,
         now: Timestamp,
     ) -> Result<(), Obstacle> {
-        let (state, disruptions) = (&self.preemptions, &self.cache.disruptions);
         let own = &pod.queue_info.as_ref().ok_or(Obstacle::Protected)?.disruption;
         let is_in_its_period =
             || pod.names_a_reservation() && self.cache.hold_access(pod, now).period_end.is_some();
@@ -322,24 +304,16 @@ impl Engine {
         {
             return Err(Obstacle::TooYoung);
         }
-        let refusals = state.refusals.get(&pod.id.namespace).map_or(0, |(count, _)| *count);
-        if state.spared.contains_key(&pod.id.uid) || refusals >= REFUSALS_OF_NAMESPACE {
+        if self.refusals.spares(&pod.id, now) {
             return Err(Obstacle::Refused);
         }
-        let mut budgets = disruptions.budgets_over(pod).map(|budget| {
-            let spent = spent.get(&budget.uid).copied().unwrap_or(0);
-            (&budget.uid, budget.disruptions_allowed.saturating_sub(spent))
-        });
-        // The API server evicts no pod that is under two budgets.
-        let (budget @ (None | Some((_, 1..))), None) = (budgets.next(), budgets.next()) else {
-            return Err(Obstacle::Budget);
-        };
+        let budget = self.budget_of(pod, spent)?;
         let victim = Victim {
             pod,
             queue,
             node,
             budget,
-            allows_preemption: disruptions.allows_preemption(own),
+            allows_preemption: self.cache.disruptions.allows_preemption(own),
             is_slow: i64::from(own.grace_seconds) > LONG_GRACE.as_secs(),
         };
         candidates.add(&self.quota.cache.tree, &victim, |id| self.application(id))

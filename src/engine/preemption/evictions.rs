@@ -8,7 +8,7 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 
 use super::Preemptions;
-use super::plans::{End, Phase};
+use super::plans::{End, Phase, Plan};
 use crate::engine::backoff::later;
 use crate::engine::effect::{EffectKind, Outcome};
 use crate::engine::queue::Timer;
@@ -55,6 +55,10 @@ impl Preemptions {
     /// Replacements would otherwise join the members that are about to go.
     pub fn is_evicting_from(&self, gang: &Arc<WorkloadId>) -> bool {
         self.evictions.values().any(|eviction| eviction.gang.as_ref() == Some(gang))
+    }
+
+    pub fn victims(&self) -> impl Iterator<Item = &PodUid> {
+        self.evictions.keys()
     }
 
     pub fn is_evicting(&self) -> bool {
@@ -193,13 +197,13 @@ impl Engine {
         }
     }
 
-    pub(in crate::engine) fn dry_run_eviction_answered(
+    pub(in crate::engine) fn dry_run_answered_for_plan(
         &mut self,
         victim: &PodRef,
-        first: &PodUid,
         outcome: &Outcome,
         now: Timestamp,
     ) -> Option<()> {
+        let first = &self.preemptions.evictions.get(&victim.uid)?.claimant.clone();
         let Phase::DryRun(untried) = &mut self.preemptions.plans.get_mut(first)?.phase else {
             return None;
         };
@@ -245,10 +249,8 @@ impl Engine {
 
     /// Has the claimant planned again without this victim.
     fn spare(&mut self, victim: &PodRef, first: &PodUid, now: Timestamp) {
-        let until = later(now, SPARED_FOR);
-        self.preemptions.spared.insert(victim.uid.clone(), until);
-        let refusals = self.preemptions.refusals.entry(victim.namespace.clone()).or_default();
-        *refusals = (refusals.0.saturating_add(1), until);
+        self.refusals.of_pod(victim, SPARED_FOR, now);
+        self.refusals.of_namespace(&victim.namespace, false, later(now, SPARED_FOR));
         self.end_plan(first, End::Refused, now);
     }
 
@@ -274,6 +276,11 @@ impl Engine {
         let eviction = self.preemptions.evictions.swap_remove(uid)?;
         self.queue.cancel(&Timer::Eviction(uid.clone()));
         self.preemptions.mark_changed(&eviction.claimant);
+        if let Some(Plan { phase: Phase::DryRun(untried), .. }) =
+            self.preemptions.plans.get_mut(&eviction.claimant)
+        {
+            untried.swap_remove(uid);
+        }
         if let Some(gang) = &eviction.gang {
             self.workloads.mark_changed(gang);
         }

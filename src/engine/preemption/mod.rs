@@ -19,8 +19,7 @@ pub use summary::{PlanOutcome, Preemption};
 use super::Engine;
 use crate::cache::{HoldAccess, NodeId, UsableBy};
 use crate::model::{
-    IndexMap, IndexSet, Namespace, NodeName, Pod, PodUid, PreemptionRecord, Quantity, QueuePath,
-    Resources,
+    IndexMap, IndexSet, NodeName, Pod, PodUid, PreemptionRecord, Quantity, QueuePath, Resources,
 };
 
 const RATE_WINDOW: SignedDuration = SignedDuration::from_mins(1);
@@ -40,10 +39,6 @@ pub struct Preemptions {
     evictions: IndexMap<PodUid, evictions::Eviction>,
     /// When each eviction of the last minute was sent.
     recent: VecDeque<Timestamp>,
-    /// Pods whose eviction was refused, and until when to leave them be.
-    spared: IndexMap<PodUid, Timestamp>,
-    /// How many plans a namespace's refusals have ended, and until when that counts.
-    refusals: IndexMap<Namespace, (u8, Timestamp)>,
     /// Bound pods that are on their way out.
     terminating: IndexSet<PodUid>,
     attempts: IndexMap<PodUid, Attempts>,
@@ -100,8 +95,6 @@ impl Preemptions {
     }
 
     pub fn expire(&mut self, now: Timestamp) {
-        self.spared.retain(|_, until| *until > now);
-        self.refusals.retain(|_, (_, until)| *until > now);
         self.recent.retain(|sent| now.duration_since(*sent) < RATE_WINDOW);
         self.review.expire(now);
     }

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 
 use super::SEARCH_PERIOD;
-use super::claim::{Claim, SpentBudgets};
+use super::claim::Claim;
 use super::search::Found;
 use super::summary::PlanOutcome;
 use crate::cache::{Hold, Overlay, Progress, UsableBy, Waiter};
 use crate::engine::backoff::later;
+use crate::engine::disruptions::SpentBudgets;
 use crate::engine::effect::EffectKind;
 use crate::engine::event::Reason;
 use crate::engine::queue::Timer;
@@ -79,7 +80,7 @@ impl Engine {
             .filter_map(|uid| Some(self.cache.pod(uid)?.id.clone()))
             .collect::<Vec<_>>()
         {
-            self.send(pod, EffectKind::DryRunEviction(claim.first().clone()));
+            self.send(pod, EffectKind::DryRunEviction);
         }
         self.add_plan((claim.first(), claim.waiter.clone()), record, Phase::DryRun(victims), now);
         self.nominate(claim.first(), nodes_of_pods);

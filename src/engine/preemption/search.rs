@@ -7,9 +7,10 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::claim::{Claim, SpentBudgets};
+use super::claim::Claim;
 use super::summary::{PlanOutcome, Preemption};
 use crate::engine::backoff::later;
+use crate::engine::disruptions::SpentBudgets;
 use crate::engine::effect::{Effect, EffectKind, Outcome, Reply};
 use crate::engine::{Engine, PodEvent};
 use crate::model::{IndexSet, NodeName, PlannedRoom, Pod, PodUid, PreemptionRecord};

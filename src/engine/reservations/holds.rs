@@ -239,11 +239,10 @@ impl Engine {
             self.commit_hold(&hold.period.clone(), Some((hold, nodes)));
         }
         let are_written = self.set_nominations(id, &nominations);
-        needs_polling |= self.send_evictions(id, are_written, now);
         if let Some(reservation) = self.reservations.all.get_mut(id) {
             (reservation.periods, reservation.shortage) = (periods, shortage);
         }
-        needs_polling
+        self.send_evictions(id, are_written, now) || needs_polling
     }
 
     fn commit_hold(

@@ -5,12 +5,14 @@
 //! when a node of its holds changes. Nothing looks at all of them.
 
 mod due;
+mod evictions;
 mod guard;
 mod holds;
 mod honoured;
 mod nominations;
 mod quota;
 mod reclaim;
+mod victims;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -22,7 +24,7 @@ use super::backoff::later;
 use super::queue::Timer;
 use crate::cache::{Membership, NodeSet, StagePeriod};
 use crate::model::{
-    IndexMap, IndexSet, NodeName, Pod, PodRef, PodUid, QueueOrder, ReservationId, Resources,
+    IndexMap, IndexSet, NodeName, Pod, PodUid, QueueOrder, ReservationId, Resources,
 };
 use crate::reservation::{Booking, PlanningContext, Reclaim, Tick, tick_after, timestamp};
 
@@ -59,8 +61,6 @@ struct Reservation {
     /// Why it is not being honoured.
     shortage: Option<String>,
     nominations: Nominations,
-    /// Evictions that wait until those nominations are written, and since when.
-    unsent: Option<(Timestamp, Vec<PodRef>)>,
     /// Once the time to claim an open period is over, what its pods request.
     claimed: Option<Resources>,
 }
@@ -82,6 +82,7 @@ pub struct Reservations {
     /// Booked pods that wait for quota.
     due: BTreeSet<QueueOrder>,
     reclaim: reclaim::Reclaim,
+    evictions: evictions::Evictions,
 }
 
 /// The pods on nodes whose end may be known: those with a deadline or a Reservation, and those that
@@ -114,6 +115,10 @@ impl Reservations {
         let mut all: Vec<_> = self.holds.values().collect();
         all.sort_by_key(|hold| hold.period.start);
         all
+    }
+
+    pub fn victims(&self) -> impl Iterator<Item = &PodUid> {
+        self.evictions.victims()
     }
 
     pub fn set(&mut self, id: &ReservationId, standing: Option<Standing>) {
@@ -161,6 +166,7 @@ impl Reservations {
             && self.holds.is_empty()
             && self.short.is_empty()
             && self.polled.is_empty()
+            && self.evictions.is_idle()
             && self.departing.by_node.is_empty()
     }
 
@@ -203,6 +209,11 @@ impl Engine {
     pub(super) fn observe_for_reservations(&mut self, uid: &PodUid, now: Timestamp) {
         let pod = self.cache.pod(uid);
         self.reservations.reclaim.observe(uid, pod);
+        if pod.is_none()
+            && let Some(id) = self.reservations.evictions.forget(uid)
+        {
+            self.reservations.mark_changed(&id);
+        }
         if pod.is_none_or(|pod| !pod.is_gated()) {
             self.reservations.guard.note_room();
         }
@@ -211,7 +222,7 @@ impl Engine {
                 || pod.names_a_reservation()
                 || pod.lifetime.as_ref().is_some_and(|lifetime| lifetime.ends(now).is_some())
         };
-        let is_departing = pod.is_some_and(has_end) || self.reservations.reclaim.is_evicting(uid);
+        let is_departing = pod.is_some_and(has_end) || self.reservations.evictions.has(uid);
         let node = self.cache.position(uid).filter(|_| is_departing);
         let is_new = node.is_some() && !self.reservations.departing.node_of.contains_key(uid);
         self.reservations.departing.set(uid, node);
@@ -226,7 +237,7 @@ impl Engine {
 
     /// When the pod will have gone, if that is known.
     fn leaves(&self, pod: &Pod, now: Timestamp) -> Option<Tick> {
-        if pod.is_terminating() || self.reservations.reclaim.is_evicting(&pod.id.uid) {
+        if pod.is_terminating() || self.reservations.evictions.has(&pod.id.uid) {
             return Some(now.as_second() + 1);
         }
         self.cache.hold_access(pod, now).ends.map(tick_after)

@@ -1,37 +1,27 @@
-//! Evicting pods from booked room.
+//! Choosing the pods to evict from booked room.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::cache::StagePeriod;
-use crate::quota::QuotaCache;
-use crate::reservation::{Reclaim as Mode, timestamp};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
 use super::holds::StageHold;
-use crate::engine::backoff::later;
-use crate::engine::effect::{EffectKind, Outcome};
-use crate::engine::victims::{Need, Victim, VictimOrder};
+use super::victims::{Amounts, Candidate, Need, Victim, VictimOrder};
+use crate::cache::StagePeriod;
+use crate::engine::disruptions::SpentBudgets;
+use crate::engine::effect::EffectKind;
 use crate::engine::{Engine, PodEvent};
 use crate::model::{
-    IndexMap, IndexSet, MemberRole, Pod, PodRef, PodUid, Quantity, QueuePath, ReservationId,
-    Resources,
+    IndexMap, MemberRole, Pod, PodRef, PodUid, Quantity, QueuePath, Resources, WorkloadId,
 };
-
-/// How long to try other pods after an eviction was refused, as by a disruption budget.
-const SPARED_FOR: SignedDuration = SignedDuration::from_secs(10);
-/// How long evictions wait for nominations that cannot be written.
-const NOMINATED_WITHIN: SignedDuration = SignedDuration::from_secs(5);
+use crate::reservation::{Reclaim as Mode, timestamp};
 
 #[derive(Clone, Default)]
 pub struct Reclaim {
     /// The pods that may be evicted. It is kept only while some booking may need it.
     index: Option<Index>,
-    evicting: IndexSet<PodUid>,
     /// Pods that have been told that they will be evicted, and for what.
     warned: IndexMap<PodUid, Arc<StagePeriod>>,
-    /// Pods whose eviction was refused, and until when to leave them be.
-    spared: IndexMap<PodUid, Timestamp>,
 }
 
 #[derive(Clone)]
@@ -41,10 +31,6 @@ struct Index {
 }
 
 impl Reclaim {
-    pub fn is_evicting(&self, uid: &PodUid) -> bool {
-        self.evicting.contains(uid)
-    }
-
     pub fn forget(&mut self, period: &StagePeriod) {
         self.warned.retain(|_, own| **own != *period);
     }
@@ -55,8 +41,6 @@ impl Reclaim {
 
     pub fn observe(&mut self, uid: &PodUid, pod: Option<&Pod>) {
         if pod.is_none() {
-            self.evicting.swap_remove(uid);
-            self.spared.swap_remove(uid);
             self.warned.swap_remove(uid);
         }
         let Some(index) = &mut self.index else { return };
@@ -70,243 +54,154 @@ impl Reclaim {
     }
 }
 
-/// What each queue has lost to the candidates so far.
-#[derive(Default)]
-struct Guarantees(BTreeMap<QueuePath, Resources>);
-
-impl Guarantees {
-    /// Takes the pod as evicted, unless its queue has preemption disabled, or that leaves one of its queues
-    /// below its guarantee. A queue that the booking is in too loses nothing.
-    fn allow(&mut self, quotas: &QuotaCache, pod: &Pod, booked_in: &QueuePath) -> bool {
-        let Some(member) = quotas.member(&pod.id.uid) else { return true };
-        if quotas.tree.is_preemption_disabled(&member.assignment().queue) {
-            return false;
-        }
-        let losing = || {
-            let queues = quotas.tree.upward(&member.assignment().queue);
-            queues.filter(|(path, queue)| {
-                !booked_in.is_within(path) && !queue.settings.quota.guaranteed.is_empty()
-            })
-        };
-        let is_allowed = losing().all(|(path, queue)| {
-            queue.settings.quota.guaranteed.iter().all(|(name, guaranteed)| {
-                let (lost, own) =
-                    (self.0.get(path).map(|lost| lost.get(name)), pod.requests.get(name));
-                own == Quantity::ZERO
-                    || queue.bound(name) - lost.unwrap_or_default() - own >= guaranteed
-            })
-        });
-        for (path, _) in losing().filter(|_| is_allowed) {
-            self.0.entry(path.into()).or_default().add(&pod.requests);
-        }
-        is_allowed
-    }
-}
-
 impl Engine {
-    /// Evicts for as many of the hold's containers as can be had. Returns whether it evicted any pod.
+    /// Evicts for as many of the hold's containers as can be had. Returns whether it chose any pod.
     pub(super) fn reclaim(&mut self, hold: &StageHold, now: Timestamp) -> bool {
         let (victims, _) = self.plan_reclaim(hold, now);
         let has_victims = !victims.is_empty();
         for pod in victims {
-            self.reservations.reclaim.evicting.insert(pod.uid.clone());
-            self.reservations.departing.set(&pod.uid, self.cache.position(&pod.uid));
-            if let Some(reservation) = self.reservations.all.get_mut(&hold.period.reservation) {
-                reservation.unsent.get_or_insert_with(|| (now, Vec::new())).1.push(pod);
-            }
+            self.begin_eviction(pod, &hold.period.reservation, now);
         }
         has_victims
-    }
-
-    /// Room that came free before the booked pods were nominated could go to any pod past the gate.
-    /// Returns whether evictions still wait for that.
-    pub(super) fn send_evictions(
-        &mut self,
-        id: &ReservationId,
-        are_nominated: bool,
-        now: Timestamp,
-    ) -> bool {
-        let Some(reservation) = self.reservations.all.get_mut(id) else { return false };
-        let is_over = reservation.standing.as_ref().and_then(super::Standing::booking).is_none();
-        let due = reservation.unsent.take_if(|(since, _)| {
-            is_over || are_nominated || later(*since, NOMINATED_WITHIN) <= now
-        });
-        let is_waiting = reservation.unsent.is_some();
-        for pod in due.into_iter().flat_map(|(_, pods)| pods) {
-            if is_over {
-                self.reservations.reclaim.evicting.swap_remove(&pod.uid);
-                self.cache.changes.mark_pod(pod.uid);
-            } else {
-                self.send(pod, EffectKind::Evict(PodEvent::Reclaimed(id.clone())));
-            }
-        }
-        is_waiting
     }
 
     /// Tells the pods that would be evicted. Returns how many containers would lack room even then.
     pub(super) fn warn_victims(&mut self, hold: &StageHold, now: Timestamp) -> u32 {
         let (victims, left) = self.plan_reclaim(hold, now);
+        let StagePeriod { reservation, start, .. } = &*hold.period;
         for pod in victims {
-            if self
-                .reservations
-                .reclaim
-                .warned
-                .insert(pod.uid.clone(), hold.period.clone())
-                .is_none()
-            {
-                let event = PodEvent::WillBeReclaimed(
-                    hold.period.reservation.clone(),
-                    timestamp(hold.period.start),
-                );
+            let warned = &mut self.reservations.reclaim.warned;
+            if warned.insert(pod.uid.clone(), hold.period.clone()).is_none() {
+                let event = PodEvent::WillBeReclaimed(reservation.clone(), timestamp(*start));
                 self.send(pod, EffectKind::Event(event));
             }
         }
         left
     }
 
-    /// The pods that will have gone anyway are still bound, and no longer meet a guarantee.
-    fn guarantees_before(&self, hold: &StageHold, now: Timestamp) -> Guarantees {
-        let mut guarantees = Guarantees::default();
+    fn takes_only_replaceable_pods(&self) -> bool {
+        self.policy.reservations.reclaim == Mode::Replaceable
+    }
+
+    fn queue_of(&self, pod: &Pod) -> Option<&QueuePath> {
+        Some(&self.quota.cache.member(&pod.id.uid)?.assignment().queue)
+    }
+
+    /// What each queue has beyond its guarantee, once the pods that are going anyway have gone. A queue that
+    /// the booking is in too loses nothing.
+    fn spare_of_queues(&self, hold: &StageHold, now: Timestamp) -> IndexMap<QueuePath, Amounts> {
+        let mut lost = BTreeMap::<&str, Resources>::new();
         let departing =
             self.reservations.departing.node_of.keys().filter_map(|uid| self.cache.pod(uid));
         let is_gone = |pod: &&Pod| {
             pod.node.is_some() && self.leaves(pod, now).is_some_and(|at| at <= hold.needed_by(now))
         };
         for pod in departing.filter(is_gone) {
-            let member = self.quota.cache.member(&pod.id.uid);
-            for queue in member.into_iter().flat_map(|member| member.assignment().queue.lineage()) {
-                guarantees.0.entry(queue.into()).or_default().add(&pod.requests);
+            for queue in self.queue_of(pod).into_iter().flat_map(QueuePath::lineage) {
+                lost.entry(queue).or_default().add(&pod.requests);
             }
         }
-        guarantees
+        let others = self.quota.cache.tree.all().filter(|(path, queue)| {
+            !hold.queue.is_within(path) && !queue.settings.quota.guaranteed.is_empty()
+        });
+        let spare = others.map(|(path, queue)| {
+            let amounts = queue.settings.quota.guaranteed.iter().map(|(name, guaranteed)| {
+                let lost = lost.get(&**path).map_or(Quantity::ZERO, |lost| lost.get(name));
+                (name.into(), (queue.bound(name) - lost - guaranteed).max(Quantity::ZERO))
+            });
+            (path.clone(), amounts.collect())
+        });
+        spare.collect()
+    }
+
+    fn need_of<'a>(&'a self, hold: &'a StageHold, now: Timestamp) -> Need<'a> {
+        let usable = self.cache.node_infos().filter(|(node, _)| hold.can_use(node));
+        let free = |(node, info)| {
+            let [free, _] = self.free_for_hold(hold, node, info, now);
+            (&node.name, free)
+        };
+        let spare = self.takes_only_replaceable_pods().then(|| self.spare_of_queues(hold, now));
+        Need {
+            each: &hold.size,
+            count: hold.unplaced,
+            with_quota: hold.unplaced.saturating_sub(hold.uncharged),
+            nodes: usable.map(free).collect(),
+            queues: self.quota_free_for(hold, now),
+            spare: spare.unwrap_or_default(),
+        }
     }
 
     /// The pods to evict, and how many containers lack room even then.
     fn plan_reclaim(&mut self, hold: &StageHold, now: Timestamp) -> (Vec<PodRef>, u32) {
         self.reservations.reclaim.index.get_or_insert_with(|| {
             let in_order = self.cache.index_pods(VictimOrder::of);
-            Index {
-                order_of: in_order
-                    .iter()
-                    .map(|order| (order.uid().clone(), order.clone()))
-                    .collect(),
-                in_order,
-            }
+            let order_of = in_order.iter().map(|order| (order.uid().clone(), order.clone()));
+            Index { order_of: order_of.collect(), in_order }
         });
-        let usable = self.cache.node_infos().filter(|(node, _)| hold.can_use(node));
-        let free = |(node, info)| {
-            let [free, _] = self.free_for_hold(hold, node, info, now);
-            (&node.name, free)
-        };
-        let need = Need {
-            each: &hold.size,
-            count: hold.unplaced,
-            with_quota: hold.unplaced.saturating_sub(hold.uncharged),
-            nodes: usable.map(free).collect(),
-            queues: self.quota_free_for(hold, now),
-        };
-
-        let (mut unseen, mut considered) = (BTreeMap::new(), 0);
-        let in_order = self.reservations.reclaim.index.iter().flat_map(|index| &index.in_order);
-        // A pod that has been told goes before one that has not.
-        let warned = &self.reservations.reclaim.warned;
+        let Reclaim { index, warned } = &self.reservations.reclaim;
+        // A pod that has been told goes first, and one that another period counts on goes last.
         let own: BTreeSet<_> = warned
             .iter()
             .filter(|(_, period)| **period == hold.period)
             .filter_map(|(uid, _)| VictimOrder::of(self.cache.pod(uid)?))
             .collect();
-        let (is_untold, mut guarantees) = (
-            |order: &&VictimOrder| !warned.contains_key(order.uid()),
-            self.guarantees_before(hold, now),
-        );
+        let in_order = index.iter().flat_map(|index| &index.in_order);
+        let is_untold = |order: &&VictimOrder| !warned.contains_key(order.uid());
         let for_others = in_order.clone().filter(|order| !is_untold(order) && !own.contains(order));
-        let candidates =
-            own.iter().chain(in_order.filter(is_untold)).chain(for_others).filter_map(|order| {
-                considered += 1;
-                let pod = self.cache.pod(order.uid())?;
-                let is_in_the_way = || {
-                    let queue = self
-                        .quota
-                        .cache
-                        .member(&pod.id.uid)
-                        .map(|member| &member.assignment().queue);
-                    let shares_queue = |own: &QueuePath| {
-                        own.lineage().nth(1).is_some_and(|top| hold.queue.is_within(top))
-                    };
-                    pod.node
-                        .as_ref()
-                        .and_then(|node| self.cache.node(node))
-                        .is_some_and(|node| hold.can_use(node))
-                        || queue.is_some_and(shares_queue)
-                };
-                if self.policy.reservations.reclaim == Mode::Replaceable
-                    && !(pod.is_replaceable()
-                        && is_in_the_way()
-                        && self.may_evict(pod, hold, now)
-                        && guarantees.allow(&self.quota.cache, pod, &hold.queue))
-                {
-                    return None;
-                }
-                let pods: Vec<&Pod> = match (pod.workload_id(), pod.workload_role()) {
-                    (Some(id), Some(MemberRole::Gang(_))) => {
-                        // A gang takes the place of its last member, which has its highest priority.
-                        let members = || {
-                            self.workloads
-                                .members(id)
-                                .filter_map(|uid| self.cache.pod(uid))
-                                .filter(|pod| !pod.is_gated())
-                        };
-                        let unseen = unseen.entry(id).or_insert_with(|| members().count());
-                        *unseen = unseen.saturating_sub(1);
-                        (*unseen == 0).then(|| members().collect())?
-                    }
-                    _ => vec![pod],
-                };
-                let victim = |pod| Victim {
-                    pod,
-                    queue: self
-                        .quota
-                        .cache
-                        .member(&pod.id.uid)
-                        .map(|member| &member.assignment().queue),
-                };
-                // One member that may not be evicted protects its whole gang.
-                pods.iter()
-                    .all(|pod| self.may_evict(pod, hold, now))
-                    .then(|| pods.into_iter().map(victim).collect())
-            });
-        let (victims, starting) = need.victims_among(candidates);
+        let all = own.iter().chain(in_order.filter(is_untold)).chain(for_others);
+
+        let (spent, mut unseen, mut considered) = (self.spent_budgets(), BTreeMap::new(), 0);
+        let candidates = all.filter_map(|order| {
+            considered += 1;
+            self.candidate(self.cache.pod(order.uid())?, hold, (&spent, &mut unseen), now)
+        });
+        let (victims, starting) = self.need_of(hold, now).victims_among(candidates);
         let victims = victims.into_iter().map(|pod| pod.id.clone()).collect();
         self.spend(2);
         self.counts.work += 4 * considered;
         (victims, hold.unplaced.saturating_sub(starting.try_into().unwrap_or(u32::MAX)))
     }
 
-    /// A pod that will have gone anyway, or that runs in its own open period, is left alone.
-    fn may_evict(&self, pod: &Pod, hold: &StageHold, now: Timestamp) -> bool {
-        let is_spared =
-            self.reservations.reclaim.spared.get(&pod.id.uid).is_some_and(|until| *until > now);
-        !is_spared
-            && VictimOrder::of(pod).is_some()
-            && self.leaves(pod, now).is_none_or(|at| at > hold.needed_by(now))
-            && self.cache.hold_access(pod, now).period_end.is_none()
+    /// A gang takes the place of its last member, which has its highest priority. `unseen` counts down to that.
+    fn candidate<'a>(
+        &'a self,
+        pod: &'a Pod,
+        hold: &StageHold,
+        (spent, unseen): (&SpentBudgets, &mut BTreeMap<&'a WorkloadId, usize>),
+        now: Timestamp,
+    ) -> Option<Candidate<'a>> {
+        let (Some(id), Some(MemberRole::Gang(_))) = (pod.workload_id(), pod.workload_role()) else {
+            return Some(vec![self.victim(pod, hold, spent, now)?]);
+        };
+        let members = || {
+            let all = self.workloads.members(id).filter_map(|uid| self.cache.pod(uid));
+            all.filter(|pod| !pod.is_gated())
+        };
+        let unseen = unseen.entry(id).or_insert_with(|| members().count());
+        *unseen = unseen.saturating_sub(1);
+        // One member that may not be evicted protects its whole gang.
+        (*unseen == 0).then(|| members().map(|pod| self.victim(pod, hold, spent, now)).collect())?
     }
 
-    pub(in crate::engine) fn evicted(
-        &mut self,
-        pod: PodRef,
-        event: PodEvent,
-        outcome: &Outcome,
+    /// A pod that will have gone anyway, or that runs in its own open period, is left alone.
+    fn victim<'a>(
+        &'a self,
+        pod: &'a Pod,
+        hold: &StageHold,
+        spent: &SpentBudgets,
         now: Timestamp,
-    ) {
-        if matches!(outcome, Outcome::Ok(_)) {
-            self.send(pod, EffectKind::Event(event));
-        } else if let PodEvent::Reclaimed(reservation) = &event
-            && !matches!(outcome, Outcome::Conflict)
-            && self.reservations.reclaim.evicting.swap_remove(&pod.uid)
-        {
-            self.reservations.reclaim.spared.insert(pod.uid, later(now, SPARED_FOR));
-            self.reservations.mark_changed(reservation);
-        }
+    ) -> Option<Victim<'a>> {
+        let queue = self.queue_of(pod);
+        let is_replaceable = || {
+            pod.is_replaceable()
+                && !queue.is_some_and(|queue| self.quota.cache.tree.is_preemption_disabled(queue))
+        };
+        let may_go = (!self.takes_only_replaceable_pods() || is_replaceable())
+            && !self.refusals.spares(&pod.id, now)
+            && VictimOrder::of(pod).is_some()
+            && self.leaves(pod, now).is_none_or(|at| at > hold.needed_by(now))
+            && self.cache.hold_access(pod, now).period_end.is_none();
+        may_go.then_some(())?;
+        Some(Victim { pod, queue, budget: self.budget_of(pod, spent).ok()? })
     }
 }
