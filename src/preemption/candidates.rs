@@ -3,7 +3,6 @@
 //! Two leaves' paths part at some queue. Each one's *side* is the part of its path below that.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::sync::Arc;
 
 use smol_str::SmolStr;
@@ -97,8 +96,6 @@ pub struct Application {
 pub struct Victim<'a> {
     pub pod: &'a Pod,
     pub queue: &'a QueuePath,
-    /// Its place among the nodes that the claimant could use.
-    pub node: Option<usize>,
     /// With the disruptions that it allows.
     pub budget: Option<(&'a Uid, u32)>,
     pub allows_preemption: bool,
@@ -106,20 +103,44 @@ pub struct Victim<'a> {
     pub is_slow: bool,
 }
 
+/// What the rules see of a pod, other than its node and its age. The pods of one owner mostly share it.
 #[derive(Clone, PartialEq)]
-pub(super) struct Candidate {
-    pub uid: PodUid,
+pub(super) struct Class {
     pub requests: Arc<Resources>,
-    pub node: Option<usize>,
     pub leaf: usize,
     pub budget: Option<usize>,
     pub application: Option<(usize, MemberRole)>,
     /// How far its priority is below the claimant's.
     pub gap: i64,
-    pub started: Second,
     pub allows_preemption: bool,
     /// It has a long grace period.
     pub is_slow: bool,
+}
+
+/// A place in [`Candidates::classes`].
+#[derive(Clone, Copy, PartialEq)]
+pub struct ClassId(u32);
+
+impl ClassId {
+    pub(super) fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// It is small, since a search reads one for every pod in the cluster, and in no order.
+#[derive(Clone, PartialEq)]
+pub(super) struct Candidate {
+    pub uid: PodUid,
+    pub class: ClassId,
+    node: Option<u32>,
+    pub started: Second,
+}
+
+impl Candidate {
+    /// Its place among the nodes that the claimant could use.
+    pub fn node(&self) -> Option<usize> {
+        self.node.map(|node| node as usize)
+    }
 }
 
 #[derive(Clone, PartialEq)]
@@ -133,30 +154,31 @@ pub struct Candidates {
     pub(super) spare: IndexMap<QueuePath, ResourceLimits>,
     pub(super) budgets: IndexMap<Uid, u32>,
     pub(super) applications: IndexMap<Arc<WorkloadId>, Application>,
+    pub(super) classes: Vec<Class>,
     pub(super) pods: Vec<Candidate>,
 }
 
-/// Pods that are evicted together, each list as a range of `pods`.
+/// Lists of pods that are evicted together.
 pub(super) struct Units {
     pods: Vec<usize>,
-    ranges: Vec<Range<usize>>,
+    /// Where each list starts in `pods`, and then where the last ends.
+    bounds: Vec<usize>,
     /// The drivers and gangs' pods that are in none, as not all that go with them may be evicted.
     pub left_out: Vec<usize>,
 }
 
 impl Units {
     pub fn len(&self) -> usize {
-        self.ranges.len()
+        self.bounds.len() - 1
     }
 
     pub fn pods_of(&self, unit: usize) -> &[usize] {
-        &self.pods[self.ranges[unit].clone()]
+        &self.pods[self.bounds[unit]..self.bounds[unit + 1]]
     }
 
     fn push(&mut self, pods: impl IntoIterator<Item = usize>) {
-        let start = self.pods.len();
         self.pods.extend(pods);
-        self.ranges.push(start..self.pods.len());
+        self.bounds.push(self.pods.len());
     }
 }
 
@@ -194,6 +216,7 @@ impl Candidates {
             spare: IndexMap::default(),
             budgets: IndexMap::default(),
             applications: IndexMap::default(),
+            classes: Vec::new(),
             pods: Vec::new(),
         })
     }
@@ -248,13 +271,13 @@ impl Candidates {
     }
 
     /// `application` is asked once for each gang or Spark application.
-    pub fn add(
+    pub fn add_class(
         &mut self,
         tree: &Tree,
         victim: &Victim<'_>,
         application: impl FnOnce(&Arc<WorkloadId>) -> Application,
-    ) -> Result<(), Obstacle> {
-        let Victim { pod, queue, node, budget, allows_preemption, is_slow } = *victim;
+    ) -> Result<ClassId, Obstacle> {
+        let Victim { pod, queue, budget, allows_preemption, is_slow } = *victim;
         let leaf = self.leaves.get_index_of(queue).unwrap_or_else(|| {
             let leaf = self.leaf(tree, queue);
             self.leaves.insert_full(queue.clone(), leaf).0
@@ -270,28 +293,35 @@ impl Candidates {
             entry.or_insert_with(|| application(&member.id));
             (at, member.role)
         });
-        self.pods.push(Candidate {
-            uid: pod.id.uid.clone(),
+        let id = ClassId(self.classes.len().try_into().unwrap_or(u32::MAX));
+        self.classes.push(Class {
             requests: pod.requests.clone(),
-            node,
             leaf,
             budget: budget.map(|(uid, allowed)| self.budgets.insert_full(uid.clone(), allowed).0),
             application,
             gap,
-            started: pod.started,
             allows_preemption,
             is_slow,
         });
-        Ok(())
+        Ok(id)
+    }
+
+    pub fn add(&mut self, pod: &Pod, class: ClassId, node: Option<usize>) {
+        let node = node.and_then(|node| node.try_into().ok());
+        self.pods.push(Candidate { uid: pod.id.uid.clone(), class, node, started: pod.started });
+    }
+
+    pub(super) fn class_of(&self, pod: usize) -> &Class {
+        &self.classes[self.pods[pod].class.index()]
     }
 
     /// A gang goes whole, and a driver takes its executors along.
     pub(super) fn units(&self) -> Units {
-        let mut units = Units { pods: Vec::new(), ranges: Vec::new(), left_out: Vec::new() };
+        let mut units = Units { pods: Vec::new(), bounds: vec![0], left_out: Vec::new() };
         let mut by_application =
             vec![(Vec::new(), Vec::new(), Vec::new()); self.applications.len()];
-        for (at, pod) in self.pods.iter().enumerate() {
-            match pod.application {
+        for at in 0..self.pods.len() {
+            match self.class_of(at).application {
                 Some((own, MemberRole::Driver)) => by_application[own].0.push(at),
                 Some((own, MemberRole::Gang(_))) => by_application[own].1.push(at),
                 Some((own, MemberRole::Executor)) => {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use smol_str::SmolStr;
 
-use super::candidates::{Candidate, Candidates};
+use super::candidates::{Candidates, Class};
 use super::obstacle::Obstacle;
 use crate::model::{MemberRole, Quantity, Resources};
 
@@ -39,7 +39,7 @@ impl<'a> Losses<'a> {
         }
     }
 
-    pub fn set_evicted(&mut self, pod: &Candidate, is_evicted: bool) {
+    pub fn set_evicted(&mut self, pod: &Class, is_evicted: bool) {
         let Ok(leaf) = &self.candidates.leaves[pod.leaf] else { return };
         let change = if is_evicted { Resources::add } else { Resources::subtract };
         // The root has no limit and no guarantee.
@@ -104,7 +104,7 @@ pub fn check(candidates: &Candidates, short: &[SmolStr]) -> Result<(), Obstacle>
         return Err(Obstacle::NotWhole);
     }
     let mut losses = Losses::new(candidates);
-    candidates.pods.iter().for_each(|pod| losses.set_evicted(pod, true));
+    (0..candidates.pods.len()).for_each(|at| losses.set_evicted(candidates.class_of(at), true));
     losses.check(|name| short.iter().any(|short| short == name))?;
     if losses.has_quota() { Ok(()) } else { Err(Obstacle::OwnLimit) }
 }

@@ -11,7 +11,7 @@ mod room;
 mod search;
 mod summary;
 
-pub use candidates::{Application, Candidates, Claimant, Discounts, Victim};
+pub use candidates::{Application, Candidates, Claimant, ClassId, Discounts, Victim};
 pub use finder::{Trial, find_victims, spare_needless};
 pub use losses::check;
 pub use obstacle::{Obstacle, Obstacles};

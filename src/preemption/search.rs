@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::fmt;
 
-use super::candidates::{Candidates, Units};
+use super::candidates::{Candidates, Class, Units};
 use super::finder::{Trial, find_victims, spare_needless};
 use super::losses::Losses;
 use super::obstacle::{Obstacle, Obstacles};
@@ -81,9 +81,9 @@ struct Solver<'a> {
     room: Room<'a>,
     /// For each pod, how many of the units that have it are evicted.
     evictions: Vec<u8>,
-    /// What the claimant lacks anywhere.
-    scarce: Resources,
-    /// What it lacks where it has been given room so far.
+    /// For each class, one pod's summed shares of the cluster, in what the claimant lacks anywhere.
+    shares: Vec<i128>,
+    /// What the claimant lacks where it has been given room so far.
     short: Resources,
     given: BTreeMap<usize, Resources>,
     goal: Goal,
@@ -98,7 +98,7 @@ impl Search {
         if units
             .left_out
             .iter()
-            .any(|at| is_short_of_quota || self.candidates.pods[*at].node.is_some())
+            .any(|at| is_short_of_quota || self.candidates.pods[*at].node().is_some())
         {
             solver.obstacles.0.insert(Obstacle::NotWhole);
         }
@@ -116,12 +116,13 @@ impl Search {
 impl Trial<usize> for Solver<'_> {
     fn set_evicted(&mut self, unit: &usize, is_evicted: bool) {
         for at in self.units.pods_of(*unit) {
-            let (pod, count) = (&self.search.candidates.pods[*at], &mut self.evictions[*at]);
+            let (candidates, count) = (&self.search.candidates, &mut self.evictions[*at]);
             *count = if is_evicted { *count + 1 } else { *count - 1 };
             if *count == u8::from(is_evicted) {
-                self.losses.set_evicted(pod, is_evicted);
-                if let Some(node) = pod.node {
-                    self.room.set_evicted(node, &pod.requests, is_evicted);
+                let class = candidates.class_of(*at);
+                self.losses.set_evicted(class, is_evicted);
+                if let Some(node) = candidates.pods[*at].node() {
+                    self.room.set_evicted(node, &class.requests, is_evicted);
                 }
             }
         }
@@ -154,13 +155,20 @@ impl<'a> Solver<'a> {
                 scarce.raise_to(&set.each.lacking_in(&left));
             }
         }
+        let share_of = |class: &Class| {
+            // A millionth of a large cluster is more than many pods request.
+            let share = |name| {
+                class.requests.get(name).times(1_000_000).millionths_of(search.capacity.get(name))
+            };
+            scarce.iter().filter_map(|(name, _)| share(name)).sum()
+        };
         Self {
             search,
             units,
             losses: Losses::new(&search.candidates),
             room: Room::new(nodes),
             evictions: vec![0; search.candidates.pods.len()],
-            scarce,
+            shares: search.candidates.classes.iter().map(share_of).collect(),
             short: Resources::default(),
             given: BTreeMap::new(),
             goal: Goal::Quota(0),
@@ -186,8 +194,9 @@ impl<'a> Solver<'a> {
     fn cost_of_pods<'p>(&self, pods: impl Iterator<Item = &'p usize>) -> Cost {
         let (mut cost, mut spare) = (Cost::default(), BTreeMap::new());
         for at in pods.filter(|at| self.evictions[**at] == 0) {
-            let pod = &self.search.candidates.pods[*at];
-            match pod.application {
+            let (pod, class) =
+                (&self.search.candidates.pods[*at], self.search.candidates.class_of(*at));
+            match class.application {
                 Some((_, MemberRole::Driver)) => cost.drivers += 1,
                 Some((own, MemberRole::Executor)) => {
                     match spare.entry(own).or_insert_with(|| self.losses.spare_executors(own)) {
@@ -197,17 +206,10 @@ impl<'a> Solver<'a> {
                 }
                 _ => {}
             }
-            // A millionth of a large cluster is more than many pods request.
-            let shares = self.scarce.iter().filter_map(|(name, _)| {
-                pod.requests
-                    .get(name)
-                    .times(1_000_000)
-                    .millionths_of(self.search.capacity.get(name))
-            });
-            cost.share += shares.sum::<i128>();
-            cost.slow += usize::from(pod.is_slow);
-            cost.opted_out += usize::from(!pod.allows_preemption);
-            cost.narrowest_gap = cost.narrowest_gap.max(Some(Reverse(pod.gap)));
+            cost.share += self.shares[pod.class.index()];
+            cost.slow += usize::from(class.is_slow);
+            cost.opted_out += usize::from(!class.allows_preemption);
+            cost.narrowest_gap = cost.narrowest_gap.max(Some(Reverse(class.gap)));
             cost.oldest = cost.oldest.max(Some(Reverse(pod.started)));
             cost.pods += 1;
         }
@@ -255,7 +257,8 @@ impl<'a> Solver<'a> {
         let Search { nodes, candidates, .. } = self.search;
         let mut on_node = vec![Vec::new(); nodes.all.len()];
         for unit in 0..self.units.len() {
-            for node in self.units.pods_of(unit).iter().filter_map(|at| candidates.pods[*at].node) {
+            for node in self.units.pods_of(unit).iter().filter_map(|at| candidates.pods[*at].node())
+            {
                 if on_node[node].last() != Some(&unit) {
                     on_node[node].push(unit);
                 }
@@ -293,7 +296,7 @@ impl<'a> Solver<'a> {
                 continue;
             }
             let helps = |at: &usize| {
-                let pod = &candidates.pods[*at];
+                let pod = candidates.class_of(*at);
                 candidates.leaves[pod.leaf].as_ref().is_ok_and(|leaf| leaf.depth > depth)
                     && has_some_of(&pod.requests, &short)
             };
@@ -341,7 +344,7 @@ impl<'a> Solver<'a> {
             // A gang leaves room on other nodes too.
             let evicted = victims.iter().flat_map(|unit| self.units.pods_of(*unit));
             let freed: BTreeSet<_> =
-                evicted.filter_map(|at| candidates.pods[*at].node).chain([node]).collect();
+                evicted.filter_map(|at| candidates.pods[*at].node()).chain([node]).collect();
             let is_usable = |other: &usize| {
                 nodes.all[*other].domain == nodes.all[node].domain && nodes.is_usable(*other, set)
             };
@@ -372,9 +375,10 @@ impl<'a> Solver<'a> {
         if lacking == Resources::default() {
             return Some(Vec::new());
         }
-        let (pods, units) = (&search.candidates.pods, *units);
-        let helps =
-            |at: &usize| pods[*at].node == Some(node) && has_some_of(&pods[*at].requests, &lacking);
+        let (all, units) = (&search.candidates, *units);
+        let helps = |at: &usize| {
+            all.pods[*at].node() == Some(node) && has_some_of(&all.class_of(*at).requests, &lacking)
+        };
         let useful = there.iter().copied().filter(|unit| units.pods_of(*unit).iter().any(helps));
         let before = self.short.clone();
         self.short.raise_to(&lacking);
@@ -398,9 +402,9 @@ impl<'a> Solver<'a> {
 
         // The largest come first there, and one smaller pod may be enough.
         let bar = (!several.is_empty()).then(|| self.cost_of(&several));
-        let pods = &self.search.candidates.pods;
+        let all = &self.search.candidates;
         priced.retain(|(cost, unit)| {
-            let is_too_small = matches!(self.units.pods_of(*unit), [pod] if lacking.short_of(&pods[*pod].requests).is_some());
+            let is_too_small = matches!(self.units.pods_of(*unit), [pod] if lacking.short_of(&all.class_of(*pod).requests).is_some());
             bar.is_none_or(|bar| *cost < bar) && !is_too_small
         });
         priced.sort_unstable();

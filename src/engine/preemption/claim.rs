@@ -1,24 +1,19 @@
-//! Who may preempt, and whether a set of victims is a whole and allowed plan for it now.
+//! Who may preempt, and where it would run.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use smol_str::SmolStr;
 
+use super::victims::LONG_GRACE;
 use crate::cache::{NodeSet, Overlay, Waiter};
 use crate::engine::Engine;
 use crate::engine::backoff::later;
-use crate::engine::disruptions::SpentBudgets;
 use crate::engine::quota::STUCK_TERMINATING;
-use crate::model::{
-    IndexSet, MemberRole, NodeName, PlannedRoom, Pod, PodUid, QueuePath, Resources, WorkloadId,
-};
+use crate::model::{IndexSet, NodeName, PlannedRoom, Pod, PodUid, Resources};
 use crate::place::Snapshot;
 use crate::policy::WholeApplication;
-use crate::preemption::{
-    self, Application, Candidates, Claimant, Discounts, Nodes, Obstacle, Victim,
-};
+use crate::preemption::{Candidates, Claimant, Discounts, Nodes, Obstacle};
 use crate::quota::{Entitlement, Member, Stage};
 use crate::workload::domains::{Rungs, place_together};
 use crate::workload::placement::{Placement, PodSet, pod_sets};
@@ -26,8 +21,6 @@ use crate::workload::{Request, Started};
 
 /// After this many plans that did not get it started, a claimant lacks something that berth cannot see.
 const MOST_FAILURES: u8 = 6;
-/// A pod that takes longer to go is the last choice of victim, or one tenant could keep another waiting for days.
-const LONG_GRACE: SignedDuration = SignedDuration::from_mins(5);
 
 /// A lone pod makes a request of one.
 #[derive(Clone)]
@@ -281,82 +274,5 @@ impl Engine {
             }
         }
         Candidates::new(&quotas.tree, claim.claimant.clone(), discounts)
-    }
-
-    /// Adds a bound pod of another queue, unless some rule protects it.
-    pub(super) fn add_candidate(
-        &self,
-        candidates: &mut Candidates,
-        (pod, queue): (&Pod, &QueuePath),
-        node: Option<usize>,
-        spent: &SpentBudgets,
-        now: Timestamp,
-    ) -> Result<(), Obstacle> {
-        let own = &pod.queue_info.as_ref().ok_or(Obstacle::Protected)?.disruption;
-        let is_in_its_period =
-            || pod.names_a_reservation() && self.cache.hold_access(pod, now).period_end.is_some();
-        if !own.is_evictable || pod.is_daemon() || is_in_its_period() {
-            return Err(Obstacle::Protected);
-        }
-        let min_run_time = self.policy.preemption().unwrap_or_default().min_run_time;
-        if !min_run_time.is_zero()
-            && now.as_second() - Timestamp::from(pod.started).as_second() < min_run_time.as_secs()
-        {
-            return Err(Obstacle::TooYoung);
-        }
-        if self.refusals.spares(&pod.id, now) {
-            return Err(Obstacle::Refused);
-        }
-        let budget = self.budget_of(pod, spent)?;
-        let victim = Victim {
-            pod,
-            queue,
-            node,
-            budget,
-            allows_preemption: self.cache.disruptions.allows_preemption(own),
-            is_slow: i64::from(own.grace_seconds) > LONG_GRACE.as_secs(),
-        };
-        candidates.add(&self.quota.cache.tree, &victim, |id| self.application(id))
-    }
-
-    pub(super) fn application(&self, id: &Arc<WorkloadId>) -> Application {
-        let (mut application, mut staying) = (Application::default(), 0_usize);
-        for pod in self.workloads.members(id).filter_map(|uid| self.cache.pod(uid)) {
-            let uid = &pod.id.uid;
-            match pod.workload_role() {
-                _ if self.cache.position(uid).is_none() => {}
-                Some(MemberRole::Gang(_)) => application.gang += 1,
-                _ => {
-                    application.executors += 1;
-                    staying += usize::from(!self.preemptions.evictions.contains_key(uid));
-                }
-            }
-        }
-        Application {
-            spare: staying.saturating_sub(self.workloads.minimum_executors(id)),
-            ..application
-        }
-    }
-
-    /// Every rule but that of nodes.
-    pub(super) fn check_victims(
-        &self,
-        mut candidates: Candidates,
-        victims: &IndexSet<&PodUid>,
-        (short, spent): (&[SmolStr], &SpentBudgets),
-        now: Timestamp,
-    ) -> Result<(), Obstacle> {
-        for uid in victims {
-            let pod = self.cache.pod(uid).filter(|pod| pod.node.is_some() && !pod.is_terminating());
-            let queue = self.quota.cache.member(uid).map(|member| &member.assignment().queue);
-            self.add_candidate(
-                &mut candidates,
-                pod.zip(queue).ok_or(Obstacle::NotWhole)?,
-                None,
-                spent,
-                now,
-            )?;
-        }
-        preemption::check(&candidates, short)
     }
 }

@@ -10,6 +10,7 @@ mod records;
 mod review;
 mod search;
 mod summary;
+mod victims;
 
 use std::collections::VecDeque;
 

@@ -9,6 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::claim::Claim;
 use super::summary::{PlanOutcome, Preemption};
+use super::victims::Screening;
 use crate::engine::backoff::later;
 use crate::engine::disruptions::SpentBudgets;
 use crate::engine::effect::{Effect, EffectKind, Outcome, Reply};
@@ -136,14 +137,14 @@ impl Engine {
         if search.nodes.sets() < claim.sets.len() {
             return self.copy_nodes(claim, &mut search.nodes, now).is_some();
         }
-        let mut work = 0;
+        let (mut work, mut screening) = (0, Screening::new(self, spent, now));
         for pod in self.cache.pods_from(*seen) {
             if work >= PODS_PER_STEP {
                 return true;
             }
             (*seen, work) =
                 (*seen + 1, work + 1 + self.cache.disruptions.budgets_in(&pod.id.namespace) / 8);
-            self.copy_pod(claim, pod, (search, spent), now);
+            self.copy_pod(claim, pod, search, &mut screening);
         }
         false
     }
@@ -173,12 +174,12 @@ impl Engine {
         Some(())
     }
 
-    fn copy_pod(
-        &self,
+    fn copy_pod<'a>(
+        &'a self,
         claim: &Claim,
-        pod: &Pod,
-        (search, spent): (&mut Search, &SpentBudgets),
-        now: Timestamp,
+        pod: &'a Pod,
+        search: &mut Search,
+        screening: &mut Screening<'a>,
     ) -> Option<()> {
         let (uid, node) = (&pod.id.uid, search.nodes.place_of(pod.node.as_ref()?));
         let queue = &self.quota.cache.member(uid)?.assignment().queue;
@@ -189,7 +190,7 @@ impl Engine {
             && !is_leaving
             && *queue != claim.claimant.queue
         {
-            let added = self.add_candidate(&mut search.candidates, (pod, queue), node, spent, now);
+            let added = screening.add(&mut search.candidates, (pod, queue), node);
             search.obstacles.0.extend(added.err().filter(|_| is_in_the_way));
         }
         Some(())

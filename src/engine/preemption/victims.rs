@@ -1,0 +1,111 @@
+//! Which pods may be victims, each by itself and all together.
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use smol_str::SmolStr;
+
+use crate::engine::Engine;
+use crate::engine::disruptions::SpentBudgets;
+use crate::model::{IndexSet, MemberRole, Pod, PodUid, QueuePath, WorkloadId};
+use crate::preemption::{self, Application, Candidates, ClassId, Obstacle, Victim};
+
+/// A pod that takes longer to go is the last choice of victim, or one tenant could keep another waiting for days.
+pub const LONG_GRACE: SignedDuration = SignedDuration::from_mins(5);
+
+/// Adds bound pods of other queues to the candidates, unless some rule protects them.
+pub struct Screening<'a> {
+    engine: &'a Engine,
+    spent: &'a SpentBudgets,
+    now: Timestamp,
+    /// A list has the pods of one owner side by side, so most pods are of the class of the one before.
+    last: Option<(&'a Pod, &'a QueuePath, Result<ClassId, Obstacle>)>,
+}
+
+impl<'a> Screening<'a> {
+    pub fn new(engine: &'a Engine, spent: &'a SpentBudgets, now: Timestamp) -> Self {
+        Self { engine, spent, now, last: None }
+    }
+
+    pub fn add(
+        &mut self,
+        candidates: &mut Candidates,
+        (pod, queue): (&'a Pod, &'a QueuePath),
+        node: Option<usize>,
+    ) -> Result<(), Obstacle> {
+        let Self { engine, now, .. } = *self;
+        let own = &pod.queue_info.as_ref().ok_or(Obstacle::Protected)?.disruption;
+        let is_in_its_period =
+            || pod.names_a_reservation() && engine.cache.hold_access(pod, now).period_end.is_some();
+        if !own.is_evictable || pod.is_daemon() || is_in_its_period() {
+            return Err(Obstacle::Protected);
+        }
+        let min_run_time = engine.policy.preemption().unwrap_or_default().min_run_time;
+        if !min_run_time.is_zero()
+            && now.as_second() - Timestamp::from(pod.started).as_second() < min_run_time.as_secs()
+        {
+            return Err(Obstacle::TooYoung);
+        }
+        if engine.refusals.spares(&pod.id, now) {
+            return Err(Obstacle::Refused);
+        }
+        let alike = self.last.filter(|(last, its_queue, _)| {
+            Arc::ptr_eq(&last.common, &pod.common)
+                && (last.priority, &last.id.namespace, *its_queue)
+                    == (pod.priority, &pod.id.namespace, queue)
+                && last.labels == pod.labels
+        });
+        let new_class = || {
+            let victim = Victim {
+                pod,
+                queue,
+                budget: engine.budget_of(pod, self.spent)?,
+                allows_preemption: engine.cache.disruptions.allows_preemption(own),
+                is_slow: i64::from(own.grace_seconds) > LONG_GRACE.as_secs(),
+            };
+            candidates.add_class(&engine.quota.cache.tree, &victim, |id| engine.application(id))
+        };
+        let class = alike.map(|(.., class)| class).unwrap_or_else(new_class);
+        self.last = Some((pod, queue, class));
+        candidates.add(pod, class?, node);
+        Ok(())
+    }
+}
+
+impl Engine {
+    fn application(&self, id: &Arc<WorkloadId>) -> Application {
+        let (mut application, mut staying) = (Application::default(), 0_usize);
+        for pod in self.workloads.members(id).filter_map(|uid| self.cache.pod(uid)) {
+            let uid = &pod.id.uid;
+            match pod.workload_role() {
+                _ if self.cache.position(uid).is_none() => {}
+                Some(MemberRole::Gang(_)) => application.gang += 1,
+                _ => {
+                    application.executors += 1;
+                    staying += usize::from(!self.preemptions.evictions.contains_key(uid));
+                }
+            }
+        }
+        Application {
+            spare: staying.saturating_sub(self.workloads.minimum_executors(id)),
+            ..application
+        }
+    }
+
+    /// Every rule but that of nodes.
+    pub(super) fn check_victims(
+        &self,
+        mut candidates: Candidates,
+        victims: &IndexSet<&PodUid>,
+        (short, spent): (&[SmolStr], &SpentBudgets),
+        now: Timestamp,
+    ) -> Result<(), Obstacle> {
+        let mut screening = Screening::new(self, spent, now);
+        for uid in victims {
+            let pod = self.cache.pod(uid).filter(|pod| pod.node.is_some() && !pod.is_terminating());
+            let queue = self.quota.cache.member(uid).map(|member| &member.assignment().queue);
+            screening.add(&mut candidates, pod.zip(queue).ok_or(Obstacle::NotWhole)?, None)?;
+        }
+        preemption::check(&candidates, short)
+    }
+}
