@@ -15,6 +15,7 @@ mod memory;
 mod options;
 mod plan;
 mod preemption;
+mod preview;
 mod queues;
 mod scheduling;
 mod server;
@@ -38,6 +39,7 @@ fn main() {
     options.run(Row::Tenants, || tenants::run(scale));
     options.run(Row::Gang, || gang::run(scale));
     options.run(Row::Preemption, || preemption::run(scale));
+    options.run(Row::Preview, || preview::run(scale));
     if let Some(file) = &options.trace {
         options.run(Row::Trace, || trace::run(file, options.trace_nodes));
     }

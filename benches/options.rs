@@ -28,6 +28,8 @@ pub enum Row {
     Gang,
     /// The engine's time to plan for a gang of 100 among 150,000 pods, against a tenth of both
     Preemption,
+    /// `berth preview` on a snapshot of 150,000 pods, against a tenth of them
+    Preview,
     /// The waits of the jobs in --trace, against strict first-come-first-served
     Trace,
     /// Planning reservations, against a tenth of them

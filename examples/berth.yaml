@@ -3,6 +3,7 @@ kind: Policy
 queues:
   file: queues.yaml
   namespaceLabels: {berth.dev/enforce: "true"}
+  preemption: Audit
 rules:
   # Every Spark driver and executor gets the settings of this file.
   - name: spark

@@ -16,6 +16,10 @@ partitions:
             limits:
               - users: ["*"]
                 maxapplications: 5
+          - name: ml
+            submitacl: " researchers"
+            resources:
+              guaranteed: {vcore: 160}
           - name: users
             parent: true
             submitacl: "*"

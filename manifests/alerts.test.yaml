@@ -28,6 +28,29 @@ tests:
     promql_expr_test:
       - {expr: *firing, eval_time: 30m, exp_samples: []}
 
+  - name: a queue starves only while it is below its guarantee in every resource, and may run more
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'berth_queue_oldest_wait_seconds{job="berth", queue="starved"}', values: 60+60x60}
+      - {series: 'berth_queue_guarantee_deficit{job="berth", queue="starved", resource="cpu"}', values: 4+0x60}
+      - {series: 'berth_queue_oldest_wait_seconds{job="berth", queue="idle"}', values: 0+0x60}
+      - {series: 'berth_queue_guarantee_deficit{job="berth", queue="idle", resource="cpu"}', values: 4+0x60}
+      - {series: 'berth_queue_oldest_wait_seconds{job="berth", queue="served"}', values: 60+60x60}
+      - {series: 'berth_queue_guarantee_deficit{job="berth", queue="served", resource="cpu"}', values: 0+0x60}
+      - {series: 'berth_queue_guarantee_deficit{job="berth", queue="served", resource="memory"}', values: 9+0x60}
+      - {series: 'berth_queue_oldest_wait_seconds{job="berth", queue="capped"}', values: 60+60x60}
+      - {series: 'berth_queue_guarantee_deficit{job="berth", queue="capped", resource="cpu"}', values: 4+0x60}
+      - {series: 'berth_queue_applications{job="berth", queue="capped"}', values: 2+0x60}
+      - {series: 'berth_queue_max_applications{job="berth", queue="capped"}', values: 2+0x60}
+      - {series: 'berth_oldest_wait_seconds{job="berth", reason="quota"}', values: 60+60x60}
+      - {series: 'berth_oldest_wait_seconds{job="berth", reason="reservation"}', values: 90000+60x60}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 25m, exp_samples: []}
+      - expr: count by (alertname, queue) (ALERTS{alertstate="firing"})
+        eval_time: 45m
+        exp_samples: [{labels: '{alertname="BerthQueueStarving", queue="starved"}', value: 1}]
+
   - name: a first refused certificate is reported for an hour
     interval: 1m
     input_series:
@@ -53,6 +76,8 @@ tests:
       - {series: 'berth_watch_errors_total{job="berth", resource="pods"}', values: 0+1x30}
       - {series: 'berth_write_errors_total{job="berth"}', values: 0+1x30}
       - {series: 'berth_expired_holds_total{job="berth"}', values: 0+1x30}
+      - {series: 'berth_oldest_wait_seconds{job="berth", reason="node"}', values: 43200+60x30}
+      - {series: 'berth_reservations_not_honoured{job="berth"}', values: 1+0x30}
       - {series: 'berth_policy_stale{job="berth"}', values: 1+0x30}
       - {series: 'berth_certificate_expiry_timestamp_seconds{job="berth", certificate="serving"}', values: 86400+0x30}
       - {series: 'berth_certificate_expiry_timestamp_seconds{job="berth", certificate="next_ca"}', values: 9000000+0x30}
@@ -62,6 +87,8 @@ tests:
         exp_samples:
           - {labels: '{alertname="BerthHasNoLeader"}', value: 1}
           - {labels: '{alertname="BerthGateStuck"}', value: 1}
+          - {labels: '{alertname="BerthPodsStarving"}', value: 1}
+          - {labels: '{alertname="BerthReservationNotHonoured"}', value: 1}
           - {labels: '{alertname="BerthWebhookFailing"}', value: 1}
           - {labels: '{alertname="BerthWebhookFailingOpen"}', value: 1}
           - {labels: '{alertname="BerthSlow"}', value: 1}

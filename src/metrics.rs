@@ -9,9 +9,11 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
+use strum::VariantArray;
 
 use crate::engine::{PlanOutcome, Ungate, Wait};
-use crate::model::{Quantity, QueuePath, ResourceLimits, Resources};
+use crate::explain::queues::QueueSummary;
+use crate::model::{Quantity, QueuePath, Resources};
 use crate::policy::Digest;
 
 type Words<const N: usize> = [(&'static str, &'static str); N];
@@ -19,15 +21,6 @@ type ByWord<M> = Family<Words<1>, M>;
 type Timings = Family<Words<1>, Histogram, fn() -> Histogram>;
 type ByQueue = Family<Vec<(&'static str, String)>, Gauge<f64, AtomicU64>>;
 type CountsByQueue = Family<Vec<(&'static str, String)>, Counter>;
-
-/// What one queue has now.
-pub struct QueueLevels {
-    pub path: QueuePath,
-    pub used: Resources,
-    pub deficits: ResourceLimits,
-    /// How many pods.
-    pub waiting: Quantity,
-}
 
 /// Each field is registered under its own name, with its comment as its help.
 macro_rules! metrics {
@@ -72,6 +65,18 @@ metrics! {
     pub gated_pods: Gauge,
     /// Pods at the gate, by what they wait for.
     waiting_pods: ByWord<Gauge>,
+    /// Age of the oldest pod at the gate, by what it waits for.
+    oldest_wait_seconds: ByWord<Gauge>,
+    /// Pods past the gate that the scheduler cannot place.
+    pub unschedulable_pods: Gauge,
+    /// Placeholder pods, by whether they have a node.
+    pub placeholders: ByWord<Gauge>,
+    /// Reservations, by their state.
+    pub reservations: ByWord<Gauge>,
+    /// Reservations that lack the room that they have booked.
+    pub reservations_not_honoured: Gauge,
+    /// What the open periods of all Reservations have booked.
+    booked: ByQueue,
     /// Age of pods as they leave the gate, by what they waited for last.
     wait_duration_seconds: Timings = exponential_buckets(2.0, 3.0, 10),
     /// Pods let through the gate, by how.
@@ -86,6 +91,16 @@ metrics! {
     pub worst_skew: Gauge,
     /// Charged to a queue and those below it.
     queue_usage: ByQueue,
+    /// A queue's own maximum.
+    queue_max: ByQueue,
+    /// A queue's guarantee.
+    queue_guaranteed: ByQueue,
+    /// Applications that run in a queue and below.
+    queue_applications: ByQueue,
+    /// A queue's limit on running applications.
+    queue_max_applications: ByQueue,
+    /// Age of the oldest pod that waits for quota or room, in a queue and below.
+    queue_oldest_wait_seconds: ByQueue,
     /// Pods waiting for quota in a queue and below.
     queue_waiting_pods: ByQueue,
     /// How much less than its guarantee a queue has on nodes.
@@ -136,20 +151,43 @@ impl Metrics {
     }
 
     pub fn plan_ended(&self, queue: &QueuePath, outcome: PlanOutcome) {
-        let labels = vec![("queue", queue.to_string()), ("outcome", <&str>::from(outcome).into())];
-        self.preemptions.get_or_create(&labels).inc();
+        self.preemptions.get_or_create(&plan_labels(queue, outcome)).inc();
     }
 
     pub fn preempted(&self, queue: &QueuePath) {
         self.preempted_pods.get_or_create(&vec![("queue", queue.to_string())]).inc();
     }
 
-    /// Only the leader knows why pods wait, so the others give `None` and have no series.
-    pub fn set_waiting(&self, waits: Option<&[Wait]>) {
-        let Some(waits) = waits else { return self.waiting_pods.clear() };
-        for reason in <Wait as strum::VariantArray>::VARIANTS {
-            let count = waits.iter().filter(|wait| *wait == reason).count();
-            self.waiting_pods.get_or_create(&[("reason", reason.into())]).set(level(count));
+    /// Starts the counters at 0, since Prometheus sees no increase in a series' first value.
+    pub fn expect_preemption(&self, queue: &QueueSummary) {
+        drop(self.preempted_pods.get_or_create(&vec![("queue", queue.name.to_string())]));
+        for outcome in PlanOutcome::VARIANTS.iter().filter(|_| !queue.guaranteed.is_empty()) {
+            drop(self.preemptions.get_or_create(&plan_labels(&queue.name, *outcome)));
+        }
+    }
+
+    /// Takes each gated pod's wait, and its age in seconds. Only the leader knows why pods wait, so the others
+    /// give `None` and have no series.
+    pub fn set_waiting(&self, waits: Option<&[(Wait, i64)]>) {
+        let Some(waits) = waits else {
+            self.oldest_wait_seconds.clear();
+            return self.waiting_pods.clear();
+        };
+        for reason in Wait::VARIANTS {
+            let (label, own) =
+                ([("reason", reason.into())], || waits.iter().filter(|(wait, _)| wait == reason));
+            self.waiting_pods.get_or_create(&label).set(level(own().count()));
+            self.oldest_wait_seconds
+                .get_or_create(&label)
+                .set(own().map(|(_, age)| *age).max().unwrap_or(0));
+        }
+    }
+
+    pub fn set_booked(&self, booked: &Resources) {
+        self.booked.clear();
+        let always = ["cpu", "memory"].map(|name| (name, Quantity::ZERO));
+        for (name, amount) in always.into_iter().chain(booked.iter()) {
+            self.booked.get_or_create(&vec![resource_label(name)]).set(amount.approximate());
         }
     }
 
@@ -184,19 +222,51 @@ impl Metrics {
     }
 
     /// Replaces the queues' series, so that those of a queue that has gone go too.
-    pub fn set_queues(&self, queues: Vec<QueueLevels>) {
-        for family in [&self.queue_usage, &self.queue_guarantee_deficit, &self.queue_waiting_pods] {
-            family.clear();
-        }
-        for QueueLevels { path, used, deficits, waiting } in queues {
-            let queue = ("queue", path.to_string());
-            let set = |family: &ByQueue, (name, amount): (&str, Quantity)| {
-                let labels = vec![queue.clone(), ("resource", name.escape_default().to_string())];
-                family.get_or_create(&labels).set(amount.approximate());
-            };
-            used.iter().for_each(|amount| set(&self.queue_usage, amount));
-            deficits.iter().for_each(|amount| set(&self.queue_guarantee_deficit, amount));
-            self.queue_waiting_pods.get_or_create(&vec![queue]).set(waiting.approximate());
+    pub fn set_queues(&self, queues: &[QueueSummary], now: Timestamp) {
+        let by_resource = [
+            &self.queue_usage,
+            &self.queue_max,
+            &self.queue_guaranteed,
+            &self.queue_guarantee_deficit,
+        ];
+        let by_queue = [
+            &self.queue_waiting_pods,
+            &self.queue_applications,
+            &self.queue_max_applications,
+            &self.queue_oldest_wait_seconds,
+        ];
+        by_resource.iter().chain(&by_queue).for_each(|family| family.clear());
+        for queue in queues {
+            let label = ("queue", queue.name.to_string());
+            let [max, guaranteed, deficit] =
+                [&queue.max, &queue.guaranteed, &queue.deficit].map(|own| own.iter().collect());
+            // A limit has a use beside it, even if that is 0.
+            let unused = queue
+                .max
+                .iter()
+                .chain(queue.guaranteed.iter())
+                .map(|(name, _)| (name, Quantity::ZERO));
+            let amounts: [Vec<_>; 4] =
+                [unused.chain(queue.used.iter()).collect(), max, guaranteed, deficit];
+            for (family, amounts) in by_resource.iter().zip(amounts) {
+                for (name, amount) in amounts {
+                    family
+                        .get_or_create(&vec![label.clone(), resource_label(name)])
+                        .set(amount.approximate());
+                }
+            }
+            let wait = queue.waiting_since.map_or(0, |since| now.duration_since(since).as_secs());
+            let counts = [
+                Some(queue.pods_short_of_quota),
+                Some(Quantity::units(queue.applications)),
+                queue.max_applications.map(|max| Quantity::units(max.get())),
+                Some(Quantity::units(wait.try_into().unwrap_or(0))),
+            ];
+            for (family, count) in by_queue.iter().zip(counts) {
+                if let Some(count) = count {
+                    family.get_or_create(&vec![label.clone()]).set(count.approximate());
+                }
+            }
         }
     }
 
@@ -204,6 +274,14 @@ impl Metrics {
         let mut text = String::new();
         prometheus_client::encoding::text::encode(&mut text, &self.registry).map(|()| text)
     }
+}
+
+fn plan_labels(queue: &QueuePath, outcome: PlanOutcome) -> Vec<(&'static str, String)> {
+    vec![("queue", queue.to_string()), ("outcome", <&str>::from(outcome).into())]
+}
+
+fn resource_label(name: &str) -> (&'static str, String) {
+    ("resource", name.escape_default().to_string())
 }
 
 /// A count as a gauge's value.

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub use api::Api;
-pub use cluster::{Cluster, PodId, Queued, SHUFFLE, node_name};
+pub use cluster::{Cluster, PodId, Queued, SHUFFLE, node_name, queues};
 use serde_json::json;
 use tempfile::TempDir;
 pub use template::{Kind, Phase};
@@ -48,7 +48,7 @@ impl Feeder {
             }
         };
         std::fs::write(file("berth.yaml"), config.to_string()).unwrap();
-        std::fs::write(file("queues.yaml"), cluster::queues().to_string()).unwrap();
+        std::fs::write(file("queues.yaml"), queues().to_string()).unwrap();
         let files = [
             ("config", "berth.yaml"),
             ("kubeconfig", "kubeconfig"),

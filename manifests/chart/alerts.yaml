@@ -22,6 +22,28 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Nothing holds back some gated pods, yet none is released.
+      - alert: BerthPodsStarving
+        expr: max by (reason) (berth_oldest_wait_seconds{job="berth", reason=~"quota|application|node|preemption"}) > 12 * 3600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A pod has been at the gate for over 12 hours, and waits for {{ $labels.reason }}.
+      - alert: BerthQueueStarving
+        # A queue that has its guarantee in any one resource, or all the applications that it may run, is served.
+        expr: >-
+          max by (queue) (berth_queue_oldest_wait_seconds{job="berth"}) > 0
+          and min by (queue) (berth_queue_guarantee_deficit{job="berth"}) > 0
+          unless max by (queue) (berth_queue_applications{job="berth"}) >= min by (queue) (berth_queue_max_applications{job="berth"})
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: The queue {{ $labels.queue }} has been below its guarantee for 30 minutes, while its pods wait.
+      - alert: BerthReservationNotHonoured
+        expr: max(berth_reservations_not_honoured{job="berth"}) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: A Reservation lacks the room that it has booked. `kubectl get reservations -A` shows which.
       - alert: BerthWebhookFailing
         # From the API server, since berth cannot count calls that never reach it.
         expr: >-

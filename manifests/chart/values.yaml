@@ -105,7 +105,7 @@ certificates:
 certManager:
   enabled: false
 
-# A ServiceMonitor and alert rules. They need the Prometheus Operator.
+# A ServiceMonitor and alert rules, which need the Prometheus Operator, and a Grafana dashboard.
 monitoring:
   enabled: false
   labels: {} # those that your Prometheus selects by, such as {release: prometheus}

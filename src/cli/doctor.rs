@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use clap::Args;
 use jiff::SignedDuration;
 use serde_json::json;
@@ -49,7 +49,7 @@ impl Doctor {
             .filter(|finding| finding.severity == Severity::Warning)
             .for_each(output::eprint);
         diagnostics.retain(|finding| finding.severity == Severity::Error);
-        let snapshot = ClusterDump::of_cluster(clients).await.map_err(|cause| anyhow!(cause))?;
+        let snapshot = ClusterDump::of_cluster(clients).await?;
         // This route adds no marker, so pods admitted under any route compare as unchanged.
         let cluster = Cluster::fixed(policy.unwrap_or_default(), Via::Gate, snapshot);
         let policy = cluster.engine.policy();

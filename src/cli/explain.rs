@@ -1,6 +1,6 @@
 //! `berth explain`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -8,15 +8,14 @@ use clap::{ArgGroup, Args};
 use http::{Request, Uri};
 use jiff::Timestamp;
 
-use super::files::read_pod;
-use super::flags::{
-    KubeFlags, OfflineFlags, PolicyFlags, SubmitterFlags, ViaFlag, accepted, object_name,
-};
+use super::files::read_workload;
+use super::flags::{ClusterFlags, SubmitterFlags, ViaFlag, object_name, workload_name};
 use super::output::{self, BOLD, ReportFlags, plain, print};
 use crate::explain::Explanation;
-use crate::model::{Namespace, PodName};
-use crate::runtime::explain::{Query, Question, Subject};
-use crate::runtime::{Cluster, ClusterDump, describe};
+use crate::model::{Namespace, WorkloadName};
+use crate::policy::Policy;
+use crate::runtime::explain::{IN_DOUBT, Query, Question, Subject};
+use crate::runtime::{CannotList, Cluster, ClusterDump, describe};
 
 const SERVER_TIMEOUT: Duration = Duration::from_mins(1);
 /// A longer first column is not lined up with the others.
@@ -24,21 +23,22 @@ const WIDEST: usize = 64;
 
 #[derive(Args)]
 #[command(
-    group(ArgGroup::new("subject").args(["pod", "filename"]).required(true)),
+    group(ArgGroup::new("subject").args(["name", "filename"]).required(true)),
     after_help = "Examples:
   berth explain -n etl nightly-exec-7
-  berth explain -f pod.yaml --as ana --as-group data-engineers
+  berth explain -n ml job/train
+  berth explain -f job.yaml --as ana --as-group data-engineers
   berth explain --demo -n analytics report-7
   berth explain --server http://127.0.0.1:8888 web-1   # through kubectl port-forward"
 )]
 pub struct Explain {
-    /// A pod in the cluster, as NAME or pod/NAME
-    #[arg(value_parser = pod_name)]
-    pod: Option<PodName>,
-    /// A pod that does not exist yet, in YAML or JSON; `-` is standard input
+    /// A pod or workload in the cluster, as NAME or KIND/NAME
+    #[arg(value_parser = workload_name)]
+    name: Option<WorkloadName>,
+    /// A pod or workload that does not exist yet, in YAML or JSON; `-` is standard input
     #[arg(short = 'f', long, env = "BERTH_FILENAME", value_name = "FILE")]
     filename: Option<PathBuf>,
-    /// The pod's namespace [default: the context's]
+    /// Its namespace [default: the context's]
     #[arg(short, long, env = "BERTH_NAMESPACE", value_parser = object_name::<Namespace>)]
     namespace: Option<Namespace>,
     /// Ask a running berth, which also knows its holds and how long pods have waited
@@ -51,21 +51,7 @@ pub struct Explain {
     #[command(flatten)]
     report: ReportFlags,
     #[command(flatten)]
-    policy: PolicyFlags,
-    #[command(flatten)]
-    offline: OfflineFlags,
-    #[command(flatten)]
-    kube: KubeFlags,
-}
-
-fn pod_name(text: &str) -> Result<PodName, String> {
-    if Path::new(text).extension().is_some_and(|kind| kind == "yaml" || kind == "json")
-        && Path::new(text).is_file()
-    {
-        return Err("this is a file; use -f".into());
-    }
-    let name = ["pod/", "pods/", "po/"].iter().find_map(|kind| text.strip_prefix(kind));
-    object_name(name.unwrap_or(text))
+    cluster: ClusterFlags,
 }
 
 fn server(text: &str) -> Result<Uri, &'static str> {
@@ -75,56 +61,81 @@ fn server(text: &str) -> Result<Uri, &'static str> {
 
 impl Explain {
     pub async fn run(self) -> Result<()> {
-        let subject = match (&self.filename, &self.pod) {
-            (Some(file), _) => {
-                let (pod, whole) = read_pod(file)?;
-                let own = &pod.metadata.namespace;
-                let agrees =
-                    own.is_empty() || self.namespace.as_ref().is_none_or(|given| given == own);
-                ensure!(
-                    agrees,
-                    "{} names the namespace {own:?}; leave out -n",
-                    file.display(),
-                    own = &**own
-                );
-                Subject::New(whole)
-            }
-            (None, name) => Subject::Live(name.clone().unwrap_or_default()),
-        };
-        let options = |usual: &str| Question {
+        let subject = self.subject()?;
+        let question = |usual: &str| Question {
             namespace: self.namespace.clone().unwrap_or_else(|| usual.into()),
             subject,
             user: self.submitter.user(),
         };
         let explanation = if let Some(server) = &self.server {
-            let usual = self.kube.config().await.map(|config| config.default_namespace);
-            let asking = ask_server(server, options(usual.as_deref().unwrap_or("default")));
+            let usual = self.cluster.kube.config().await.map(|config| config.default_namespace);
+            let asking = ask_server(server, question(usual.as_deref().unwrap_or("default")));
             let answer = tokio::time::timeout(SERVER_TIMEOUT, asking).await;
             answer.with_context(|| format!("{server} did not answer"))??
-        } else if let Some(snapshot) = self.offline.snapshot()? {
-            let policy = self.policy.load(&self.offline)?.0;
-            Cluster::fixed(policy, self.via.get(), snapshot).explain(options("default")).await?
         } else {
-            let clients = self.kube.connect_or_suggest().await?;
-            let question = options(clients.retrying.default_namespace());
-            let policy = accepted(self.policy.or_installed(&clients.retrying).await?)?;
-            let snapshot =
-                ClusterDump::of_cluster(clients).await.map_err(|cause| anyhow!(cause))?;
-            Cluster::fixed(policy, self.via.get(), snapshot).explain(question).await?
+            match self.cluster.read(self.via.get()).await {
+                Ok((cluster, usual)) => with_hint(cluster.explain(question(&usual)).await?),
+                Err(error)
+                    if error.downcast_ref::<CannotList>().is_some_and(|list| list.is_forbidden) =>
+                {
+                    self.within_namespace(error).await?
+                }
+                Err(error) => return Err(error),
+            }
         };
         if self.report.is_json() { output::json(&explanation) } else { show(&explanation) }
     }
+
+    fn subject(&self) -> Result<Subject> {
+        let Some(file) = &self.filename else {
+            return Ok(Subject::Live(self.name.clone().context("name a pod, or give -f")?));
+        };
+        let whole = read_workload(file)?;
+        let own = whole["metadata"]["namespace"].as_str().unwrap_or_default();
+        let agrees = own.is_empty() || self.namespace.as_deref().is_none_or(|given| given == own);
+        ensure!(agrees, "{} names the namespace {own:?}; leave out -n", file.display());
+        Ok(Subject::New(whole))
+    }
+
+    /// For a user who may not read the whole cluster.
+    async fn within_namespace(&self, refusal: anyhow::Error) -> Result<Explanation> {
+        let Some(name) = self.name.clone().filter(|_| self.submitter.user().is_none()) else {
+            return Err(refusal.context(
+                "-f and --as need the right to read the whole cluster. Name a pod or workload that \
+                 exists, or see what admission makes of a pod with `kubectl create --dry-run=server -o yaml`",
+            ));
+        };
+        let clients = self.cluster.kube.connect().await?;
+        let namespace =
+            self.namespace.clone().unwrap_or_else(|| clients.retrying.default_namespace().into());
+        let cluster =
+            Cluster::fixed(Policy::default(), self.via.get(), ClusterDump::empty(clients));
+        let explanation = cluster.explain_from_records(&namespace, name.clone()).await?;
+        explanation.with_context(|| {
+            format!("{name} has no pods that wait or run, and none has been refused lately")
+        })
+    }
+}
+
+fn with_hint(mut explanation: Explanation) -> Explanation {
+    for note in explanation.notes.iter_mut().filter(|note| *note == IN_DOUBT) {
+        note.push_str("; ask it with --server to be sure");
+    }
+    explanation
 }
 
 async fn ask_server(server: &Uri, question: Question) -> Result<Explanation> {
-    let (name, body) = match question.subject {
-        Subject::New(pod) => (None, pod.to_string()),
-        Subject::Live(name) => (Some(name), String::new()),
+    let (kind, name, body) = match question.subject {
+        Subject::New(pod) => (None, None, pod.to_string()),
+        Subject::Live(live) => {
+            ((!live.is_pod()).then_some(live.kind), Some(live.name.as_str().into()), String::new())
+        }
     };
     let (user, as_group) =
         question.user.map(|user| (Some(user.name), user.groups)).unwrap_or_default();
     let query = serde_html_form::to_string(Query {
         namespace: Some(question.namespace),
+        kind,
         name,
         user,
         as_group,

@@ -6,8 +6,10 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
+use crate::model::WorkloadKind;
 use crate::model::object::PodObject;
 use crate::policy::text;
+use crate::wire::next_pod::NextPod;
 use crate::wire::objects;
 
 /// `-` is standard input.
@@ -28,14 +30,22 @@ pub fn read_objects(file: &Path) -> Result<Vec<objects::Object<'_>>> {
     Ok(objects::read(file, &read_text(file)?)?)
 }
 
-pub fn read_pod(file: &Path) -> Result<(PodObject, Value)> {
-    let (objects, file) = (read_objects(file)?, file.display());
+/// A pod or a workload. The file may hold other objects beside it, such as its Service.
+pub fn read_workload(file: &Path) -> Result<Value> {
+    let (mut objects, file) = (read_objects(file)?, file.display());
+    let makes_pods =
+        |kind: &str| matches!(kind, "Pod" | "") || kind.parse::<WorkloadKind>().is_ok();
+    if objects.iter().any(|object| makes_pods(&object.kind)) {
+        objects.retain(|object| makes_pods(&object.kind));
+    }
     let [object] = objects.as_slice() else {
-        bail!("{file} holds {} objects; give exactly one Pod", objects.len());
+        bail!("{file} holds {} objects; give exactly one Pod or workload", objects.len());
     };
-    let kind = object.kind.as_str();
-    ensure!(matches!(kind, "Pod" | ""), "{file} holds a {}; give a Pod", kind.escape_debug());
-    let pod: PodObject = object.read()?;
-    ensure!(!pod.spec.containers.is_empty(), "{file}: the pod has no spec.containers");
-    Ok((pod, object.read()?))
+    let whole: Value = object.read()?;
+    let next = NextPod::of(whole.clone()).with_context(|| file.to_string())?;
+    if next.owner.is_none() {
+        let pod: PodObject = object.read()?;
+        ensure!(!pod.spec.containers.is_empty(), "{file}: the pod has no spec.containers");
+    }
+    Ok(whole)
 }

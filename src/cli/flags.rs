@@ -1,6 +1,7 @@
 //! The flags that commands share.
 
-use std::path::PathBuf;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
@@ -13,10 +14,10 @@ use super::demo;
 use super::files::read_objects;
 use super::output::eprint;
 use super::reload::{self, Texts};
-use crate::model::{User, syntax};
+use crate::model::{Namespace, User, WorkloadName, syntax};
 use crate::policy::{Compiled, Policy, Severity, Sources};
 use crate::runtime::publish::last_good;
-use crate::runtime::{Clients, ClusterDump, describe};
+use crate::runtime::{Clients, Cluster, ClusterDump, describe};
 use crate::webhook::Via;
 
 #[derive(Args)]
@@ -129,7 +130,57 @@ impl OfflineFlags {
             None if self.demo => demo::objects()?,
             None => return Ok(None),
         };
-        Ok(Some(ClusterDump::of_objects(objects)?))
+        let dump = ClusterDump::of_objects(objects)?;
+        let kinds = dump.passed_over.iter().map(|(kind, count)| match kind.as_str() {
+            "" => format!("{count} with no kind"),
+            kind => format!("{count} of the kind {}", syntax::Quoted(kind)),
+        });
+        let kinds: Vec<_> = kinds.collect();
+        if !kinds.is_empty() {
+            eprint(format_args!(
+                "warning: berth does not read these items of the snapshot: {}",
+                kinds.join(", ")
+            ));
+        }
+        Ok(Some(dump))
+    }
+
+    /// The policy that the snapshot's cluster runs, if the snapshot has it.
+    pub fn installed(&self, dump: &ClusterDump) -> Result<Option<Compiled>> {
+        let stored = dump.stored_policy.as_ref().map(last_good::public_in).transpose()?.flatten();
+        Ok(stored.map(|files| files.compile()).or_else(|| self.demo.then(demo::policy)))
+    }
+}
+
+/// A cluster and its policy, from wherever the user has them.
+#[derive(Args)]
+pub struct ClusterFlags {
+    #[command(flatten)]
+    pub policy: PolicyFlags,
+    #[command(flatten)]
+    pub offline: OfflineFlags,
+    #[command(flatten)]
+    pub kube: KubeFlags,
+}
+
+impl ClusterFlags {
+    /// `None` without --snapshot or --demo.
+    pub fn read_offline(&self) -> Result<Option<(Policy, ClusterDump)>> {
+        let Some(dump) = self.offline.snapshot()? else { return Ok(None) };
+        let (given, texts) = self.policy.compile();
+        let installed = if texts.is_empty() { self.offline.installed(&dump)? } else { None };
+        Ok(Some((accepted(installed.unwrap_or(given))?, dump)))
+    }
+
+    /// With the namespace that kubectl would use.
+    pub async fn read(&self, via: Via) -> Result<(Cluster, Namespace)> {
+        if let Some((policy, dump)) = self.read_offline()? {
+            return Ok((Cluster::fixed(policy, via, dump), "default".into()));
+        }
+        let clients = self.kube.connect_or_suggest().await?;
+        let (client, dump) = (clients.retrying.clone(), ClusterDump::of_cluster(clients).await?);
+        let policy = accepted(self.policy.or_installed(&client).await?)?;
+        Ok((Cluster::fixed(policy, via, dump), client.default_namespace().into()))
     }
 }
 
@@ -185,6 +236,17 @@ impl KubeFlags {
 
 pub fn object_name<T: for<'a> From<&'a str>>(name: &str) -> Result<T, String> {
     syntax::name(name).map(|()| name.into()).map_err(|rule| rule.to_string())
+}
+
+pub fn workload_name(text: &str) -> Result<WorkloadName, String> {
+    let is_manifest = Path::new(text)
+        .extension()
+        .is_some_and(|kind| ["yaml", "yml", "json"].map(OsStr::new).contains(&kind));
+    if is_manifest && Path::new(text).is_file() {
+        Err("this is a file; use -f".into())
+    } else {
+        text.parse()
+    }
 }
 
 #[derive(Clone, Copy, Args)]

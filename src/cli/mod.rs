@@ -12,6 +12,8 @@ mod mutate;
 mod open_files;
 mod output;
 mod plan;
+mod preview;
+mod queues;
 mod release;
 mod reload;
 mod serve;
@@ -31,6 +33,7 @@ use output::print;
     after_help = "Examples:
   berth serve --demo                 Try it with no cluster
   berth explain -n etl job-exec-1    Why is this pod where it is?
+  berth preview --enforce etl        What would enforcing this namespace change?
   berth doctor                       Is the installation sound?"
 )]
 struct Arguments {
@@ -42,14 +45,18 @@ struct Arguments {
 enum Command {
     /// Run the webhook and the scheduler extender
     Serve(Box<serve::Serve>),
-    /// Say what berth does with a pod, and why
+    /// Say what berth does with a pod or workload, and why
     Explain(Box<explain::Explain>),
+    /// Show the queues, or who holds and who waits for one queue's quota
+    Queues(queues::Queues),
+    /// Say what a policy would change for the workloads that exist
+    Preview(Box<preview::Preview>),
     /// Check a live installation, and say how to mend each fault
     Doctor(doctor::Doctor),
     /// Validate the policy files
     Check(check::Check),
     /// Print a pod as admission would leave it
-    Mutate(mutate::Mutate),
+    Mutate(Box<mutate::Mutate>),
     /// Plan Reservations offline, and show the timeline
     Plan(Box<plan::Plan>),
     /// Remove berth's gate from every pod, for an outage or an uninstall
@@ -84,6 +91,8 @@ pub fn run() -> ExitCode {
     let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let outcome = match arguments.command {
         Command::Explain(explain) => block_on(explain.run()),
+        Command::Queues(queues) => block_on(queues.run()),
+        Command::Preview(preview) => block_on(preview.run()),
         Command::Doctor(doctor) => block_on(doctor.run()),
         Command::Schema => output::json(&crate::policy::schema()),
         Command::Completion { shell } => {

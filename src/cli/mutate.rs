@@ -2,16 +2,18 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
-use clap::{Args, ValueEnum};
-use serde_json::json;
+use anyhow::{Context, Result, ensure};
+use clap::{ArgGroup, Args, ValueEnum};
+use serde_json::{Value, json};
 
-use super::files::read_pod;
-use super::flags::{OfflineFlags, PolicyFlags, SubmitterFlags, ViaFlag, object_name};
+use super::files::read_workload;
+use super::flags::{ClusterFlags, SubmitterFlags, ViaFlag, accepted, object_name, workload_name};
 use super::output::eprint;
 use super::print;
-use crate::model::{Namespace, User};
-use crate::runtime::Cluster;
+use crate::model::{Namespace, User, WorkloadKind, WorkloadName};
+use crate::runtime::explain::narrow;
+use crate::runtime::{Cluster, ClusterDump};
+use crate::wire::next_pod::NextPod;
 use crate::wire::patch;
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -23,16 +25,23 @@ enum Format {
 }
 
 #[derive(Args)]
-#[command(after_help = "Examples:
+#[command(
+    group(ArgGroup::new("subject").args(["name", "filename"]).required(true)),
+    after_help = "Examples:
   berth mutate -f pod.yaml --config berth.yaml
-  kubectl get pod web-1 -o yaml | berth mutate -f - --spark-conf spark-defaults.conf -o patch")]
+  berth mutate -n shop deployment/web -o patch
+  kubectl get pod web-1 -o yaml | berth mutate -f - --spark-conf spark-defaults.conf -o patch"
+)]
 pub struct Mutate {
-    /// A pod in YAML or JSON; `-` is standard input
+    /// A pod or workload in the cluster, as NAME or KIND/NAME
+    #[arg(value_parser = workload_name)]
+    name: Option<WorkloadName>,
+    /// A pod, or a workload with a pod template, in YAML or JSON; `-` is standard input
     #[arg(short = 'f', long, env = "BERTH_FILENAME", value_name = "FILE")]
-    filename: PathBuf,
-    /// The namespace, if the pod names none
-    #[arg(short, long, env = "BERTH_NAMESPACE", default_value = "default", value_parser = object_name::<Namespace>)]
-    namespace: Namespace,
+    filename: Option<PathBuf>,
+    /// The namespace, if the file names none [default: `default`, or for a NAME the context's]
+    #[arg(short, long, env = "BERTH_NAMESPACE", value_parser = object_name::<Namespace>)]
+    namespace: Option<Namespace>,
     #[command(flatten)]
     submitter: SubmitterFlags,
     /// The form of the result
@@ -41,32 +50,57 @@ pub struct Mutate {
     #[command(flatten)]
     via: ViaFlag,
     #[command(flatten)]
-    policy: PolicyFlags,
-    #[command(flatten)]
-    offline: OfflineFlags,
+    cluster: ClusterFlags,
 }
 
 impl Mutate {
-    pub async fn run(self) -> Result<()> {
-        let (policy, _) = self.policy.load(&self.offline)?;
-        let (pod, mut whole) = read_pod(&self.filename)?;
-        let namespace = pod.metadata.namespace.or(&self.namespace);
-        let snapshot = self.offline.snapshot()?.unwrap_or_default();
-        if policy.reads_namespaces() && snapshot.cache.objects().namespace(&namespace).is_none() {
+    /// A file needs no cluster, and none is asked.
+    async fn read(&self) -> Result<(Cluster, Namespace, Value)> {
+        if let Some(name) = &self.name {
+            let (cluster, usual) = self.cluster.read(self.via.get()).await?;
+            let namespace = self.namespace.clone().unwrap_or(usual);
+            let object = cluster.whole_object(&namespace, name).await?;
+            return Ok((cluster, namespace, object));
+        }
+        let (policy, dump) = match self.cluster.read_offline()? {
+            Some(both) => both,
+            None => (accepted(self.cluster.policy.compile().0)?, ClusterDump::default()),
+        };
+        let object = read_workload(self.filename.as_ref().context("name a pod, or give -f")?)?;
+        let own = Namespace::from(object["metadata"]["namespace"].as_str().unwrap_or_default());
+        let namespace = own.or(&self.namespace.clone().unwrap_or_default().or_default());
+        if policy.reads_namespaces() && dump.cache.objects().namespace(&namespace).is_none() {
             eprint(format_args!(
                 "warning: the labels and annotations of namespace {namespace} are unknown; give them with --snapshot"
             ));
         }
+        Ok((Cluster::fixed(policy, self.via.get(), dump), namespace, object))
+    }
 
-        let user = self.submitter.user().unwrap_or_else(User::nobody);
-        let cluster = Cluster::fixed(policy, self.via.get(), snapshot);
+    pub async fn run(self) -> Result<()> {
+        let (cluster, namespace, object) = self.read().await?;
+        let mut next = NextPod::of(object)?;
+        ensure!(
+            next.owner.as_ref().and_then(WorkloadName::known_kind)
+                != Some(WorkloadKind::SparkApplication),
+            "a SparkApplication has no pod template, as Spark makes its pods; use `berth explain`"
+        );
+        next.denial.take().map_or(Ok(()), Err).context("the workload would be denied")?;
+        let (pod, creator) = (narrow(&next.pod)?, next.creator(self.submitter.user()));
+        let lookups = cluster.look_up_for_next((&pod, &next), &namespace).await?;
         let admitted = cluster
-            .admit(&pod, &whole.to_string(), &namespace, &user, None)
-            .await
+            .decide(
+                &pod,
+                &next.pod.to_string(),
+                &lookups,
+                &creator.unwrap_or_else(User::nobody),
+                None,
+            )
             .context("the pod would be denied")?;
-        for warning in &admitted.warnings {
+        for warning in next.warnings.iter().chain(&admitted.warnings) {
             eprint(format_args!("warning: {warning}"));
         }
+        let mut whole = next.pod;
         let operations = patch::for_edits(&pod, &admitted.edits);
         json_patch::patch(&mut whole, &operations)?;
         print(&match self.output {

@@ -61,3 +61,20 @@ pub fn plain(text: &str) -> String {
     let safe = |c: char| if c.is_control() { c.escape_debug().to_string() } else { c.into() };
     text.chars().map(safe).collect()
 }
+
+/// Lines up the columns, as kubectl does.
+pub fn table<const N: usize>(
+    heading: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> Result<()> {
+    let rows = rows.map(|row| row.map(|cell| plain(&cell)));
+    let rows: Vec<_> = [heading.map(String::from)].into_iter().chain(rows).collect();
+    let width =
+        |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let widths: [usize; N] = std::array::from_fn(width);
+    rows.iter().try_for_each(|row| {
+        let cells: Vec<_> =
+            row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        print(cells.join("   ").trim_end())
+    })
+}

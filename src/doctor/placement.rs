@@ -9,7 +9,7 @@ use super::survey::PodSurvey;
 use super::{Doctor, Fault, Findings, NAMED, fault, some_of, some_pods};
 use crate::engine::{Effect, EffectKind, Engine, Update};
 use crate::model::object::PodObject;
-use crate::model::{PodRef, Taint};
+use crate::model::{PodRef, Taint, WorkloadName};
 use crate::place::Balance;
 use crate::runtime::explain::ExplainError;
 
@@ -93,8 +93,12 @@ impl Doctor<'_> {
     /// The snapshot may have caught them on their way out.
     async fn is_any_still_gated(&self, pods: &[PodRef]) -> anyhow::Result<bool> {
         for pod in pods {
-            match self.cluster.whole_pod(&pod.namespace, &pod.name()).await {
-                Err(ExplainError::NoSuchPod(..)) => {}
+            match self
+                .cluster
+                .whole_object(&pod.namespace, &WorkloadName::new("Pod", &pod.name()))
+                .await
+            {
+                Err(ExplainError::NotFound(..)) => {}
                 found => {
                     if PodObject::deserialize(found?)?.spec.has_our_gate() {
                         return Ok(true);

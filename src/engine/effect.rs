@@ -10,8 +10,8 @@ use super::event::PodEvent;
 use super::wait::Wait;
 use crate::model::options::Level;
 use crate::model::{
-    Assignment, NodeName, NodeSelectorTerm, PlaceholderId, PlaceholderShape, PodRef, Release,
-    ResourceVersion, Resources, SizeSources, Uid, WorkloadId,
+    Assignment, NodeName, NodeSelectorTerm, OwnerReference, PlaceholderId, PlaceholderShape,
+    PodRef, Release, ResourceVersion, Resources, SizeSources, Uid, WorkloadId,
 };
 use crate::preemption::{Proposals, Search};
 use crate::spark::Size;
@@ -35,6 +35,8 @@ pub enum EffectKind {
     Update(ResourceVersion, Update),
     Annotate(Annotations),
     Event(PodEvent),
+    /// About the pod's controller.
+    OwnerEvent(Box<OwnerReference>, PodEvent),
     /// The Event follows if the eviction is accepted.
     Evict(PodEvent),
     DryRunEviction,

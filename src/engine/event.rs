@@ -2,14 +2,18 @@
 
 use smol_str::SmolStr;
 
+use super::wait::Wait;
 use crate::model::options::BadOption;
-use crate::model::{BadQuota, NodeName, PodName, QueuePath, ReservationId, SchedulerName, keys};
+use crate::model::syntax::Counted;
+use crate::model::{
+    BadQuota, Namespace, NodeName, PodName, QueuePath, ReservationId, SchedulerName, keys,
+};
 use crate::place::{Blocked, NamesNothing};
 use crate::preemption::{Obstacles, PlanSummary};
 use crate::quota::Shortfall;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error, strum::EnumDiscriminants)]
-#[strum_discriminants(name(Reason), derive(strum::IntoStaticStr))]
+#[strum_discriminants(name(Reason), derive(strum::IntoStaticStr, strum::EnumString))]
 pub enum PodEvent {
     #[error("waiting at the gate: {0}")]
     WaitingForQuota(Shortfall),
@@ -28,7 +32,7 @@ pub enum PodEvent {
     WaitingInLine(String),
     #[error("waiting at the gate until the nodes have room for all {0} pods at once")]
     WaitingForRoom(usize),
-    #[error("berth has ordered nodes for it, with {0} placeholder pod(s) in {namespace}", namespace = keys::PLACEHOLDER_NAMESPACE)]
+    #[error("berth has ordered nodes for it, with {count} in {namespace}", count = Counted(.0, "placeholder pod"), namespace = keys::PLACEHOLDER_NAMESPACE)]
     NodesOrdered(u32),
     #[error("it has to wait for its turn to order nodes, behind other orders")]
     WaitingToOrderNodes,
@@ -74,12 +78,10 @@ pub enum PodEvent {
          A pod may have such room if its activeDeadlineSeconds ends before then, or it has an owner that replaces it at no cost"
     )]
     WaitingBehindReservation,
-    #[error(
-        "unless other room comes free, it will be evicted for the Reservation {0}, which starts at {1}"
-    )]
-    WillBeReclaimed(ReservationId, jiff::Timestamp),
-    #[error("evicted to make room for the Reservation {0}")]
-    Reclaimed(ReservationId),
+    #[error("unless other room comes free, it will be evicted for {0}, which starts at {1}")]
+    WillBeReclaimed(ReservationName, jiff::Timestamp),
+    #[error("evicted to make room for {0}")]
+    Reclaimed(ReservationName),
     #[error("to have its queue's guarantee, it evicts {0}")]
     Preempting(Box<PlanSummary>),
     #[error("under `preemption: Evict` it would evict {0}")]
@@ -147,6 +149,59 @@ pub enum PodEvent {
          as a failure, so this one stays until it is deleted. The scheduler said: {failure}"
     )]
     TooManyReplacements { chosen: NodeName, failure: SmolStr, count: usize },
+}
+
+/// A Reservation as a pod is told of it. The pod's owner may have no right to see another namespace's objects.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ReservationName {
+    pub id: ReservationId,
+    is_shown: bool,
+}
+
+impl ReservationName {
+    pub fn within(namespace: &Namespace, id: &ReservationId) -> Self {
+        Self { id: id.clone(), is_shown: id.namespace == *namespace }
+    }
+}
+
+impl std::fmt::Display for ReservationName {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        if self.is_shown {
+            write!(f, "the Reservation {}", self.id.name)
+        } else {
+            f.write_str("a Reservation of another namespace")
+        }
+    }
+}
+
+impl Reason {
+    /// What a gated pod waits for, if that is what the Event says.
+    pub fn wait(self) -> Option<Wait> {
+        Some(match self {
+            Self::WaitingForQuota
+            | Self::NeverFitsQuota
+            | Self::BadNamespaceQuota
+            | Self::NoQueue
+            | Self::WaitingInLine => Wait::Quota,
+            Self::WaitingForRoom
+            | Self::UnknownTopology
+            | Self::GangIncomplete
+            | Self::GangRefused
+            | Self::SizeForbidden
+            | Self::ResourceNotCreated => Wait::Application,
+            Self::ReservationMissing
+            | Self::ReservationRefused
+            | Self::ReservationMismatch
+            | Self::WaitingForReservation
+            | Self::ReservationFull
+            | Self::WaitingBehindReservation => Wait::Reservation,
+            Self::WaitingForNode | Self::WaitingBehindGuarantee | Self::BadAnnotation => Wait::Node,
+            Self::WaitingForVolume => Wait::Volume,
+            Self::Preempting => Wait::Preemption,
+            Self::ReleaseRefused => Wait::Release,
+            _ => return None,
+        })
+    }
 }
 
 impl PodEvent {

@@ -9,6 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::backoff::later;
 use super::effect::{Effect, EffectId, EffectKind, Outcome};
+use super::event::PodEvent;
 use crate::model::{IndexMap, Namespace, PodUid, keys};
 
 /// A namespace's requests in flight start at this many, and grow by one with each success.
@@ -40,7 +41,9 @@ impl Lane {
         match (kind, subject(kind)) {
             (EffectKind::Update(..), _) => Self::Release,
             (EffectKind::FindVictims(_), _) => Self::Search,
-            (EffectKind::Event(_), _) | (_, keys::DELETION_COST) => Self::Report,
+            (EffectKind::Event(_) | EffectKind::OwnerEvent(..), _) | (_, keys::DELETION_COST) => {
+                Self::Report
+            }
             _ => Self::Control,
         }
     }
@@ -61,6 +64,8 @@ fn subject(kind: &EffectKind) -> &'static str {
         EffectKind::Update(..) => "update",
         EffectKind::Annotate(pairs) => pairs.last().map_or("", |(key, _)| key),
         EffectKind::Event(event) => event.reason(),
+        EffectKind::OwnerEvent(_, PodEvent::NodesOrdered(_)) => "owner's order",
+        EffectKind::OwnerEvent(..) => "owner's wait",
         EffectKind::Evict(_) => "eviction",
         EffectKind::DryRunEviction => "dry run of eviction",
         EffectKind::FindVictims(_) => "search",
@@ -261,7 +266,7 @@ impl Lanes {
         let is_retried = matches!(
             (&effect.kind, outcome),
             (
-                EffectKind::Annotate(_) | EffectKind::Event(_),
+                EffectKind::Annotate(_) | EffectKind::Event(_) | EffectKind::OwnerEvent(..),
                 Outcome::Refused(_) | Outcome::Unknown(_)
             ) | (EffectKind::Evict(_), Outcome::Unknown(_))
         );

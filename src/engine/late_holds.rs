@@ -147,6 +147,16 @@ impl Engine {
         Some(())
     }
 
+    /// Another pod may have been given the quota that a hold's pod needs. It would then wait for that hold's room,
+    /// and the two would wait for each other.
+    pub(super) fn recheck_quota_of_late_holds(&mut self) {
+        let LateHolds { attempts, needs_review } = &mut self.late_holds;
+        self.counts.work += attempts.len() as u64;
+        *needs_review |= attempts.iter().any(|(waiter, attempt)| {
+            attempt.held.is_some() && matches!(waiter, Waiter::Pod(uid) if self.quota.is_short(uid))
+        });
+    }
+
     pub(super) fn is_owed_room(&self, order: &QueueOrder) -> bool {
         let member = self.quota.cache.member(order.uid()).filter(|_| self.honours_guarantees());
         member.is_some_and(|member| {
@@ -159,10 +169,7 @@ impl Engine {
         let pods = self.parked.firsts().filter(|first| {
             let has_earned = first.passed.is_enough()
                 || first.entitlement != Entitlement::Borrower && self.is_owed_room(first.order);
-            has_earned
-                && !first.full.is_empty()
-                && (!self.quota.is_waiting(first.order.uid())
-                    || self.quota.shortfall(first.order.uid()).is_none())
+            has_earned && !first.full.is_empty() && !self.quota.is_short(first.order.uid())
         });
         let pods = pods.filter_map(|first| {
             Some(Candidate {

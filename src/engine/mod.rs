@@ -31,6 +31,7 @@ mod quota;
 mod recovery;
 mod release;
 mod released;
+mod reporting;
 mod reservations;
 mod scale_down;
 mod simulate;
@@ -45,8 +46,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub use effect::{Effect, EffectId, EffectKind, Outcome, Reply, Ungate, Update};
-pub use event::PodEvent;
-use event::Reason;
+pub use event::{PodEvent, Reason};
 use jiff::Timestamp;
 use pod::TrackedPod;
 pub use preemption::{PlanOutcome, Preemption};
@@ -411,7 +411,7 @@ impl Engine {
             }
             EffectKind::CreatePlaceholder(id, _) => self.placeholder_created(id, outcome, now),
             EffectKind::DeletePlaceholder => self.placeholder_deleted(&pod.uid, &outcome, now),
-            EffectKind::Annotate(_) | EffectKind::Event(_) => {}
+            EffectKind::Annotate(_) | EffectKind::Event(_) | EffectKind::OwnerEvent(..) => {}
         }
     }
 
@@ -421,6 +421,7 @@ impl Engine {
         self.replacements.expire(now);
         self.preemptions.expire(now);
         self.refusals.expire(now);
+        self.repeat_wait_reports(now);
         self.cache.keep_selectors_of(self.pods.keys());
         self.quota.recovery.expire(now);
         self.lanes.expire();
@@ -436,17 +437,6 @@ impl Engine {
     fn send(&mut self, pod: PodRef, kind: EffectKind) {
         if self.is_leader {
             self.lanes.push(Effect { pod, kind });
-        }
-    }
-
-    /// Gives an unbound pod an Event, unless it has had one for that reason.
-    fn emit(&mut self, uid: &PodUid, event: PodEvent) {
-        let (reason, is_leader) = (Reason::from(&event), self.is_leader);
-        if let Some(pod) =
-            self.pods.get_mut(uid).filter(|pod| is_leader && !pod.emitted.contains(&reason))
-        {
-            pod.emitted.push(reason);
-            self.lanes.push(Effect { pod: pod.id.clone(), kind: EffectKind::Event(event) });
         }
     }
 }

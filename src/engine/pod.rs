@@ -8,7 +8,7 @@ use smol_str::SmolStr;
 use super::backoff::Backoff;
 use super::effect::Annotations;
 use super::equivalence::EquivalenceClass;
-use super::event::Reason;
+use super::event::{PodEvent, Reason};
 use super::node_backoff::BackoffKey;
 use super::volumes::UnreadVolumes;
 use super::wait::Wait;
@@ -27,12 +27,23 @@ pub struct TrackedPod {
     pub parked_in: Option<Arc<EquivalenceClass>>,
     /// Each reason is given once.
     pub emitted: Vec<Reason>,
+    pub wait_report: Option<Box<WaitReport>>,
     /// berth's node, and when it was chosen or first seen on the pod.
     pub chosen: Option<(NodeName, Timestamp)>,
     /// Its ladder and the rung on record, to correct the record once it is bound.
     pub ladder: Option<Box<(Locality, Option<SmolStr>)>>,
     pub backoff_key: Option<BackoffKey>,
     pub unread_volumes: Option<Box<UnreadVolumes>>,
+}
+
+/// The last word on why a gated pod waits.
+#[derive(Clone)]
+pub struct WaitReport {
+    pub event: PodEvent,
+    /// What the pod waited for just afterwards. The Event holds for as long as that does.
+    pub wait: Option<Wait>,
+    /// The last such Event that was sent, and when, once that has been noted.
+    pub sent: Option<(Reason, Option<Timestamp>)>,
 }
 
 #[derive(Clone)]
@@ -93,6 +104,7 @@ impl TrackedPod {
             write: WriteState::default(),
             parked_in: None,
             emitted: Vec::new(),
+            wait_report: None,
             chosen: None,
             ladder: None,
             backoff_key: BackoffKey::of(pod),

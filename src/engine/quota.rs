@@ -80,6 +80,11 @@ impl QuotaState {
         self.cache.shortfall(self.cache.member(uid)?, None)
     }
 
+    /// Whether the pod has no quota, and a limit would keep it from getting any.
+    pub fn is_short(&self, uid: &PodUid) -> bool {
+        self.is_waiting(uid) && self.shortfall(uid).is_some()
+    }
+
     /// The assignment that the engine settled on, if the pod does not say so already.
     pub fn correction(&self, pod: &Pod) -> Option<Assignment> {
         let (assignment, queue_info) =
@@ -256,6 +261,8 @@ impl Engine {
             Arc::make_mut(&mut cost).raise_to(planned);
         }
         let quotas = &mut self.quota.cache;
+        let is_new_charge = stage == Stage::Charged
+            && quotas.member(uid).is_none_or(|old| old.stage != stage || old.cost != cost);
         if is_member {
             quotas.set(uid, stage, &cost);
             quotas.set_lasts(uid, pod.lasts());
@@ -278,6 +285,9 @@ impl Engine {
         if !record.is_empty() {
             self.send(pod.id.clone(), EffectKind::Annotate(record));
         }
+        if is_new_charge {
+            self.recheck_quota_of_late_holds();
+        }
     }
 
     /// Charges a waiting pod. Its ladder starts now, unless it has had quota before.
@@ -285,6 +295,7 @@ impl Engine {
         self.quota.cache.charge(uid);
         self.quota.cache.set_bound(uid, false);
         self.recheck_lines_over(uid, now);
+        self.recheck_quota_of_late_holds();
         let was_tried = self.cache.pod(uid).is_some_and(|pod| self.workloads.has_been_tried(pod));
         let gated = self.pods.get_mut(uid).and_then(|pod| pod.gated_mut());
         if !was_tried
@@ -346,7 +357,7 @@ impl Engine {
             } else if self.quota.stage_of(&uid) == Some(Stage::Waiting)
                 && !self.borrow_held_quota(&uid, now)
             {
-                match self.quota.shortfall(&uid) {
+                match self.shortfall_of(&uid) {
                     Some(shortfall) if shortfall.can_never_fit() => {
                         self.emit(&uid, PodEvent::NeverFitsQuota(shortfall))
                     }
@@ -355,6 +366,13 @@ impl Engine {
                 }
             }
         }
+    }
+
+    /// The limit that keeps a waiting pod out, or the workload that it asks for.
+    pub fn shortfall_of(&self, uid: &PodUid) -> Option<Shortfall> {
+        let mut shortfall = self.quota.shortfall(uid).filter(|_| self.quota.is_waiting(uid))?;
+        shortfall.is_of_workload = self.request_led_by(uid).is_some();
+        Some(shortfall)
     }
 
     /// The nodes' capacity is the measure of a share, where no guarantee or maximum is.

@@ -28,3 +28,10 @@ pub enum Wait {
     #[default]
     Release,
 }
+
+impl Wait {
+    /// Whether the pod waits for what other pods have, and not for a time or for its own author.
+    pub fn is_for_others(self) -> bool {
+        matches!(self, Self::Quota | Self::Application | Self::Node | Self::Preemption)
+    }
+}

@@ -36,6 +36,15 @@ impl Engine {
         })
     }
 
+    /// The pods past the gate that the scheduler has failed to place, in no order.
+    pub fn unschedulable(&self) -> impl Iterator<Item = &Pod> {
+        let has_failed = |pod: &&Pod| {
+            let unbound = pod.unbound.as_ref();
+            !pod.is_gated() && unbound.is_some_and(|unbound| unbound.attempts.failure.is_some())
+        };
+        self.pods.keys().filter_map(|uid| self.cache.pod(uid)).filter(has_failed)
+    }
+
     /// The gated pods, in no order.
     pub fn waiting(&self) -> impl Iterator<Item = (&Pod, Wait)> {
         let gated = self.pods.values().filter(|pod| pod.gated().is_some());

@@ -1,19 +1,26 @@
 //! What berth does with one pod, and why. The facts are gathered from the deciding code itself.
 
+mod holders;
 mod outline;
+pub mod preview;
+pub mod queues;
+mod recorded;
 #[cfg(test)]
 mod tests;
 
+pub use holders::{Application, by_application};
 use jiff::Timestamp;
-pub use outline::in_words;
+pub use outline::{age, in_words};
+pub use recorded::RecordedEvent;
 use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
 
 use crate::engine::{Effect, EffectKind, Engine, Preemption, Update, Wait};
 use crate::model::object::PodObject;
-use crate::model::options::Level;
+use crate::model::options::{Level, SchedulingOptions};
 use crate::model::{
-    MemberRole, Namespace, NodeName, Pod, PodName, PodRef, QueuePath, Release, RuleName, UserName,
-    keys,
+    GameServer, MemberRole, Namespace, NodeName, Pod, PodName, PodRef, QueuePath, Release,
+    Resources, RuleName, UserName, WorkloadName, keys,
 };
 use crate::place::Placer;
 use crate::quota::Trial;
@@ -27,6 +34,9 @@ const EXAMPLES: usize = 5;
 pub struct Explanation {
     pub namespace: Namespace,
     pub name: PodName,
+    /// Present if the question was about a workload. The rest is then about one of its pods.
+    #[serde(default)]
+    pub workload: Option<Workload>,
     pub outcome: Outcome,
     pub denial: Option<String>,
     pub injected: Vec<Injected>,
@@ -36,6 +46,13 @@ pub struct Explanation {
     pub placement_rules: Vec<Trial>,
     pub follows_application: bool,
     pub wait: Option<Waiting>,
+    /// The largest holders of the quota or the room that it waits for.
+    #[serde(default)]
+    pub holders: Vec<Application>,
+    #[serde(default)]
+    pub gang: Option<Gang>,
+    #[serde(default)]
+    pub asks: Asks,
     pub preemption: Option<PreemptionPlan>,
     pub locality: Option<Locality>,
     pub node: Option<NodeName>,
@@ -66,6 +83,38 @@ pub struct Waiting {
     /// From 1, among the pods that wait for quota in its queue.
     pub place: Option<usize>,
     pub queue_length: Option<usize>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Workload {
+    #[serde(flatten)]
+    pub name: WorkloadName,
+    /// Both are 0 if the answer is about the pod that its template would give.
+    pub pods: usize,
+    pub bound: usize,
+}
+
+#[derive(Debug, Default, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Gang {
+    pub size: u32,
+    /// Those that exist.
+    pub pods: usize,
+    pub bound: usize,
+    pub requests: Resources,
+    /// Those that its pods have, or are given.
+    pub nodes: Vec<NodeName>,
+}
+
+/// What decides where and when the pod runs, beside its queue.
+#[derive(Debug, Default, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Asks {
+    pub strategy: Option<SmolStr>,
+    pub fleet: Option<SmolStr>,
+    pub reservation: Option<SmolStr>,
+    pub stage: Option<SmolStr>,
 }
 
 /// What would be evicted for a pod whose queue has less than its guarantee.
@@ -109,6 +158,25 @@ pub struct Simulation {
     pub now: Timestamp,
 }
 
+impl Workload {
+    /// With the pod that says most about it: the oldest of those that have come the least far.
+    pub fn of(name: WorkloadName, pods: &[PodObject]) -> (Self, Option<&PodObject>) {
+        let is_bound = |pod: &&PodObject| !pod.spec.node_name.is_empty();
+        let telling = pods.iter().min_by_key(|pod| {
+            let PodObject { metadata, spec, .. } = pod;
+            let is_leaving = metadata.deletion_timestamp.is_some();
+            (
+                is_leaving,
+                is_bound(pod),
+                spec.scheduling_gates.is_empty(),
+                metadata.creation_timestamp,
+                &metadata.name,
+            )
+        });
+        (Self { name, pods: pods.len(), bound: pods.iter().filter(is_bound).count() }, telling)
+    }
+}
+
 impl Explanation {
     pub fn take_trace(&mut self, trace: Trace) {
         (self.injected, self.unmatched_rules) = (trace.injected, trace.unmatched);
@@ -121,6 +189,37 @@ impl Explanation {
             Edit::Set(target, _) => self.injected.iter().any(|one| one.field == target.to_string()),
             other => matches!(other, Edit::Item { .. }),
         })
+    }
+
+    pub fn describe_asks(&mut self, pod: &PodObject, server: Option<&GameServer>) {
+        let options = SchedulingOptions::read(&pod.metadata.annotations).unwrap_or_default();
+        let strategy =
+            options.spread.map(|spread| spread.strategy).or(server.map(|own| own.strategy));
+        self.asks = Asks {
+            strategy: strategy.map(|strategy| strategy.as_str().into()),
+            fleet: server.and_then(|server| server.fleet.clone()),
+            reservation: options.reservation,
+            stage: options.stage,
+        };
+    }
+
+    /// Its gang's pods are among `all`.
+    fn describe_gang<'a>(&mut self, pod: &Pod, all: impl Iterator<Item = &'a Pod>) {
+        let Some(MemberRole::Gang(size)) = pod.workload_role() else { return };
+        let gang = self.gang.insert(Gang { size: size.get(), ..Gang::default() });
+        let is_member = |other: &&Pod| {
+            other.workload_id() == pod.workload_id()
+                && matches!(other.workload_role(), Some(MemberRole::Gang(_)))
+                && !other.is_terminating()
+        };
+        for member in all.filter(is_member) {
+            gang.pods += 1;
+            gang.bound += usize::from(member.node.is_some());
+            gang.requests.add(&member.requests);
+            gang.nodes.extend(member.node.clone());
+        }
+        gang.nodes.sort_unstable();
+        gang.nodes.dedup();
     }
 
     /// For a bound pod, from what berth wrote on it.
@@ -205,6 +304,7 @@ impl Simulation {
         };
         into.queue =
             self.engine.quotas().member(uid).map(|member| member.assignment().queue.clone());
+        self.describe_gang(pod, into);
         let Some(unbound) = &pod.unbound else { return into.recall(object) };
         let first = self.engine.first_of_workload(uid).unwrap_or(uid);
         let (mut messages, mut release) = (Vec::new(), None);
@@ -244,8 +344,35 @@ impl Simulation {
                 if into.node.is_some() { Outcome::Placed } else { Outcome::LeftToScheduler };
             into.notes.append(&mut messages);
         }
+        let wait = into.wait.as_ref().map(|wait| wait.reason);
+        if let Some(shortfall) =
+            self.engine.shortfall_of(first).filter(|_| wait == Some(Wait::Quota))
+        {
+            into.holders = holders::of_quota(&self.engine, &shortfall);
+        }
         if let Some(placer) = placer {
+            let is_gathered = self.engine.first_of_workload(uid).is_some();
+            let lacks_room = match wait {
+                Some(Wait::Node | Wait::Preemption) => true,
+                Some(Wait::Application) => is_gathered,
+                None => into.node.is_none() && placer.best(|_, _| true).is_none(),
+                Some(_) => false,
+            };
+            if lacks_room {
+                into.holders = holders::of_room(&self.engine, &placer);
+            }
             self.survey(&placer, into);
+        }
+    }
+
+    pub fn describe_gang(&self, pod: &Pod, into: &mut Explanation) {
+        let (cache, Some(id)) = (self.engine.cache(), pod.workload_id()) else { return };
+        let members = || cache.pods_from(0).filter(|other| other.workload_id() == Some(id));
+        into.describe_gang(pod, members());
+        if let Some(gang) = &mut into.gang {
+            let given = members().filter_map(|member| cache.position(&member.id.uid));
+            gang.nodes =
+                given.cloned().collect::<std::collections::BTreeSet<_>>().into_iter().collect();
         }
     }
 
@@ -254,11 +381,6 @@ impl Simulation {
         let (place, queue_length) = self.engine.quotas().place_in_line(uid).unzip();
         let mut details: Vec<_> =
             messages.iter().map(|text| text.replacen("waiting at the gate: ", "", 1)).collect();
-        if reason == Wait::Quota && self.engine.first_of_workload(uid).is_some() {
-            details.push(
-                "the need is that of its whole gang, or of a driver with its executors".into(),
-            );
-        }
         // Only the pods that could go with the gang's first get an Event.
         let is_in_gang =
             pod.workload.as_ref().is_some_and(|member| matches!(member.role, MemberRole::Gang(_)));

@@ -1,9 +1,13 @@
 //! An explanation in words, for a terminal and a page alike.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::{Explanation, Outcome};
 use crate::engine::Wait;
+use crate::model::syntax::Counted;
+
+/// How many of a gang's nodes are named.
+const NAMED_NODES: usize = 8;
 
 pub struct Section {
     pub title: &'static str,
@@ -24,6 +28,20 @@ pub fn in_words(wait: Wait) -> &'static str {
     }
 }
 
+/// In seconds at first, and then in whole minutes.
+pub fn age(since: Timestamp, now: Timestamp) -> String {
+    let seconds = now.duration_since(since).as_secs().max(0);
+    format!(
+        "{:#}",
+        SignedDuration::from_secs(if seconds < 120 { seconds } else { seconds / 60 * 60 })
+    )
+}
+
+/// Refusals are worded as the scheduler's are, "3 node(s)", before their number is known.
+fn with_plurals(text: &str) -> String {
+    text.replace(" 1 node(s)", " 1 node").replace("node(s)", "nodes")
+}
+
 impl Explanation {
     pub fn headline(&self) -> String {
         let node = self.node.as_deref().unwrap_or_default();
@@ -38,7 +56,20 @@ impl Explanation {
             Outcome::Bound => format!("is bound to {node}"),
             Outcome::Ended => "has finished or is being deleted".into(),
         };
-        format!("{}/{} {fate}", self.namespace, self.name)
+        match &self.workload {
+            Some(own) if own.pods == 0 => {
+                format!("{} in {}: a new pod {fate}", own.name, self.namespace)
+            }
+            Some(own) => format!(
+                "{} in {} has {} of {} bound; {} {fate}",
+                own.name,
+                self.namespace,
+                own.bound,
+                Counted(own.pods, "pod"),
+                self.name
+            ),
+            None => format!("{}/{} {fate}", self.namespace, self.name),
+        }
     }
 
     /// Those that have something to say.
@@ -46,8 +77,11 @@ impl Explanation {
         let notes = self.notes.iter().map(|note| (String::new(), note.clone())).collect();
         let all = [
             ("Waiting", self.waiting()),
+            ("Held by", self.held_by()),
+            ("Gang", self.whole_gang()),
             ("Preemption", self.preempting(now)),
             ("Notes", notes),
+            ("Asks for", self.asked_for()),
             ("Queue", self.queueing()),
             ("Locality", self.ladder(now)),
             ("Nodes", self.nodes()),
@@ -62,7 +96,62 @@ impl Explanation {
         let place = wait.place.zip(wait.queue_length).map(|(place, length)| {
             ("place".into(), format!("{place} of {length} waiting for quota in its queue"))
         });
-        wait.details.iter().map(|detail| ("why".into(), detail.clone())).chain(place).collect()
+        wait.details
+            .iter()
+            .map(|detail| ("why".into(), with_plurals(detail)))
+            .chain(place)
+            .collect()
+    }
+
+    fn held_by(&self) -> Vec<(String, String)> {
+        let row = |holder: &super::Application| {
+            let queue = holder.queue.as_ref().zip(holder.user.as_ref());
+            let whose =
+                queue.map(|(queue, user)| format!("; {queue}, user {user}")).unwrap_or_default();
+            let amount = format!(
+                "{} in {}{whose}",
+                holder.resources.in_words(),
+                Counted(holder.pods, "pod")
+            );
+            (format!("{}/{}", holder.namespace, holder.name), amount)
+        };
+        self.holders.iter().map(row).collect()
+    }
+
+    fn whole_gang(&self) -> Vec<(String, String)> {
+        let Some(gang) = &self.gang else { return Vec::new() };
+        let mut rows = vec![
+            (
+                "pods".into(),
+                format!(
+                    "{} of {} exist, and {} of those have a node",
+                    gang.pods, gang.size, gang.bound
+                ),
+            ),
+            ("together".into(), gang.requests.in_words()),
+        ];
+        let names: Vec<&str> = gang.nodes.iter().take(NAMED_NODES).map(|name| &**name).collect();
+        if !names.is_empty() {
+            let more = if gang.nodes.len() > names.len() { ", ..." } else { "" };
+            rows.push((
+                format!("on {}", Counted(gang.nodes.len(), "node")),
+                names.join(", ") + more,
+            ));
+        }
+        rows
+    }
+
+    fn asked_for(&self) -> Vec<(String, String)> {
+        let super::Asks { strategy, fleet, reservation, stage } = &self.asks;
+        let all = [
+            ("strategy", strategy),
+            ("Fleet", fleet),
+            ("Reservation", reservation),
+            ("stage", stage),
+        ];
+        all.into_iter()
+            .filter_map(|(what, value)| Some((what.into(), value.as_ref()?.to_string())))
+            .collect()
     }
 
     fn preempting(&self, now: Timestamp) -> Vec<(String, String)> {
@@ -89,11 +178,27 @@ impl Explanation {
             let taken = || format!("gives {}", trial.queue.as_deref().unwrap_or_default());
             (trial.rule.clone(), trial.miss.clone().unwrap_or_else(taken))
         });
-        let how = if self.follows_application { ", like its application's first pod" } else { "" };
-        let queue = self.queue.iter();
-        let assigned =
-            queue.map(|queue| (queue.to_string(), format!("as user {}{how}", self.user)));
-        tried.chain(assigned).collect()
+        let Some(queue) = &self.queue else { return tried.collect() };
+        let by_rules = self.placement_rules.iter().find_map(|trial| trial.queue.as_ref());
+        let is_by_rules = by_rules == Some(queue);
+        let how = match (self.follows_application, is_by_rules) {
+            (true, _) => ", like its application's first pod",
+            (false, false) => ", since it was admitted",
+            (false, true) => "",
+        };
+        let assigned = (queue.to_string(), format!("as user {}{how}", self.user));
+        if is_by_rules {
+            return tried.chain([assigned]).collect();
+        }
+        // The rules did not decide for this pod, so only their result is shown.
+        let today = (!self.placement_rules.is_empty()).then(|| {
+            let result = by_rules.map_or("no queue", |queue| queue);
+            (
+                String::new(),
+                format!("today's placement rules would give a new application {result}"),
+            )
+        });
+        [assigned].into_iter().chain(today).collect()
     }
 
     fn ladder(&self, now: Timestamp) -> Vec<(String, String)> {
@@ -110,7 +215,10 @@ impl Explanation {
         let others = self.other_nodes.iter().map(|nodes| {
             let names: Vec<&str> = nodes.examples.iter().map(|name| &**name).collect();
             let more = if nodes.count > names.len() { ", ..." } else { "" };
-            (format!("{} {}", nodes.count, nodes.reason), names.join(", ") + more)
+            (
+                with_plurals(&format!(" {} {}", nodes.count, nodes.reason)).trim_start().into(),
+                names.join(", ") + more,
+            )
         });
         chosen.map(|node| ("chosen".into(), node.to_string())).chain(others).collect()
     }
@@ -119,7 +227,7 @@ impl Explanation {
         let values = self.injected.iter().map(|one| {
             let kept =
                 one.overridden_by.iter().map(|own| format!("; not applied, as the pod has {own}"));
-            let source = format!("{}:{}, rule {}", one.origin.file, one.origin.line, one.rule);
+            let source = format!("{}, rule {}", one.origin, one.rule);
             (format!("{} = {}", one.field, one.value), [source].into_iter().chain(kept).collect())
         });
         let missed = self.unmatched_rules.iter();

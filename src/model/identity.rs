@@ -7,6 +7,7 @@ use super::{GroupName, Labels, Namespace, UserName, keys};
 
 /// No authenticator gives this group, so only [`User::of_unstamped_workload`] has it.
 const UNSTAMPED: &str = "system:berth:unstamped";
+const CONTROLLER_MANAGER: &str = "system:kube-controller-manager";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default)]
@@ -23,13 +24,23 @@ impl User {
         Self { name: "nobody".into(), groups: vec!["nogroup".into()] }
     }
 
+    /// Who makes the pods of every built-in workload.
+    pub fn controller_manager() -> Self {
+        Self { name: CONTROLLER_MANAGER.into(), groups: Vec::new() }
+    }
+
     /// Stands in for the author of a template from before berth: the pods' own ServiceAccount.
     pub fn of_unstamped_workload(namespace: &Namespace, account: &str) -> Self {
+        let mut user = Self::service_account(namespace, account);
+        user.groups.push(UNSTAMPED.into());
+        user
+    }
+
+    pub fn service_account(namespace: &Namespace, account: &str) -> Self {
         let groups = [
             "system:serviceaccounts",
             &format!("system:serviceaccounts:{namespace}"),
             "system:authenticated",
-            UNSTAMPED,
         ];
         Self {
             name: format!("system:serviceaccount:{namespace}:{account}").as_str().into(),
@@ -66,7 +77,7 @@ impl User {
     }
 
     fn is_controller(&self, names: &[&str]) -> bool {
-        &*self.name == "system:kube-controller-manager"
+        &*self.name == CONTROLLER_MANAGER
             || names.iter().any(|name| self.is_service_account(&"kube-system".into(), name))
     }
 

@@ -18,6 +18,7 @@ pub mod object;
 pub mod options;
 mod order;
 mod ordered;
+mod owner;
 mod placeholder;
 mod pod;
 mod pod_labels;
@@ -53,6 +54,7 @@ pub use node::{Node, Topology};
 pub use nullable::or_default;
 pub use order::{CreationOrder, QueueOrder, Second};
 pub use ordered::{IndexMap, IndexSet};
+pub use owner::{TEMPLATE_HASH, WorkloadKind, WorkloadName};
 pub use placeholder::{OrderId, PlaceholderId, PlaceholderShape, ShapeId, Siblings};
 pub use pod::{Common, Pod};
 pub use pod_labels::PodLabels;
@@ -66,4 +68,6 @@ pub use role::Role;
 pub use selector::{Label, Labels, NodeSelectorTerm, Operator, Requirement, Taint};
 pub use target::{List, PodField};
 pub use unbound::{Attempts, Constraints, Release, UnboundPod};
-pub use workload::{AdmissionRecord, Details, MemberRole, SizeSources, WorkloadId, WorkloadMember};
+pub use workload::{
+    AdmissionRecord, Details, MemberRole, OwnerReference, SizeSources, WorkloadId, WorkloadMember,
+};

@@ -319,6 +319,10 @@ impl Metadata {
 }
 
 impl PodStatus {
+    pub fn is_finished(&self) -> bool {
+        matches!(self.phase.as_str(), "Succeeded" | "Failed")
+    }
+
     /// When the kubelet took the pod, or else when it was bound.
     pub fn started(&self) -> Option<Timestamp> {
         let is_binding = |one: &&Condition| one.kind == "PodScheduled" && one.status == "True";

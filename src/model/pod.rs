@@ -236,7 +236,7 @@ impl From<PodObject> for Pod {
         let spreads = options.as_ref().is_ok_and(SchedulingOptions::counts_its_group);
         let mut rare = Rare {
             is_terminating: metadata.deletion_timestamp.is_some(),
-            is_finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
+            is_finished: status.is_finished(),
             is_daemon: metadata.is_daemon() || metadata.annotations.contains_key(keys::MIRROR),
             is_placeholder: PlaceholderId::of(&id).is_some(),
             cannot_start: (Role::of(&metadata.labels) == Some(Role::Driver))

@@ -76,7 +76,7 @@ impl Quantity {
         match tenths.find(|(_, tenths)| *tenths >= 10) {
             Some((unit, tenths)) if tenths % 10 == 0 => format!("{}{unit}", tenths / 10),
             Some((unit, tenths)) => format!("{}.{}{unit}", tenths / 10, tenths % 10),
-            None => self.to_string(),
+            None => format!("{self:#}"),
         }
     }
 
@@ -90,6 +90,12 @@ impl Quantity {
     pub fn share_of(self, whole: Self) -> u32 {
         let share = self.min(whole).millionths_of(whole);
         share.and_then(|share| u32::try_from(share).ok()).unwrap_or(0)
+    }
+}
+
+impl serde::Serialize for Quantity {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
     }
 }
 
@@ -152,10 +158,13 @@ impl FromStr for Quantity {
 }
 
 /// In the shortest exact form.
+/// As Kubernetes writes it. With `{:#}` it is as exact, and easier to read: 50.1 for 50100m.
 impl fmt::Display for Quantity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let units = self.0 / 1000;
-        if self.0 % 1000 != 0 {
+        if self.0 % 1000 != 0 && units > 0 && f.alternate() {
+            return f.write_str(format!("{units}.{:03}", self.0 % 1000).trim_end_matches('0'));
+        } else if self.0 % 1000 != 0 {
             return write!(f, "{}m", self.0);
         }
         let scaled = |suffixes: [&str; 4], base: i128| {

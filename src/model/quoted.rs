@@ -1,4 +1,4 @@
-//! Users' text in messages.
+//! Users' text and numbers in messages.
 
 use std::fmt;
 
@@ -11,5 +11,15 @@ impl fmt::Display for Quoted<'_> {
             Some((cut, _)) => write!(f, "{:?}...", &self.0[..cut]),
             None => write!(f, "{:?}", self.0),
         }
+    }
+}
+
+/// A number and its noun: "1 pod", "2 pods".
+pub struct Counted<N>(pub N, pub &'static str);
+
+impl<N: fmt::Display> fmt::Display for Counted<N> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let count = self.0.to_string();
+        write!(f, "{count} {}{}", self.1, if count == "1" { "" } else { "s" })
     }
 }

@@ -22,6 +22,13 @@ pub struct Resources {
     other: Vec<(SmolStr, Quantity)>,
 }
 
+/// For people: "8 cpu, 16Gi memory".
+fn in_words<'a>(amounts: impl Iterator<Item = (&'a str, Quantity)>) -> Option<String> {
+    let parts: Vec<_> =
+        amounts.map(|(name, amount)| format!("{} {name}", amount.rounded())).collect();
+    (!parts.is_empty()).then(|| parts.join(", "))
+}
+
 impl Resources {
     pub fn get(&self, name: &str) -> Quantity {
         match name {
@@ -133,6 +140,12 @@ impl Resources {
         text.split(',').map(pair).collect::<Result<ResourceList, _>>().map(Self::from)
     }
 
+    /// The count of pods is left out.
+    pub fn in_words(&self) -> String {
+        in_words(self.iter().filter(|(name, _)| *name != "pods"))
+            .unwrap_or_else(|| "no requests".into())
+    }
+
     pub fn raise_to(&mut self, other: &Self) {
         self.combine(other, Quantity::max);
     }
@@ -169,6 +182,10 @@ impl ResourceLimits {
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    pub fn in_words(&self) -> String {
+        in_words(self.iter()).unwrap_or_else(|| "none".into())
     }
 
     pub fn is_all_zero(&self) -> bool {

@@ -1,7 +1,7 @@
 //! The API server's rules for names and labels, so that we refuse first and say why.
 
 use super::Quantity;
-pub use super::quoted::Quoted;
+pub use super::quoted::{Counted, Quoted};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Malformed {

@@ -8,9 +8,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
-use super::object::{Metadata, PodSpec};
+use super::object::{Metadata, Owner, PodSpec};
 use super::options::SchedulingOptions;
-use super::{AppId, Label, Labels, Namespace, NodeName, Resources, Role, UserName, keys};
+use super::{AppId, Label, Labels, Namespace, NodeName, Resources, Role, Uid, UserName, keys};
 
 /// Keeps the record well inside the 256 KiB that a pod's annotations may take.
 const MAX_RECORDED_NODES: usize = 2000;
@@ -46,6 +46,16 @@ pub struct Details {
     pub annotations: Labels,
     /// `None` unless it is a driver with a Spark conf.
     pub size_sources: Option<SizeSources>,
+    /// Its controller, which is told why it waits.
+    pub owner: Option<OwnerReference>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct OwnerReference {
+    pub api_version: SmolStr,
+    pub kind: SmolStr,
+    pub name: SmolStr,
+    pub uid: Uid,
 }
 
 /// The names of the objects that describe a driver's executors.
@@ -116,6 +126,14 @@ impl WorkloadMember {
         let details = || Details {
             labels: metadata.labels.clone(),
             annotations: metadata.annotations.clone(),
+            owner: metadata.controller().cloned().map(
+                |Owner { api_version, kind, name, uid, .. }| OwnerReference {
+                    api_version,
+                    kind,
+                    name,
+                    uid,
+                },
+            ),
             size_sources: config_map("spark-conf-volume-driver").map(|conf| SizeSources {
                 conf,
                 template: config_map("pod-template-volume"),

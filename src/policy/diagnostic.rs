@@ -38,10 +38,16 @@ pub struct SourceLocation<'a> {
 }
 
 /// Where a value was written.
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Origin {
     pub file: SmolStr,
     pub line: u64,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.file, self.line)
+    }
 }
 
 impl<'a> SourceLocation<'a> {

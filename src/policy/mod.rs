@@ -103,6 +103,7 @@ impl Default for Preemption {
 #[derive(Debug, Default)]
 pub struct Rule {
     pub name: RuleName,
+    pub origin: Origin,
     pub scope: Scope,
     pub enforce: bool,
     pub steps: Vec<Step>,

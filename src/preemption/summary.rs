@@ -5,6 +5,7 @@ use std::fmt;
 
 use smol_str::SmolStr;
 
+use crate::model::syntax::Counted;
 use crate::model::{NodeName, PodRef, QueuePath};
 
 /// How many nodes an Event names.
@@ -22,8 +23,10 @@ impl fmt::Display for PlanSummary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut counts = BTreeMap::<_, usize>::new();
         self.victims.iter().for_each(|(_, queue)| *counts.entry(queue).or_default() += 1);
-        let counts: Vec<_> =
-            counts.iter().map(|(queue, count)| format!("{count} pod(s) of {queue}")).collect();
+        let counts: Vec<_> = counts
+            .iter()
+            .map(|(queue, count)| format!("{} of {queue}", Counted(count, "pod")))
+            .collect();
         let named: Vec<&str> = self.nodes.iter().take(NAMED_NODES).map(|node| &**node).collect();
         write!(
             f,
@@ -34,7 +37,7 @@ impl fmt::Display for PlanSummary {
         )?;
         match self.nodes.len() - named.len() {
             0 => Ok(()),
-            more => write!(f, " and {more} more node(s)"),
+            more => write!(f, " and {}", Counted(more, "more node")),
         }
     }
 }

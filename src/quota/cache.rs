@@ -10,9 +10,9 @@ use foldhash::{HashMap, HashSet};
 use super::application::Application;
 use super::first_pods::FirstPod;
 use super::shortfall::Demand;
-use super::tree::{HeldQuota, Payer, Tree};
-use super::waiting::Waiting;
-use super::{Config, Member, Shortfall, Stage};
+use super::tree::{HeldQuota, Holder, Payer, Tree};
+use super::waiting::{AppRank, Waiting};
+use super::{Config, LimitId, Member, Shortfall, Stage};
 use crate::model::{
     AppId, Assignment, Namespace, NamespaceFacts, OfPod, PodTable, PodUid, QueueOrder, QueuePath,
     Resources, User,
@@ -95,6 +95,34 @@ impl QuotaCache {
 
     pub fn member(&self, uid: &PodUid) -> Option<&Member> {
         self.members.get(uid).map(|entry| &entry.0)
+    }
+
+    /// In no order.
+    pub fn members(&self) -> impl Iterator<Item = &Member> {
+        self.members.rows().iter().map(|(member, _)| member)
+    }
+
+    /// The pods that are charged against the limit.
+    pub fn charged_to<'a>(&'a self, limit: &'a LimitId) -> impl Iterator<Item = &'a Member> {
+        let counts = |payer: &Payer| {
+            payer.queue.is_within(&limit.queue)
+                && match &limit.holder {
+                    Holder::Everyone => true,
+                    Holder::User(user) => payer.user == *user,
+                    Holder::Group(group) => payer.group.as_ref() == Some(group),
+                }
+        };
+        let all = self.members.rows().iter();
+        all.filter(move |(member, payer)| member.stage == Stage::Charged && counts(payer))
+            .map(|(member, _)| member)
+    }
+
+    /// Each application's place among those that wait for quota in its queue. Lower goes first.
+    pub fn rank_of(&self, uid: &PodUid) -> Option<AppRank> {
+        let (member, payer) = self.members.get(uid)?;
+        let (_, (rank, _)) =
+            self.applications.get(&(member.id(), payer.clone()))?.listed.first()?;
+        Some(*rank)
     }
 
     /// The oldest pod of each user among those with the id, oldest first.

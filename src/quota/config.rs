@@ -20,6 +20,17 @@ pub struct Config {
     pub rules: Vec<Rule>,
     /// The partition has `preemption.enabled: false`.
     pub forbids_preemption: bool,
+    pub lines: Lines,
+}
+
+/// Where things are written, for a report to point at.
+#[derive(Debug, Default)]
+pub struct Lines {
+    pub file: SmolStr,
+    pub of_queues: BTreeMap<QueuePath, u64>,
+    /// Each placement rule's, in order.
+    pub of_rules: Vec<u64>,
+    pub of_partition: u64,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -114,6 +125,10 @@ impl Config {
 }
 
 impl Rule {
+    pub fn title(&self, position: usize) -> String {
+        format!("rule {} ({})", position + 1, self.source.name())
+    }
+
     /// Its own, and those of its parents.
     pub fn sources(&self) -> impl Iterator<Item = &Source> {
         std::iter::successors(Some(self), |rule| rule.parent.as_deref()).map(|rule| &rule.source)

@@ -57,6 +57,9 @@ type Misses = Vec<(String, Miss)>;
 #[derive(Debug, serde::Deserialize, serde::Serialize)]
 pub struct Trial {
     pub rule: String,
+    /// Its place among the rules, from 0. The default queue has none.
+    #[serde(skip)]
+    pub position: Option<usize>,
     pub queue: Option<QueuePath>,
     pub miss: Option<String>,
 }
@@ -146,13 +149,12 @@ impl Tree {
         let (user, mut misses) = (completed(submission.user), Vec::new());
         let found =
             self.by_rules_or_default(&Submission { user: &user, ..*submission }, &mut misses);
-        let failed = misses.into_iter().map(|(rule, miss)| Trial {
-            rule,
-            queue: None,
-            miss: Some(miss.to_string()),
-        });
-        failed
-            .chain(found.map(|(rule, queue)| Trial { rule, queue: Some(queue), miss: None }))
+        let failed = misses.into_iter().map(|(rule, miss)| (rule, None, Some(miss.to_string())));
+        let all = failed.chain(found.map(|(rule, queue)| (rule, Some(queue), None)));
+        let position = |rule: &String| {
+            self.config.rules.iter().enumerate().position(|(at, own)| own.title(at) == *rule)
+        };
+        all.map(|(rule, queue, miss)| Trial { position: position(&rule), rule, queue, miss })
             .collect()
     }
 
@@ -174,10 +176,9 @@ impl Tree {
     ) -> Option<(String, QueuePath)> {
         let user = submission.user;
         let mut first = |skips_acl: &dyn Fn(&Rule) -> bool| {
-            (1..).zip(&self.config.rules).find_map(|(number, rule)| {
-                let name = format!("rule {number} ({})", rule.source.name());
+            self.config.rules.iter().enumerate().find_map(|(position, rule)| {
                 self.attempt(
-                    name,
+                    rule.title(position),
                     self.yielded(rule, submission),
                     (!skips_acl(rule)).then_some(user),
                     misses,
@@ -269,8 +270,9 @@ impl Tree {
             return Err(Miss::Absent(path));
         };
         let exists = deepest == &*path;
-        if queue.standing == Standing::Draining {
-            Err(Miss::Draining(deepest.into()))
+        let draining = self.upward(&path).find(|(_, above)| above.standing == Standing::Draining);
+        if let Some((draining, _)) = draining {
+            Err(Miss::Draining(draining.into()))
         } else if path.is_recovery() || user.is_some_and(|user| !self.may_submit(&path, user)) {
             Err(Miss::Closed(path))
         } else if exists && queue.settings.is_parent {

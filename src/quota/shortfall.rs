@@ -6,6 +6,7 @@ use std::num::NonZeroU64;
 use smol_str::SmolStr;
 
 use super::tree::{HeldQuota, Holder, Payer, Tree, Usage};
+use crate::model::syntax::Counted;
 use crate::model::{Assignment, Quantity, QueuePath, ResourceLimits, Resources};
 
 /// Everything that decides whether a pod fits its quotas.
@@ -21,13 +22,15 @@ pub struct Shortfall {
     pub queue: QueuePath,
     holder: Holder,
     limit: Exceeded,
+    /// The need is that of a whole gang, or of a driver with its executors.
+    pub is_of_workload: bool,
 }
 
 /// A queue's own limits, or those that it has for one user or group.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct LimitId {
     pub queue: QueuePath,
-    holder: Holder,
+    pub holder: Holder,
 }
 
 impl LimitId {
@@ -58,6 +61,11 @@ impl Shortfall {
             && self.queue != *leaf
             && matches!(self.limit, Exceeded::Resource { .. })
             && !self.can_never_fit()
+    }
+
+    /// `None` if the limit is on applications.
+    pub fn resource(&self) -> Option<&str> {
+        if let Exceeded::Resource { name, .. } = &self.limit { Some(name) } else { None }
     }
 
     pub fn limit(&self) -> LimitId {
@@ -121,8 +129,14 @@ impl Tree {
                     );
                     exceeded.map(move |limit| (holder.clone(), limit))
                 });
-            (own.map(|limit| (Holder::Everyone, limit)).chain(personal))
-                .map(move |(holder, limit)| Shortfall { queue: path.into(), holder, limit })
+            (own.map(|limit| (Holder::Everyone, limit)).chain(personal)).map(
+                move |(holder, limit)| Shortfall {
+                    queue: path.into(),
+                    holder,
+                    limit,
+                    is_of_workload: false,
+                },
+            )
         });
         limits.take(if path.is_recovery() { 0 } else { usize::MAX })
     }
@@ -130,27 +144,24 @@ impl Tree {
 
 impl fmt::Display for Shortfall {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let subject = match &self.holder {
-            Holder::Everyone => format!("queue {}", self.queue),
-            Holder::User(user) => format!("user {} in queue {}", user.escape_debug(), self.queue),
-            Holder::Group(group) => format!("group {group} in queue {}", self.queue),
-        };
+        let subject = self.holder.in_queue(&self.queue);
+        let needer = if self.is_of_workload { "the gang or application" } else { "the pod" };
         match &self.limit {
             Exceeded::Resource { name, wanted, max, .. } if wanted > max => {
                 write!(
                     f,
-                    "the pod can never fit: it needs {wanted} {name}, and the limit of {subject} is {max}"
+                    "{needer} can never fit: it needs {wanted:#} {name}, and the limit of {subject} is {max:#}"
                 )
             }
             Exceeded::Resource { name, wanted, used, max } => {
                 let short = *used + *wanted - *max;
                 write!(
                     f,
-                    "{subject} is {short} {name} short: {used} of {max} is in use, and the pod needs {wanted}"
+                    "{subject} is {short:#} {name} short: {used:#} of {max:#} is in use, and {needer} needs {wanted:#}"
                 )
             }
             Exceeded::Applications(max) => {
-                write!(f, "{subject} is at its limit of {max} running application(s)")
+                write!(f, "{subject} is at its limit of {}", Counted(max, "running application"))
             }
         }
     }

@@ -10,7 +10,8 @@ use crate::model::{
     GroupName, NamespaceFacts, Quantity, QueuePath, Quota, Resources, User, UserName,
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Standing {
     Configured,
     /// Gone from the file. Its applications carry on, and it takes no new ones.
@@ -25,7 +26,7 @@ pub struct Usage {
 }
 
 /// Whose usage a limit is on.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Holder {
     Everyone,
     User(UserName),
@@ -56,7 +57,7 @@ pub struct Queue {
     /// The part of `used` that has no known end, and that berth may not evict.
     pub lasting: Resources,
     /// Only those that a limit of this queue is on.
-    limited: HashMap<Holder, Usage>,
+    pub(super) limited: HashMap<Holder, Usage>,
     pub waiting: Resources,
     /// How many waiting pods, or children with some, have each priority.
     priorities: BTreeMap<i32, u32>,
@@ -79,6 +80,17 @@ pub struct Tree {
     pub(super) held: HeldQuota,
     /// Grows whenever a queue is made or removed, or gets other settings.
     pub(super) generation: u64,
+}
+
+impl Holder {
+    /// Whose limit it is, in words.
+    pub fn in_queue(&self, queue: &str) -> String {
+        match self {
+            Self::Everyone => format!("queue {queue}"),
+            Self::User(user) => format!("user {} in queue {queue}", user.escape_debug()),
+            Self::Group(group) => format!("group {group} in queue {queue}"),
+        }
+    }
 }
 
 impl Queue {

@@ -23,12 +23,11 @@ mod store;
 mod tests;
 
 pub use axis::Axis;
-#[cfg(test)]
-pub use booking::Shifts;
-pub use booking::{Booking, Period};
+pub use booking::{Booking, Period, Shifts};
 pub use definition::definition;
 pub use request::{PlanningContext, Reclaim, Settings, Sharing};
 pub use review::seconds;
+pub use schedule::ROLLING;
 pub use store::ReservationStore;
 
 /// Seconds since the epoch, or a length in seconds.

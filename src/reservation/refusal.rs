@@ -7,6 +7,7 @@ use smol_str::SmolStr;
 use super::MAX_BATCHES;
 use super::{Tick, timestamp};
 use crate::model::Quantity;
+use crate::model::syntax::Counted;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, strum::IntoStaticStr)]
 pub enum Refusal {
@@ -17,8 +18,8 @@ pub enum Refusal {
     #[error("stage {}: there is too little time left before the deadline", .0.escape_debug())]
     NoTime(SmolStr),
     #[error(
-        "stage {} does not fit: {free} {resource} is free from {} to {}, and it needs {gangs} gang(s) of {each}",
-        stage.escape_debug(), timestamp(span.start), timestamp(span.end)
+        "stage {} does not fit: {free:#} {resource} is free from {} to {}, and it needs {} of {each:#}",
+        stage.escape_debug(), timestamp(span.start), timestamp(span.end), Counted(gangs, "gang")
     )]
     NoRoom {
         stage: SmolStr,

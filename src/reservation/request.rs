@@ -286,7 +286,7 @@ impl Request {
                     capacity.get(resource),
                 );
                 return invalid(format!(
-                    "stage {name}: one gang needs {wanted} {resource}, and there is {there} in all"
+                    "stage {name}: one gang needs {wanted:#} {resource}, and there is {there:#} in all"
                 ));
             }
             needed = if self.is_ordered() { needed + stage.duration } else { stage.duration };

@@ -19,6 +19,7 @@ use crate::quota::Refusal;
 use crate::webhook::{
     self, Admitted, AppLookup, Context, Denial, Edit, Stamp, Template, Trace, Tracer,
 };
+use crate::wire::next_pod::NextPod;
 
 /// Half of the shortest webhook timeout that we ship.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(1);
@@ -53,6 +54,24 @@ pub struct Lookups {
     game_server: Result<Option<GameServer>, LookupFailed>,
     first_pod: Option<Assignment>,
     charge_as: Option<PodName>,
+    /// Takes the pod to be the first of its application, whatever pods there are.
+    pub(super) is_new_application: bool,
+}
+
+impl Lookups {
+    pub(super) fn new(namespace: NamespaceFacts, game_server: Option<GameServer>) -> Self {
+        Self {
+            namespace,
+            game_server: Ok(game_server),
+            first_pod: None,
+            charge_as: None,
+            is_new_application: false,
+        }
+    }
+
+    pub(super) fn game_server(&self) -> Option<&GameServer> {
+        self.game_server.as_ref().ok()?.as_ref()
+    }
 }
 
 impl Cluster {
@@ -106,12 +125,21 @@ impl Cluster {
         namespace: &Namespace,
     ) -> Result<Lookups, LookupFailed> {
         let game_server = self.game_server(pod, namespace).await;
-        Ok(Lookups {
-            namespace: self.namespace(namespace).await?,
-            game_server,
-            first_pod: None,
-            charge_as: None,
-        })
+        Ok(Lookups { game_server, ..Lookups::new(self.namespace(namespace).await?, None) })
+    }
+
+    /// For a pod that no controller has submitted yet.
+    pub async fn look_up_for_next(
+        &self,
+        (pod, next): (&PodObject, &NextPod),
+        namespace: &Namespace,
+    ) -> Result<Lookups, LookupFailed> {
+        match &next.game_server {
+            Some(server) => {
+                Ok(Lookups::new(self.namespace(namespace).await?, Some(server.clone())))
+            }
+            None => self.look_up_for(pod, namespace).await,
+        }
     }
 
     pub fn decide(
@@ -129,10 +157,14 @@ impl Cluster {
             json,
             objects,
             queues,
-            first_pod: &|app, user| self.engine.first_pod(&lookups.namespace.name, app, user),
+            first_pod: &|app, user| {
+                self.engine
+                    .first_pod(&lookups.namespace.name, app, user)
+                    .filter(|_| !lookups.is_new_application)
+            },
             creator,
             namespace: &lookups.namespace,
-            game_server: lookups.game_server.as_ref().ok().and_then(Option::as_ref),
+            game_server: lookups.game_server(),
             found_first_pod: lookups.first_pod.as_ref(),
             tracer: Tracer(trace),
         };
@@ -232,7 +264,7 @@ async fn look_up<T: Watched>(api: Api<Partial<T>>, name: &str) -> Result<Option<
     Ok(found.map(|partial| partial.object))
 }
 
-async fn within<T>(
+pub(super) async fn within<T>(
     limit: Duration,
     what: String,
     request: impl Future<Output = Result<T, String>>,

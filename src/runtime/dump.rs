@@ -1,37 +1,62 @@
 //! A cluster read once, from a file or from lists, instead of followed by watches.
 
-use foldhash::HashMap;
+use std::collections::BTreeMap;
+
 use futures::TryStreamExt;
 use jiff::Timestamp;
-use kube::Client;
-use kube::api::ListParams;
-use serde_json::value::RawValue;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::api::{DynamicObject, ListParams};
+use kube::{Api, Client};
+use smol_str::SmolStr;
+use strum::VariantArray;
 
-use super::pages::pages;
-use super::resource::{ApiResource, Watched};
-use super::{Clients, Cluster, Source, describe, reservations};
+use super::inventory::Inventory;
+use super::pages::{of_api, pages};
+use super::resource::{self as served, ApiResource, Watched, WithText};
+use super::{Clients, Cluster, Source, describe, install, reservations};
 use crate::cache::Cache;
 use crate::engine::Engine;
+use crate::model::WorkloadKind;
 use crate::model::object::{
     BudgetObject, DeviceClassObject, GameServerObject, JobObject, NamespaceObject, NodeObject,
     PodObject, PriorityClassObject, ResourceSliceObject,
 };
-use crate::model::{Namespace, PodName};
 use crate::policy::Policy;
 use crate::reservation::{ReservationStore, resource};
 use crate::webhook::Via;
 use crate::wire::objects::{BadFile, Object};
 
-/// Each pod as it was written, for explaining.
-pub type WholePods = HashMap<(Namespace, PodName), Box<RawValue>>;
-
 #[derive(Default)]
 pub struct ClusterDump {
     pub cache: Cache,
-    pods: WholePods,
+    pub(super) inventory: Inventory,
     reservations: Vec<resource::Object>,
+    /// The ConfigMap with the installed policy, if a file had it.
+    pub stored_policy: Option<ConfigMap>,
+    /// How many objects of each kind a file had that berth does not read.
+    pub passed_over: BTreeMap<SmolStr, usize>,
     /// For what a file cannot give: whole pods, and drivers' ConfigMaps.
     clients: Option<Clients>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot list {plural}: {cause}")]
+pub struct CannotList {
+    plural: String,
+    cause: String,
+    pub is_forbidden: bool,
+}
+
+/// A cluster may lack an optional resource, and then has no such objects.
+fn listed(outcome: kube::Result<()>, plural: &str, is_optional: bool) -> Result<(), CannotList> {
+    match outcome {
+        Err(kube::Error::Api(status)) if is_optional && status.is_not_found() => Ok(()),
+        other => other.map_err(|error| CannotList {
+            plural: plural.into(),
+            cause: describe(&error),
+            is_forbidden: matches!(&error, kube::Error::Api(status) if status.is_forbidden()),
+        }),
+    }
 }
 
 impl ClusterDump {
@@ -52,26 +77,70 @@ impl ClusterDump {
                 "Node" => dump.take::<NodeObject>(object.read()?),
                 "Namespace" => dump.take::<NamespaceObject>(object.read()?),
                 "GameServer" => dump.take::<GameServerObject>(object.read()?),
-                "Job" => dump.take::<JobObject>(object.read()?),
                 "DeviceClass" => dump.take::<DeviceClassObject>(object.read()?),
                 "ResourceSlice" => dump.take::<ResourceSliceObject>(object.read()?),
                 "PodDisruptionBudget" => dump.take::<BudgetObject>(object.read()?),
                 "PriorityClass" => dump.take::<PriorityClassObject>(object.read()?),
                 resource::KIND => dump.reservations.push(object.read()?),
+                "ConfigMap" if object.name == install::LAST_GOOD_POLICY => {
+                    dump.stored_policy = Some(object.read()?)
+                }
                 "Pod" => {
                     let pod: PodObject = object.read()?;
-                    let name = (pod.metadata.namespace.or_default(), (*pod.metadata.name).into());
-                    dump.pods.insert(name, object.json);
+                    dump.inventory.add_pod(&pod, dump.cache.objects(), object.json);
                     dump.take(pod);
                 }
-                _ => {}
+                other => match other.parse() {
+                    Ok(kind) => {
+                        if kind == WorkloadKind::Job {
+                            dump.take::<JobObject>(object.read()?);
+                        }
+                        dump.inventory.add_workload(kind, &object.read()?, object.json);
+                    }
+                    Err(_) => *dump.passed_over.entry(object.kind).or_default() += 1,
+                },
             }
         }
         Ok(dump)
     }
 
-    pub async fn of_cluster(clients: Clients) -> Result<Self, String> {
-        let (mut all, client) = (Self::default(), &clients.retrying);
+    /// Knows no object, and can read single ones.
+    pub fn empty(clients: Clients) -> Self {
+        Self { clients: Some(clients), ..Self::default() }
+    }
+
+    pub async fn of_cluster(clients: Clients) -> Result<Self, CannotList> {
+        let (client, mut all) = (clients.retrying.clone(), Self::without_pods(clients).await?);
+        list(&client, PodObject::FIELD_SELECTOR, |pod: PodObject| all.take(pod)).await?;
+        Ok(all)
+    }
+
+    /// With every workload's template, and a whole pod of each. Also returns the kinds that it may not read.
+    pub async fn with_workloads(clients: Clients) -> Result<(Self, Vec<CannotList>), CannotList> {
+        let (client, mut all) = (clients.retrying.clone(), Self::without_pods(clients).await?);
+        let take_pod = |WithText { object, json }: WithText<PodObject>| {
+            all.inventory.add_pod_as_sample(&object, all.cache.objects(), json);
+            all.take(object);
+        };
+        list(&client, PodObject::FIELD_SELECTOR, take_pod).await?;
+        let mut forbidden = Vec::new();
+        for &kind in WorkloadKind::VARIANTS {
+            let api = Api::<DynamicObject>::all_with(client.clone(), &served::of_workloads(kind));
+            let listing = of_api(api, ListParams::default()).try_for_each(|object| {
+                std::future::ready(
+                    all.inventory.add_listed(kind, &object).map_err(kube::Error::SerdeError),
+                )
+            });
+            match listed(listing.await, &kind.plural(), true) {
+                Err(fault) if fault.is_forbidden => forbidden.push(fault),
+                other => other?,
+            }
+        }
+        Ok((all, forbidden))
+    }
+
+    async fn without_pods(clients: Clients) -> Result<Self, CannotList> {
+        let (client, mut all) = (&clients.retrying.clone(), Self::empty(clients));
         list(client, None, |node: NodeObject| all.take(node)).await?;
         list(client, None, |namespace: NamespaceObject| all.take(namespace)).await?;
         list(client, None, |server: GameServerObject| all.take(server)).await?;
@@ -81,9 +150,8 @@ impl ClusterDump {
         list(client, None, |slice: ResourceSliceObject| all.take(slice)).await.ok();
         list(client, None, |budget: BudgetObject| all.take(budget)).await.ok();
         list(client, None, |class: PriorityClassObject| all.take(class)).await.ok();
-        list(client, PodObject::FIELD_SELECTOR, |pod: PodObject| all.take(pod)).await?;
         list(client, None, |reservation| all.reservations.push(reservation)).await?;
-        Ok(Self { clients: Some(clients), ..all })
+        Ok(all)
     }
 }
 
@@ -91,23 +159,18 @@ async fn list<T: ApiResource>(
     client: &Client,
     fields: Option<&str>,
     mut take: impl FnMut(T),
-) -> Result<(), String> {
+) -> Result<(), CannotList> {
     let selection = ListParams { field_selector: fields.map(Into::into), ..ListParams::default() };
     let listing = pages(client, None, selection).map_ok(&mut take).try_collect::<()>();
-    match listing.await {
-        Err(kube::Error::Api(status)) if T::IS_OPTIONAL && status.is_not_found() => Ok(()),
-        listed => {
-            listed.map_err(|error| format!("cannot list {}: {}", T::PLURAL, describe(&error)))
-        }
-    }
+    listed(listing.await, T::PLURAL, T::IS_OPTIONAL)
 }
 
 impl Cluster {
     /// Reservations that have no status yet are planned, after those that have one.
     pub fn fixed(policy: Policy, via: Via, dump: ClusterDump) -> Self {
-        let ClusterDump { cache, pods, mut reservations, clients } = dump;
+        let ClusterDump { cache, inventory, mut reservations, clients, .. } = dump;
         let cluster =
-            Self::new(Engine::new(policy.into(), cache), via, Source::Dump { pods, clients });
+            Self::new(Engine::new(policy.into(), cache), via, Source::Dump { inventory, clients });
         let (mut store, context, now) =
             (ReservationStore::default(), cluster.planning_context(), Timestamp::now());
         reservations.sort_by_key(|object| object.status.is_null());

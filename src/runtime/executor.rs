@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Event, Pod};
 use kube::api::{DeleteParams, EvictParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::{Api, Client};
 use tokio::task::JoinSet;
@@ -97,7 +97,10 @@ impl Cluster {
             (EffectKind::Evict(PodEvent::Preempted { own, .. }), Outcome::Ok(_)) => {
                 self.metrics.preempted(own)
             }
-            // An Event goes to the claimant's owner, so only the log names the victims.
+            // An Event names nothing of another namespace, so the log has to.
+            (EffectKind::Evict(PodEvent::Reclaimed(name)), Outcome::Ok(_)) => {
+                tracing::info!(namespace, pod, reservation = %name.id, "reclaimed")
+            }
             (EffectKind::Event(PodEvent::WouldPreempt(plan)), Outcome::Ok(_)) => {
                 for (victim, queue) in &plan.victims {
                     let victim = format!("{}/{}", victim.namespace, victim.name());
@@ -145,6 +148,10 @@ async fn carry_out(
             _ = patch(client, pod, &write::annotations(pod, pairs)).await?
         }
         EffectKind::Event(event) => emit(client, pod, event).await?,
+        EffectKind::OwnerEvent(owner, event) => {
+            create_event(client, pod, &write::owner_event(pod, owner, event, Timestamp::now()))
+                .await?
+        }
         EffectKind::Evict(_) => evict(client, pod, false).await?,
         EffectKind::DryRunEviction => evict(client, pod, true).await?,
         EffectKind::FindVictims(search) => {
@@ -190,10 +197,12 @@ async fn patch(
 async fn emit(client: &Client, pod: &PodRef, event: &PodEvent) -> Result<(), Outcome> {
     let (namespace, reason) = (&*pod.namespace, event.reason());
     tracing::info!(namespace, pod = &*pod.name(), reason, detail = event.to_string(), "event");
-    let events = Api::namespaced(client.clone(), namespace);
-    let created =
-        events.create(&PostParams::default(), &write::event(pod, event, Timestamp::now())).await;
-    created.map(drop).map_err(|error| outcome_of(&error))
+    create_event(client, pod, &write::event(pod, event, Timestamp::now())).await
+}
+
+async fn create_event(client: &Client, pod: &PodRef, event: &Event) -> Result<(), Outcome> {
+    let events = Api::namespaced(client.clone(), &pod.namespace);
+    events.create(&PostParams::default(), event).await.map(drop).map_err(|error| outcome_of(&error))
 }
 
 async fn evict(client: &Client, pod: &PodRef, dry_run: bool) -> Result<(), Outcome> {

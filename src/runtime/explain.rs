@@ -3,40 +3,38 @@
 use std::cell::RefCell;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core;
-use kube::api::{Api, ApiResource, DynamicObject};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use smol_str::SmolStr;
 use tokio::task::block_in_place;
 
-use super::{Cluster, LookupFailed, Source, describe, workloads};
+use super::subject::Found;
+pub use super::subject::{ExplainError, Subject};
+use super::{Cluster, workloads};
 use crate::cache::{Kind, WatchEvent};
 use crate::engine::{Effect, EffectKind, Input, Outcome, Reply};
-use crate::explain::{Explanation, Simulation};
+use crate::explain::{self, Explanation, Simulation};
 use crate::model::object::PodObject;
-use crate::model::target::REQUIRED;
 use crate::model::{
-    GroupName, Namespace, Pod, PodName, PodRef, PodUid, User, UserName, keys, narrowing,
+    GroupName, MemberRole, Namespace, Pod, PodName, PodRef, PodUid, User, UserName, keys,
 };
 use crate::webhook::{Admitted, Denial, Trace};
+use crate::wire::next_pod::NextPod;
 use crate::wire::patch;
 
 /// Rounds of reads that one simulation may need: a driver is sized and a gang counted, and either can
 /// follow another's release.
 const READS: usize = 4;
-const IN_DOUBT: &str = "only the leader knows which waiting pods have quota already, and since when; ask it with --server to be sure";
+pub const IN_DOUBT: &str =
+    "only the leader knows which waiting pods have quota already, and since when";
 const NOT_ON_THE_POD: &str = "the pod lacks some of the values that the rules give now: it was not sent to berth, it set spec.nodeName, or the rules are newer";
 
-pub enum Subject {
-    New(Value),
-    Live(PodName),
-}
-
-/// A [`Question`] as the query of `/explain`. With no name, the body is the pod.
+/// A [`Question`] as the query of `/explain`. With no name, the body is the pod or workload.
 #[derive(Default, serde::Deserialize, serde::Serialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Query {
     pub namespace: Option<Namespace>,
+    pub kind: Option<SmolStr>,
     pub name: Option<PodName>,
     #[serde(rename = "as")]
     pub user: Option<UserName>,
@@ -50,17 +48,8 @@ pub struct Question {
     pub user: Option<User>,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum ExplainError {
-    #[error("there is no pod {1} in the namespace {0}")]
-    NoSuchPod(Namespace, PodName),
-    #[error("this is not a pod that could be created: {0}")]
-    BadPod(String),
-    #[error(transparent)]
-    Lookup(#[from] LookupFailed),
-}
-
-fn narrow(whole: &Value) -> Result<PodObject, ExplainError> {
+/// What admission reads of the pod.
+pub fn narrow(whole: &Value) -> Result<PodObject, ExplainError> {
     let pod =
         PodObject::deserialize(whole).map_err(|error| ExplainError::BadPod(error.to_string()))?;
     if pod.spec.containers.is_empty() {
@@ -71,24 +60,18 @@ fn narrow(whole: &Value) -> Result<PodObject, ExplainError> {
 
 impl Cluster {
     pub async fn explain(&self, question: Question) -> Result<Explanation, ExplainError> {
-        let _only_one = self.simulating.lock().await;
         let Question { namespace, subject, user } = question;
-        let (whole, live) = match subject {
-            Subject::New(whole) => (whole, None),
-            Subject::Live(name) => {
-                let mut whole = self.whole_pod(&namespace, &name).await?;
-                let live = narrow(&whole)?;
-                as_submitted(&mut whole, &live);
-                (whole, Some(live))
-            }
-        };
+        let Found { mut next, live, workload } = self.find(&namespace, subject).await?;
+        let _only_one = self.simulating.lock().await;
         let is_copy = user.is_some();
         let recorded = || User::recorded(&live.as_ref()?.metadata.annotations);
-        let user = user.or_else(recorded).unwrap_or_else(User::nobody);
-        let (mut explanation, decision) = self.trace(&whole, namespace, user).await?;
+        let creator = next.creator(user).or_else(recorded).unwrap_or_else(User::nobody);
+        let (mut explanation, decision) = self.trace(&next, namespace, creator).await?;
+        explanation.workload = workload;
+        explanation.notes.append(&mut next.warnings);
 
-        let mut simulation = block_in_place(|| self.simulation());
-        let object = match (live, decision) {
+        let mut simulation = Box::new(block_in_place(|| self.simulation()));
+        let object = match (live, next.denial.take().map_or(decision, Err)) {
             (Some(live), decision) if !is_copy => {
                 if decision.is_ok_and(|admitted| explanation.lacks_any_of(&admitted.edits)) {
                     explanation.notes.push(NOT_ON_THE_POD.into());
@@ -107,16 +90,26 @@ impl Cluster {
                     simulation.engine.apply(Input::Watch(deleted), simulation.now);
                 }
                 explanation.notes.append(&mut admitted.warnings);
-                as_created(whole, &admitted, &explanation.namespace, simulation.now)?
+                let object =
+                    as_created(next.pod, &admitted, &explanation.namespace, simulation.now)?;
+                add_rest_of_gang(&mut simulation, &object, next.replicas);
+                object
             }
         };
         let pod = Pod::from(object.clone());
-        let uid = pod.id.uid.clone();
-        block_in_place(|| simulation.engine.reconsider(pod, simulation.now));
+        let server = object.metadata.game_server();
+        let server =
+            server.and_then(|owner| simulation.engine.cache().objects().game_server(&owner.uid));
+        explanation.describe_asks(&object, next.game_server.as_ref().or(server));
+        block_in_place(|| simulation.engine.reconsider(pod.clone(), simulation.now));
         let is_in_doubt =
             !(self.is_live() && self.may_decide().is_ok()) && simulation.may_lack_grants();
-        let effects = self.simulate(&mut simulation, Some(&uid)).await;
+        let effects = self.simulate(&mut simulation, Some(&pod.id.uid)).await;
         simulation.conclude(&object, effects, &mut explanation);
+        if explanation.gang.is_some() && explanation.outcome == explain::Outcome::Placed {
+            self.simulate(&mut simulation, None).await;
+            simulation.describe_gang(&pod, &mut explanation);
+        }
         if is_in_doubt && explanation.queue.is_some() && object.spec.has_our_gate() {
             explanation.notes.push(IN_DOUBT.into());
         }
@@ -128,25 +121,29 @@ impl Cluster {
     /// Admission, as far as the shipped webhooks would send the pod to it.
     async fn trace(
         &self,
-        whole: &Value,
+        next: &NextPod,
         usual: Namespace,
-        user: User,
+        creator: User,
     ) -> Result<(Explanation, Result<Admitted, Denial>), ExplainError> {
-        let object = narrow(whole)?;
+        let (whole, object) = (&next.pod, narrow(&next.pod)?);
         let metadata = &object.metadata;
         let namespace = metadata.namespace.or(&usual);
-        let name = Some(metadata.name.as_str()).filter(|name| !name.is_empty());
-        let name = name.or(whole["metadata"]["generateName"].as_str()).unwrap_or("pod").into();
+        let name =
+            [&metadata.name, &metadata.generate_name].into_iter().find(|name| !name.is_empty());
+        let name = name.map_or("pod", SmolStr::as_str).into();
         let mut explanation =
-            Explanation { namespace, name, user: user.name.clone(), ..Explanation::default() };
+            Explanation { namespace, name, user: creator.name.clone(), ..Explanation::default() };
         if keys::SYSTEM_NAMESPACES.contains(&&*explanation.namespace) {
             explanation.notes.push("no pod of this namespace is sent to berth".into());
             return Ok((explanation, Ok(Admitted::default())));
         }
-        let (lookups, trace) =
-            (self.look_up_for(&object, &explanation.namespace).await?, RefCell::<Trace>::default());
-        let decision = self.decide(&object, &whole.to_string(), &lookups, &user, Some(&trace));
+        let lookups = self.look_up_for_next((&object, next), &explanation.namespace).await?;
+        let trace = RefCell::<Trace>::default();
+        let decision = self.decide(&object, &whole.to_string(), &lookups, &creator, Some(&trace));
         explanation.take_trace(trace.into_inner());
+        if let Ok(Admitted { assignment: Some(assignment), .. }) = &decision {
+            explanation.user = assignment.user.name.clone();
+        }
         Ok((explanation, decision))
     }
 
@@ -207,45 +204,16 @@ impl Cluster {
         };
         Some(read.map_or_else(|failure| failure, Outcome::Ok))
     }
-
-    pub async fn whole_pod(
-        &self,
-        namespace: &Namespace,
-        name: &PodName,
-    ) -> Result<Value, ExplainError> {
-        let missing = || ExplainError::NoSuchPod(namespace.clone(), name.clone());
-        let Some(client) = self.client() else {
-            let Source::Dump { pods, .. } = &self.source else { return Err(missing()) };
-            let text = pods.get(&(namespace.clone(), name.clone()));
-            return text.and_then(|text| serde_json::from_str(text.get()).ok()).ok_or_else(missing);
-        };
-        let pods = Api::<DynamicObject>::namespaced_with(
-            client,
-            namespace,
-            &ApiResource::erase::<core::v1::Pod>(&()),
-        );
-        let found = pods
-            .get_opt(name)
-            .await
-            .map_err(|error| LookupFailed::new(format!("the pod {name}"), describe(&error)))?;
-        found.map(|pod| json!(pod)).ok_or_else(missing)
-    }
 }
 
-/// Without the node that it got, or the pin that kept it there.
-fn as_submitted(whole: &mut Value, live: &PodObject) {
-    let record = json!({keys::RELEASED: null, keys::NARROWED: null});
-    json_patch::merge(
-        whole,
-        &json!({"metadata": {"annotations": record}, "spec": {"nodeName": null}}),
-    );
-    let terms = narrowing::undone(live.spec.required_terms(), &live.metadata.annotations);
-    if terms != live.spec.required_terms() {
-        let required = (!terms.is_empty()).then(|| json!({"nodeSelectorTerms": terms}));
-        json_patch::merge(
-            whole,
-            &json!({"spec": {"affinity": {"nodeAffinity": {REQUIRED: required}}}}),
-        );
+/// A controller makes the pods of a gang together, so the answer is for all of them.
+fn add_rest_of_gang(simulation: &mut Simulation, first: &PodObject, replicas: u32) {
+    let Some(MemberRole::Gang(size)) = Pod::from(first.clone()).workload_role() else { return };
+    for number in 1..replicas.min(size.get()) {
+        let mut other = first.clone();
+        other.metadata.uid = format!("{}-{number}", first.metadata.uid).as_str().into();
+        other.metadata.name = format!("{}{number}", first.metadata.generate_name).into();
+        simulation.engine.apply(Input::Watch(WatchEvent::Pod(other.into())), simulation.now);
     }
 }
 
@@ -264,5 +232,9 @@ fn as_created(
         "creationTimestamp": now, "deletionTimestamp": null,
     });
     json_patch::merge(&mut whole, &json!({"metadata": metadata, "status": null}));
-    narrow(&whole)
+    let mut pod = narrow(&whole)?;
+    if pod.metadata.name.is_empty() {
+        pod.metadata.name = format!("{}0", pod.metadata.generate_name).into();
+    }
+    Ok(pod)
 }

@@ -12,15 +12,19 @@ mod fence;
 mod forward;
 mod handle;
 pub mod install;
+mod inventory;
 mod leader;
 pub mod lease;
 pub mod pages;
 pub mod placeholders;
+pub mod preview;
 pub mod publish;
+mod recorded;
 pub mod release;
 pub mod report;
 mod reservations;
 mod resource;
+mod subject;
 pub mod uninstall;
 mod volumes;
 mod watch;
@@ -45,12 +49,13 @@ pub use admission::{LookupFailed, NotAdmitted};
 use api::store;
 pub use api::{Clients, cannot, describe};
 pub use callers::Callers;
-pub use dump::ClusterDump;
+pub use dump::{CannotList, ClusterDump};
 pub use handle::Handle;
 use leader::Leadership;
 pub use leader::labelled_as_leader;
 use lease::Candidate;
 use publish::replicas::PolicyStatus;
+pub use watch::Outage;
 
 /// How many of the largest groups the page and the metrics look at.
 pub const MEASURED_GROUPS: usize = 100;
@@ -76,7 +81,7 @@ enum Source {
     Live(Clients),
     /// They were read once. `clients` is for what the dump lacks, if it came from a cluster.
     Dump {
-        pods: dump::WholePods,
+        inventory: inventory::Inventory,
         clients: Option<Clients>,
     },
 }
@@ -93,6 +98,7 @@ struct Lists {
     pods_ended: Notify,
     /// Grows while a list is getting somewhere.
     objects: AtomicU64,
+    outage: parking_lot::Mutex<Option<Outage>>,
 }
 
 /// How a replica takes part in a live cluster.

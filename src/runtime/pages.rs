@@ -1,8 +1,11 @@
 //! Listing a page at a time.
 
+use std::fmt::Debug;
+
 use futures::{Stream, TryStreamExt, stream};
 use kube::api::ListParams;
 use kube::{Api, Client};
+use serde::de::DeserializeOwned;
 
 use super::describe;
 use super::resource::{ApiResource, Partial};
@@ -21,11 +24,18 @@ pub fn pages<T: ApiResource>(
         Some(namespace) => Api::<Partial<T>>::namespaced_with(client.clone(), namespace, &()),
         None => Api::all(client.clone()),
     };
+    of_api(api, selection).map_ok(|partial| partial.object)
+}
+
+pub fn of_api<K: Clone + Debug + DeserializeOwned>(
+    api: Api<K>,
+    selection: ListParams,
+) -> impl Stream<Item = kube::Result<K>> {
     let pages = stream::try_unfold(Some((api, selection.limit(PAGE))), |next| async move {
         let Some((api, options)) = next else { return Ok::<_, kube::Error>(None) };
         let page = api.list(&options).await?;
         let token = page.metadata.continue_.filter(|token| !token.is_empty());
-        let objects = stream::iter(page.items.into_iter().map(|partial| Ok(partial.object)));
+        let objects = stream::iter(page.items.into_iter().map(Ok));
         Ok(Some((objects, token.map(|token| (api, options.continue_token(&token))))))
     });
     pages.try_flatten()

@@ -207,7 +207,9 @@ pub fn publish(cluster: &Cluster, store: &ReservationStore, uid: &Uid) {
     let standing = match (booking, entry.status.phase) {
         (Some(booking), _) => Standing::Booked(booking.clone()),
         (None, Some(phase @ (Phase::Rejected | Phase::Cancelled))) => {
-            Standing::Refused(phase.to_string().to_lowercase())
+            let failed = entry.status.conditions.iter().filter(|one| one.status != "True");
+            let why: Vec<_> = failed.map(|one| one.message.as_str()).collect();
+            Standing::Refused { how: phase.to_string().to_lowercase(), why: why.join("; ") }
         }
         (None, _) => Standing::Undecided,
     };

@@ -6,8 +6,10 @@ use std::fmt::Debug;
 use kube::core::{DynamicResourceScope, ObjectMeta};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
 
 use crate::cache::{Kind, WatchEvent};
+use crate::model::WorkloadKind;
 use crate::model::object::{
     BudgetObject, DeviceClassObject, GameServerObject, JobObject, Metadata, NamespaceObject,
     NodeObject, PodObject, PriorityClassObject, ResourceSliceObject,
@@ -152,6 +154,42 @@ impl Watched for ResourceSliceObject {
 
     fn applied(self) -> WatchEvent {
         WatchEvent::ResourceSlice(self.metadata.name, self.spec.node_name)
+    }
+}
+
+/// An object with the text that it was read from.
+#[derive(Clone, Debug)]
+pub struct WithText<T> {
+    pub object: T,
+    pub json: Box<RawValue>,
+}
+
+impl<'de, T: ApiResource> Deserialize<'de> for WithText<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let json = Box::<RawValue>::deserialize(deserializer)?;
+        Ok(Self {
+            object: serde_json::from_str(json.get()).map_err(serde::de::Error::custom)?,
+            json,
+        })
+    }
+}
+
+impl ApiResource for WithText<PodObject> {
+    const PLURAL: &'static str = PodObject::PLURAL;
+
+    fn metadata(&self) -> &Metadata {
+        &self.object.metadata
+    }
+}
+
+/// For a kind that berth reads whole, and only when asked about it.
+pub fn of_workloads(kind: WorkloadKind) -> kube::api::ApiResource {
+    kube::api::ApiResource {
+        group: kind.group().into(),
+        version: kind.api_version().rsplit('/').next().unwrap_or_default().into(),
+        api_version: kind.api_version().into(),
+        kind: kind.as_str().into(),
+        plural: kind.plural(),
     }
 }
 

@@ -3,11 +3,12 @@
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use backon::ExponentialBuilder;
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt};
+use jiff::Timestamp;
 use kube::runtime::WatchStreamExt;
 use kube::runtime::utils::ResetTimerBackoff;
 use kube::runtime::watcher::{self, Event, ExponentialBackoff, watcher};
@@ -29,6 +30,14 @@ use crate::model::object::{
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// Many clusters never get Agones or DRA, and admission looks up a GameServer that the watch lacks.
 const LONGEST_PAUSE_IF_RARE: Duration = Duration::from_secs(30);
+
+/// A run of failed lists or watches, during which the cache may be behind.
+#[derive(Clone)]
+pub struct Outage {
+    pub since: Timestamp,
+    pub cause: String,
+    last: Instant,
+}
 
 /// A watcher reports the start of each list as a success, so only a long calm resets this.
 fn backoff(longest: Duration) -> ResetTimerBackoff<ExponentialBackoff> {
@@ -160,6 +169,11 @@ async fn follow<T: Watched>(cluster: &Cluster, client: &Client, listed: &SetOnce
 }
 
 impl Cluster {
+    /// A watch that is back says nothing until an object changes, so an outage ends when its failures do.
+    pub fn outage(&self) -> Option<Outage> {
+        self.lists.outage.lock().clone().filter(|outage| outage.last.elapsed() < 3 * LONGEST_PAUSE)
+    }
+
     /// Whether the cluster merely lacks this custom resource. Any other error is reported.
     pub(super) fn is_absent<T: ApiResource>(&self, error: &watcher::Error) -> bool {
         use watcher::Error::{InitialListFailed, WatchStartFailed};
@@ -168,6 +182,11 @@ impl Cluster {
         if !is_absent {
             tracing::warn!(resource = T::PLURAL, cause = describe(error), "watch failed; retrying");
             self.metrics.watch_errors.get_or_create(&[("resource", T::PLURAL)]).inc();
+        }
+        if !T::IS_OPTIONAL {
+            let since = self.outage().map_or_else(Timestamp::now, |outage| outage.since);
+            *self.lists.outage.lock() =
+                Some(Outage { since, cause: describe(error), last: Instant::now() });
         }
         is_absent
     }

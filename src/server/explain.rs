@@ -6,6 +6,7 @@ use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
 use http::Uri;
+use serde::de::DeserializeOwned;
 
 use super::body::ADMISSION;
 use super::reply::HttpError;
@@ -15,15 +16,18 @@ use crate::runtime::Cluster;
 use crate::runtime::explain::{Query, Question, Subject};
 use crate::wire::from_json;
 
-/// The body is a new pod, unless the query names a live one.
-pub fn question(uri: &Uri, body: &[u8]) -> Result<Question, HttpError> {
-    let query = serde_html_form::from_str(uri.query().unwrap_or_default());
-    let Query { namespace, name, user, as_group } = query.map_err(|bad| {
+pub fn read_query<T: DeserializeOwned>(uri: &Uri) -> Result<T, HttpError> {
+    serde_html_form::from_str(uri.query().unwrap_or_default()).map_err(|bad| {
         HttpError::BadQuestion(format!(
             "the query is wrong: {:.300}",
             bad.to_string().escape_debug().to_string()
         ))
-    })?;
+    })
+}
+
+/// The body is a new pod or workload, unless the query names a live one.
+pub fn question(query: Query, body: &[u8]) -> Result<Question, HttpError> {
+    let Query { namespace, kind, name, user, as_group } = query;
     // These go into the path of a request to the API server.
     for (key, value) in [("namespace", namespace.as_deref()), ("name", name.as_deref())] {
         value
@@ -35,7 +39,10 @@ pub fn question(uri: &Uri, body: &[u8]) -> Result<Question, HttpError> {
         return Err(HttpError::BadQuestion("asGroup needs as".into()));
     }
     let subject = match name {
-        Some(name) if body.is_empty() => Subject::Live(name),
+        Some(name) if body.is_empty() => {
+            let named = format!("{}/{name}", kind.as_deref().unwrap_or("pod"));
+            Subject::Live(named.parse().map_err(HttpError::BadQuestion)?)
+        }
         None if !body.is_empty() => Subject::New(from_json(body, "a Pod")?),
         _ => return Err(HttpError::BadQuestion("send a pod, or give ?name=, but not both".into())),
     };
@@ -48,7 +55,7 @@ pub async fn explain(
     uri: Uri,
     body: Body,
 ) -> Result<Json<Explanation>, HttpError> {
-    let question = question(&uri, &ADMISSION.read(body).await?)?;
+    let question = question(read_query(&uri)?, &ADMISSION.read(body).await?)?;
     cluster.may_admit()?;
     Ok(Json(cluster.explain(question).await?))
 }

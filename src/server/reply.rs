@@ -53,11 +53,11 @@ pub enum HttpError {
 impl HttpError {
     pub fn status(&self) -> StatusCode {
         match self {
-            Self::ExplainError(ExplainError::NoSuchPod(..)) => StatusCode::NOT_FOUND,
+            Self::ExplainError(ExplainError::NotFound(..)) => StatusCode::NOT_FOUND,
             Self::BadRequest(_)
             | Self::BadQuery(_)
             | Self::BadQuestion(_)
-            | Self::ExplainError(ExplainError::BadPod(_))
+            | Self::ExplainError(ExplainError::BadPod(_) | ExplainError::NoPod(_))
             | Self::Interrupted(_) => StatusCode::BAD_REQUEST,
             Self::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
             Self::WrongMethod => StatusCode::METHOD_NOT_ALLOWED,

@@ -5,30 +5,83 @@ use std::sync::Arc;
 use axum::extract::State;
 use axum::response::IntoResponse;
 use http::{StatusCode, header};
+use jiff::Timestamp;
+use strum::VariantNames;
 
-use crate::metrics::{QueueLevels, level};
+use crate::engine::{Engine, Standing, Wait};
+use crate::explain::queues::{self, QueueSummary};
+use crate::metrics::level;
+use crate::model::{Pod, Resources};
+use crate::quota;
 use crate::runtime::{Cluster, MEASURED_GROUPS};
 
 const FORMAT: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
+/// What is copied under the engine's lock.
+struct Levels {
+    assumed: usize,
+    waits: Vec<(Wait, i64)>,
+    unschedulable: usize,
+    queues: Vec<QueueSummary>,
+    /// Whether each has a node.
+    placeholders: Vec<bool>,
+    reservations: Vec<Standing>,
+    not_honoured: usize,
+}
+
+impl Levels {
+    fn of(engine: &Engine, now: Timestamp) -> Self {
+        let age = |pod: &Pod| Some(now.duration_since(pod.unbound.as_ref()?.created?).as_secs());
+        Self {
+            assumed: engine.cache().assumed_pods(),
+            waits: engine
+                .waiting()
+                .map(|(pod, wait)| (wait, age(pod).unwrap_or(0).max(0)))
+                .collect(),
+            unschedulable: engine.unschedulable().count(),
+            queues: queues::summaries(engine),
+            placeholders: engine.placeholders().map(|(_, is_bound)| is_bound).collect(),
+            reservations: engine.reservations().map(|(_, standing)| standing.clone()).collect(),
+            not_honoured: engine.shortages().count(),
+        }
+    }
+}
+
+fn set_reservations(cluster: &Cluster, all: &[Standing], now: Timestamp) {
+    for state in Standing::VARIANTS {
+        let count = all.iter().filter(|standing| <&str>::from(*standing) == *state).count();
+        cluster.metrics.reservations.get_or_create(&[("state", *state)]).set(level(count));
+    }
+    let (mut booked, second) = (Resources::default(), now.as_second());
+    for booking in all.iter().filter_map(Standing::booking) {
+        booking.within(second..second + 1).for_each(|period| booked.add(&booking.amount(&period)));
+    }
+    cluster.metrics.set_booked(&booked);
+}
+
 pub async fn metrics(State(cluster): State<Arc<Cluster>>) -> impl IntoResponse {
-    let (assumed, waits, queues, groups) = cluster.engine.read(|engine| {
-        let queues = engine.quotas().tree.all().map(|(path, queue)| QueueLevels {
-            path: path.clone(),
-            used: queue.used.resources.clone(),
-            deficits: queue.deficits().map(|(name, amount)| (name.into(), amount)).collect(),
-            waiting: queue.waiting.pods,
-        });
-        let waits: Vec<_> = engine.waiting().map(|(_, wait)| wait).collect();
-        (engine.cache().assumed_pods(), waits, queues.collect(), engine.cache().spread_groups())
-    });
+    let now = Timestamp::now();
+    let (levels, groups) =
+        cluster.engine.read(|engine| (Levels::of(engine, now), engine.cache().spread_groups()));
     let (metrics, leads) = (&cluster.metrics, cluster.may_decide().is_ok());
     let policy = cluster.policy_status();
     metrics.set_policy(&policy.digest, !policy.errors.is_empty());
-    metrics.set_queues(queues);
-    metrics.gated_pods.set(level(waits.len()));
-    metrics.set_waiting(leads.then_some(&waits));
-    metrics.holds.set(level(assumed));
+    metrics.set_queues(&levels.queues, now);
+    if cluster.engine.policy().preemption().is_some() {
+        let configured =
+            levels.queues.iter().filter(|queue| queue.state == quota::Standing::Configured);
+        configured.for_each(|queue| metrics.expect_preemption(queue));
+    }
+    metrics.gated_pods.set(level(levels.waits.len()));
+    metrics.set_waiting(leads.then_some(&levels.waits));
+    metrics.unschedulable_pods.set(level(levels.unschedulable));
+    metrics.holds.set(level(levels.assumed));
+    for (state, has_node) in [("pending", false), ("bound", true)] {
+        let count = levels.placeholders.iter().filter(|is_bound| **is_bound == has_node).count();
+        metrics.placeholders.get_or_create(&[("state", state)]).set(level(count));
+    }
+    set_reservations(&cluster, &levels.reservations, now);
+    metrics.reservations_not_honoured.set(level(levels.not_honoured));
     let skews = groups
         .iter()
         .take(MEASURED_GROUPS)

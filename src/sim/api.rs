@@ -189,6 +189,10 @@ impl ApiServer {
         if let EffectKind::Event(event) = kind {
             self.events.push((name.into(), event.reason(), event.to_string()));
         }
+        if let EffectKind::OwnerEvent(owner, event) = kind {
+            let about = format!("{}/{}", owner.kind, owner.name);
+            self.events.push((about, event.reason(), event.to_string()));
+        }
         let Some(current) = self.pods.get(name) else { return Outcome::Conflict };
         let is_write = matches!(
             kind,
@@ -221,6 +225,7 @@ impl ApiServer {
                 return Outcome::Refused("it would violate a disruption budget".into());
             }
             EffectKind::Event(_)
+            | EffectKind::OwnerEvent(..)
             | EffectKind::DryRunEviction
             | EffectKind::FindVictims(_)
             | EffectKind::CheckResourceQuota(_)

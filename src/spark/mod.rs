@@ -2,6 +2,7 @@
 
 mod executor_spec;
 mod key;
+pub mod kubeflow;
 pub mod properties;
 mod size;
 
@@ -9,4 +10,4 @@ pub use key::{
     FEATURE_STEPS, Key, POD_GROUP_TEMPLATE, TEMPLATE_FILE, expand, has_placeholder, is_applied,
     is_reserved_label, not_applied, role_key,
 };
-pub use size::{Size, Stated, TASK_GROUP_NAME, TASK_GROUPS};
+pub use size::{BadConf, Size, Stated, TASK_GROUP_NAME, TASK_GROUPS};

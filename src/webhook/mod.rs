@@ -98,6 +98,8 @@ pub enum Edit {
 pub struct Admitted {
     pub edits: Vec<Edit>,
     pub warnings: Vec<String>,
+    /// For a queued pod, the queue and the user that its edits record.
+    pub assignment: Option<Assignment>,
     /// For a queued pod that names its node, and so cannot wait for quota.
     pub charge: Option<Box<(Charge, QueueInfo)>>,
 }
@@ -184,12 +186,13 @@ pub fn admit(pod: &PodObject, context: &Context<'_>) -> Result<Admitted, Denial>
         follow_fleet(server, &mut draft.annotations)?;
     }
     let is_queued = queueing::is_queued(pod, context);
-    let mut charge = None;
+    let (mut assignment, mut charge) = (None, None);
     if is_queued {
         // A mistyped key is the likelier cause of a refused queue, so it is named first.
         SchedulingOptions::read(&draft.annotations)?;
         enforced::pin_queue(&mut draft);
-        charge = queueing::assign(&mut draft, context)?;
+        let assigned = assignment.insert(queueing::assign(&mut draft, context)?);
+        charge = queueing::charge(&draft, context, assigned);
     }
     let has_gate_steps =
         inject::apply_steps(&mut draft, context, &queueing::submitter(pod, context))?;
@@ -233,7 +236,7 @@ pub fn admit(pod: &PodObject, context: &Context<'_>) -> Result<Admitted, Denial>
     }
     let mut edits = draft.edits(&context.policy.rules, is_gated)?;
     edits.append(&mut last_edits);
-    Ok(Admitted { edits, warnings: draft.warnings, charge })
+    Ok(Admitted { edits, warnings: draft.warnings, assignment, charge })
 }
 
 /// Whether the pod is part of a gang, or of a Spark application that may be admitted whole.

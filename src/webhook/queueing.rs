@@ -25,11 +25,7 @@ pub fn is_queued(pod: &PodObject, context: &Context<'_>) -> bool {
         && context.policy.queues.as_ref().is_some_and(|queues| queues.selects(context.namespace))
 }
 
-/// Returns what to charge at once, if the pod names its node.
-pub fn assign(
-    draft: &mut Draft<'_>,
-    context: &Context<'_>,
-) -> Result<Option<Box<(Charge, QueueInfo)>>, Denial> {
+pub fn assign(draft: &mut Draft<'_>, context: &Context<'_>) -> Result<Assignment, Denial> {
     let (Context { queues, namespace, .. }, pod, metadata) = (context, draft.pod, draft.metadata());
     let queue_info = QueueInfo::new(&metadata.uid, &metadata, &pod.spec);
     let QueueInfo { requested_queue, tags, .. } = &queue_info;
@@ -86,12 +82,19 @@ pub fn assign(
         (keys::QUEUE_LIMITS, queues.record_limits(&assignment, namespace)),
     ]);
     draft.annotations.extend(recorded.filter_map(|(key, value)| Some((key.into(), value?))));
+    Ok(assignment)
+}
 
-    if pod.spec.node_name.is_empty() {
-        return Ok(None);
-    }
+/// What to charge at once, if the pod names its node.
+pub fn charge(
+    draft: &Draft<'_>,
+    context: &Context<'_>,
+    assignment: &Assignment,
+) -> Option<Box<(Charge, QueueInfo)>> {
+    let pod = Some(draft.pod).filter(|pod| !pod.spec.node_name.is_empty())?;
+    let queue_info = QueueInfo::new(&pod.metadata.uid, &draft.metadata(), &pod.spec);
     let (affiliation, requests) = (
-        Affiliation::of(&namespace.name, &queue_info, assignment),
+        Affiliation::of(&context.namespace.name, &queue_info, assignment.clone()),
         Pod::from(pod.clone()).requests.clone(),
     );
     let charge = Charge {
@@ -100,7 +103,7 @@ pub fn assign(
         node: Some(pod.spec.node_name.clone()),
         requests: Arc::unwrap_or_clone(requests),
     };
-    Ok(Some((charge, queue_info).into()))
+    Some((charge, queue_info).into())
 }
 
 /// Where to look for a first pod that our watch has not seen yet.

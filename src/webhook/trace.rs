@@ -25,6 +25,8 @@ pub struct Tracer<'a>(pub Option<&'a RefCell<Trace>>);
 #[serde(rename_all = "camelCase")]
 pub struct Injected {
     pub field: String,
+    #[serde(skip)]
+    pub target: Option<PodField>,
     pub value: SmolStr,
     pub rule: RuleName,
     #[serde(flatten)]
@@ -55,6 +57,7 @@ impl Tracer<'_> {
             }
             trace.injected.push(Injected {
                 field,
+                target: Some(target.clone()),
                 value: value.clone(),
                 rule: rule.name.clone(),
                 origin: origin.clone(),

@@ -2,6 +2,7 @@
 
 pub mod admission;
 pub mod extender;
+pub mod next_pod;
 pub mod objects;
 pub mod patch;
 pub mod placeholder;

@@ -38,7 +38,9 @@ struct Head {
 }
 
 fn typed<T: DeserializeOwned>(file: &Path, what: &str, json: &RawValue) -> Result<T, BadFile> {
-    serde_path_to_error::deserialize(json).map_err(|error| {
+    // Tracking the path doubles the time, so it is left to a second reading.
+    let read = serde_json::from_str(json.get()).or_else(|_| serde_path_to_error::deserialize(json));
+    read.map_err(|error| {
         // The position is within one object's JSON, not the user's file, so the path stands in.
         let text = error.to_string();
         let cause =

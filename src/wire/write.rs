@@ -11,7 +11,7 @@ use smol_str::SmolStr;
 use crate::engine::{PodEvent, Ungate, Update};
 use crate::model::object::Metadata;
 use crate::model::target::REQUIRED;
-use crate::model::{Assignment, PodRef, Release, ResourceVersion, keys};
+use crate::model::{Assignment, OwnerReference, PodRef, Release, ResourceVersion, keys};
 use crate::reservation::resource::{API_VERSION, KIND, Status};
 
 /// The most that the API server takes in an Event's message.
@@ -125,6 +125,17 @@ pub fn reservation_events(
 
 pub fn event(pod: &PodRef, event: &PodEvent, now: Timestamp) -> Event {
     let about = reference(["v1", "Pod", &pod.namespace, &pod.name(), &pod.whole_uid()]);
+    event_about(&about, event.is_warning(), event.reason(), event.to_string(), now)
+}
+
+pub fn owner_event(
+    pod: &PodRef,
+    owner: &OwnerReference,
+    event: &PodEvent,
+    now: Timestamp,
+) -> Event {
+    let OwnerReference { api_version, kind, name, uid } = owner;
+    let about = reference([api_version, kind, &pod.namespace, name, uid]);
     event_about(&about, event.is_warning(), event.reason(), event.to_string(), now)
 }
 

@@ -74,7 +74,7 @@ fn mutate_shows_the_queue_that_a_user_would_get() {
         ["mutate", "--queues=examples/queues.yaml", "-f", "examples/executor.yaml", "--as=ana"];
     assert!(run(berth().args(pod)).ok().contains("berth.dev/assigned-queue: root.users.ana"));
     let checked = run(berth().args(["check", "--queues=examples/queues.yaml"])).ok();
-    assert!(checked.starts_with("ok: 0 rule(s), 3 queue(s), 0 warning(s)\ndigest: "), "{checked}");
+    assert!(checked.starts_with("ok: 0 rule(s), 4 queue(s), 0 warning(s)\ndigest: "), "{checked}");
 }
 
 #[test]
@@ -134,7 +134,7 @@ fn bad_input_stops_a_command_and_names_the_cause() {
         ("explain --demo job.yaml", 2, "this is a file; use -f"),
         ("check --strict --spark-conf job.yaml", 1, "the policy has warnings"),
         ("check", 2, "--config"),
-        ("mutate -f job.yaml", 1, "holds a Job; give a Pod"),
+        ("mutate -f job.yaml", 1, "the Job has no pod template"),
         ("mutate -f typo.yaml", 1, "did you mean berth.dev/racks?"),
         ("mutate -f number.yaml", 1, "Pod \"p\": metadata.labels.version"),
         ("certs --out . --host https://a", 2, "no scheme or port"),

@@ -6,40 +6,32 @@ use proptest::test_runner::TestRunner;
 use serde_json::{Value, json};
 
 use crate::harness::{
-    Berth, Extender, PODS, Plane, Version, annotation, berth, is_gated, node, pod, run, wait_for,
+    Berth, Extender, Outcome, PODS, Plane, Version, annotation, berth, is_gated, node, pod, run,
+    wait_for,
 };
 
-fn explain(arguments: &str) -> String {
-    run(berth().arg("explain").args(arguments.split(' '))).ok()
+fn explain(arguments: &str) -> Outcome {
+    let outcome = run(berth().arg("explain").args(arguments.split(' ')));
+    assert_eq!(outcome.code, Some(0), "{}", outcome.stderr);
+    outcome
 }
 
 fn as_json(arguments: &str) -> Value {
-    serde_json::from_str(&explain(&format!("{arguments} -o json"))).unwrap()
-}
-
-#[track_caller]
-fn assert_says(text: &str, parts: &[&str]) {
-    let squeezed = text.split_whitespace().collect::<Vec<_>>().join(" ");
-    for part in parts {
-        assert!(squeezed.contains(part), "{part}\nis not in\n{text}");
-    }
+    serde_json::from_str(&explain(&format!("{arguments} -o json")).stdout).unwrap()
 }
 
 #[test]
 fn a_pod_file_gets_each_value_with_its_line_and_every_node_with_a_reason() {
     let text = explain("--demo -f examples/executor.yaml");
-    assert_says(
-        &text,
-        &[
-            "etl/etl-exec-1 goes to node-1",
-            "annotation example.com/logs = etl-1/1 spark-defaults.conf:7, rule spark",
-            "rule residency does not match",
-            "rung rack",
-            "50 node(s) not in berth.dev/racks node-5, node-6, worker-00",
-            "3 node(s) as good, but behind on preference, room or name node-2, node-3, node-4",
-        ],
-    );
-    assert!(!text.contains('\u{1b}'), "a pipe gets no colour");
+    text.assert_says(&[
+        "etl/etl-exec-1 goes to node-1",
+        "annotation example.com/logs = etl-1/1 spark-defaults.conf:7, rule spark",
+        "rule residency does not match",
+        "rung rack",
+        "50 nodes not in berth.dev/racks node-5, node-6, worker-00",
+        "3 nodes as good, but behind on preference, room or name node-2, node-3, node-4",
+    ]);
+    assert!(!text.stdout.contains('\u{1b}'), "a pipe gets no colour");
     let forced = run(berth()
         .args(["explain", "--demo", "-n", "etl", "warehouse"])
         .env("CLICOLOR_FORCE", "1"));
@@ -56,7 +48,7 @@ fn each_kind_of_wait_is_given_with_its_numbers() {
         ("analytics train-1", ["waits for the rest of its application", "2 of the gang's 4 pods"]),
         ("etl nightly-0", ["waits for its reservation", "of the Reservation nightly, at 20"]),
     ] {
-        assert_says(&explain(&format!("--demo -n {pod}")), &parts);
+        explain(&format!("--demo -n {pod}")).assert_says(&parts);
     }
 }
 
@@ -67,19 +59,14 @@ fn another_submitter_gets_another_queue_or_a_refusal_with_each_rule_tried() {
     std::fs::write(&file, own.to_string()).unwrap();
     let asked =
         |more: &str| explain(&format!("--demo -n analytics -f {} {more}", file.path().display()));
-    assert_says(
-        &asked("--as ana --as-group data-engineers"),
-        &["rule 1 (provided) gives root.etl"],
-    );
-    assert_says(
-        &asked("--as eve"),
-        &[
+    asked("--as ana --as-group data-engineers").assert_says(&["rule 1 (provided) gives root.etl"]);
+    asked("--as eve").assert_says(&[
             "rule 1 (provided) the user may not submit to root.etl",
             "rule 2 (user) gives root.users.eve",
             "berth.dev/spread = Distributed spark-defaults.conf:8, rule spark; not applied, as the pod has Packed",
         ],
     );
-    assert_says(&asked("--as a*b"), &["is denied", "is not a valid queue name"]);
+    asked("--as a*b").assert_says(&["is denied", "is not a valid queue name"]);
     assert_eq!(as_json("--demo -n analytics report-5 --as dee")["outcome"], "placed");
 }
 
@@ -239,11 +226,11 @@ fn pods_past_the_gate_and_out_of_reach_are_told_as_they_are() {
         ("moved", ["is bound to n0", "lacks some of the values", "label a = b"]),
         ("refused", ["cannot be placed", "the scheduler said: no volume", "left its node to"]),
         ("pinned --as ana", ["goes to n0", "chosen n0", "label a = b"]),
-        ("foreign", ["waits for another", "example.com/other", "1 node(s) open"]),
-        ("second", ["waits for the rest", "room for all 2 pods", "1 node(s) open"]),
-        (&format!("-f {plain}"), ["left to the scheduler", "1 node(s) open", "label a = b"]),
+        ("foreign", ["waits for another", "example.com/other", "1 node open"]),
+        ("second", ["waits for the rest", "room for all 2 pods", "1 node open"]),
+        (&format!("-f {plain}"), ["left to the scheduler", "1 node open", "label a = b"]),
         (&format!("-f {plain} -n kube-system"), ["left to", "no pod of this namespace", "n0"]),
     ] {
-        assert_says(&explain(&format!("{source} {arguments}")), &parts);
+        explain(&format!("{source} {arguments}")).assert_says(&parts);
     }
 }

@@ -228,7 +228,7 @@ fn an_audit_shows_the_plan_that_evictions_then_carry_out() {
     assert!(
         plane
             .event("claimant", "WouldPreempt")
-            .ends_with("1 pod(s) of root.lent for cpu, to run on n0")
+            .ends_with("1 pod of root.lent for cpu, to run on n0")
     );
     plane.unschedulable("claimant");
     assert_eq!(

@@ -378,3 +378,17 @@ fn a_stage_is_booked_on_its_own_pool_and_is_not_called_honoured_once_that_is_tak
         condition(&status(&plane, "job"), "Honoured").is_null()
     });
 }
+
+#[test]
+fn a_plan_lists_every_occurrence_in_its_own_time_zone() {
+    let friday = "2027-03-26T00:00:00Z".parse::<Timestamp>().unwrap().as_second();
+    let mut daily = reservation("daily", friday, 3600, &[stage("run", 1, 1800)]);
+    daily["spec"]["repeat"] = json!({"cron": "0 9 * * *", "timeZone": "Europe/Paris"});
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, daily.to_string()).unwrap();
+    let flags = ["plan", "--capacity=cpu=4", "--now=2027-03-25T00:00:00Z", "-f"];
+    run(berth().args(flags).arg(file.path())).assert_says(&[
+        "Sat 2027-03-27 09:00:00 CET to Sat 2027-03-27 09:30:00 CET Sun 2027-03-28 09:00:00 CEST",
+        "Sun 2027-04-25 09:00:00 CEST",
+    ]);
+}

@@ -41,6 +41,13 @@ fetch_control_plane() {
   fetch from_conda helm kubernetes-helm=4.2.0
 }
 
+# Takes those on PATH, or else Debian's.
+fetch_prometheus() {
+  command -v prometheus >/dev/null && command -v promtool >/dev/null && return
+  fetch from_debian promtool prometheus
+  PATH=$PATH:$BERTH_TOOLS/promtool/usr/bin
+}
+
 fetch_spark() {
   fetch from_pip spark pyspark==4.1.1
   fetch from_conda java openjdk=17

@@ -27,4 +27,16 @@ metadata:
   {{- end }}
 spec:
   {{- .Files.Get "alerts.yaml" | trim | nindent 2 }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: berth-dashboard
+  namespace: berth-system
+  labels:
+    # Grafana's sidecar loads the ConfigMaps that have this.
+    grafana_dashboard: "1"
+data:
+  berth.json: |
+    {{- .Files.Get "dashboard.json" | trim | nindent 4 }}
 {{- end }}

@@ -4,7 +4,8 @@
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use crate::model::keys;
+use crate::model::{OrderId, PlaceholderId, PlaceholderShape, Quantity, WorkloadId, keys};
+use crate::wire::placeholder;
 
 const ZONES: [&str; 3] = ["zone-c", "zone-d", "zone-e"];
 const NODES: usize = 48;
@@ -35,10 +36,11 @@ impl Workload {
         (0..self.homes.len() + self.waiting).map(move |n| {
             let age = SignedDuration::from_secs(900 - 47 * i64::try_from(n.min(18)).unwrap_or(0));
             let owner = json!({"kind": "Job", "name": self.name, "uid": self.name, "controller": true});
+            let name = format!("{}-{n}", self.name);
             let mut pod = json!({
                 "kind": "Pod",
                 "metadata": {
-                    "namespace": self.namespace, "name": format!("{}-{n}", self.name), "ownerReferences": [owner],
+                    "namespace": self.namespace, "name": name, "uid": name, "ownerReferences": [owner],
                     "annotations": self.annotations, "creationTimestamp": now.checked_sub(age).ok(),
                 },
                 "spec": {
@@ -55,8 +57,19 @@ impl Workload {
     }
 }
 
-fn workloads() -> [Workload; 7] {
-    let queued = |user: &str, queue: &str, app: &str| json!({keys::USER: user, keys::GROUPS: r#"["data-engineers"]"#, keys::ASSIGNED_QUEUE: queue, keys::ASSIGNED_APP: app});
+fn queued(user: &str, queue: &str, app: &str) -> Value {
+    let group = if queue == "root.ml" { "researchers" } else { "data-engineers" };
+    let mut annotations = json!({
+        keys::USER: user, keys::GROUPS: json!([group]).to_string(),
+        keys::ASSIGNED_QUEUE: queue, keys::ASSIGNED_APP: app,
+    });
+    if !queue.ends_with(user) {
+        annotations[keys::QUEUE] = queue.into();
+    }
+    annotations
+}
+
+fn workloads() -> [Workload; 8] {
     let with = |mut annotations: Value, key: &str, value: &str| {
         annotations[key] = value.into();
         annotations
@@ -120,6 +133,14 @@ fn workloads() -> [Workload; 7] {
             2,
         ),
         workload(
+            "analytics",
+            "pretrain",
+            "40",
+            with(queued("mia", "root.ml", "pretrain"), keys::GANG_SIZE, "3"),
+            &mut [].into_iter(),
+            3,
+        ),
+        workload(
             "etl",
             "nightly",
             "4",
@@ -128,6 +149,49 @@ fn workloads() -> [Workload; 7] {
             1,
         ),
     ]
+}
+
+/// A pod within its queue's guarantee, whose room another queue has borrowed.
+fn claimant(now: Timestamp) -> impl Iterator<Item = Value> {
+    let annotations = queued("mia", "root.ml", "tune");
+    let tune = Workload {
+        namespace: "analytics",
+        name: "tune",
+        cpu: "24",
+        annotations,
+        homes: Vec::new(),
+        waiting: 1,
+    };
+    let failure = json!({
+        "type": "PodScheduled", "status": "False", "reason": "Unschedulable",
+        "message": "0/54 nodes are available: 54 Insufficient cpu.",
+    });
+    let refused = json!({
+        "metadata": {"annotations": {keys::RELEASED: "unplaced"}, "creationTimestamp": now.checked_sub(SignedDuration::from_mins(20)).ok()},
+        "spec": {"schedulingGates": null, "activeDeadlineSeconds": 1800}, "status": {"conditions": [failure]},
+    });
+    tune.pods(now).collect::<Vec<_>>().into_iter().map(move |mut pod| {
+        json_patch::merge(&mut pod, &refused);
+        pod
+    })
+}
+
+/// Those with which the gang that fits no node has ordered larger ones.
+fn placeholders() -> impl Iterator<Item = Value> {
+    let gang = WorkloadId {
+        namespace: "analytics".into(),
+        app: "pretrain".into(),
+        user: Some("mia".into()),
+    };
+    let mut shape = PlaceholderShape::default();
+    shape.requests.set("cpu", Quantity::units(40));
+    (0..3).map(move |rank| {
+        placeholder::pod(
+            PlaceholderId { order: OrderId::of(&gang), shape: shape.id(), rank },
+            &shape,
+            "berth",
+        )
+    })
 }
 
 fn reservations(now: Timestamp) -> [Value; 3] {
@@ -156,5 +220,6 @@ pub fn objects(now: Timestamp) -> Value {
     ];
     items.extend((0..NODES).map(node).chain(reservations(now)));
     items.extend(workloads().iter().flat_map(|workload| workload.pods(now)));
+    items.extend(claimant(now).chain(placeholders()));
     json!({"kind": "List", "items": items})
 }

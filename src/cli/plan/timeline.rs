@@ -3,9 +3,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use jiff::SignedDuration;
+use jiff::tz::{TimeZone, TimeZoneDatabase};
+
+use crate::model::syntax::Counted;
 use crate::model::{Quantity, Resources};
 use crate::reservation::resource::Status;
-use crate::reservation::{Axis, Booking, Period, Tick, timestamp};
+use crate::reservation::{Axis, Booking, Period, Shifts, Tick, timestamp};
 
 const COLUMNS: Tick = 60;
 const PIXELS: Tick = 720;
@@ -28,6 +32,31 @@ fn axis(rows: &[Row], cells: Tick) -> Axis {
 }
 
 impl Row {
+    /// When a recurring booking comes, in the time zone of its schedule.
+    fn occurrences(&self) -> Vec<String> {
+        let Some(booking) = self.booking.as_ref().filter(|booking| booking.recurs) else {
+            return Vec::new();
+        };
+        let repeat = self.status.booked.as_ref().and_then(|booked| booked.spec.repeat.as_ref());
+        let zone = repeat
+            .and_then(|repeat| TimeZoneDatabase::bundled().get(repeat.time_zone.as_ref()?).ok());
+        let (extent, zone) = (booking.extent(), zone.unwrap_or(TimeZone::UTC));
+        let local = |time| {
+            timestamp(time).to_zoned(zone.clone()).strftime("%a %Y-%m-%d %H:%M:%S %Z").to_string()
+        };
+        let line = |shift: &Tick| {
+            format!("{} to {}", local(extent.start + shift), local(extent.end + shift))
+        };
+        match &booking.shifts {
+            Shifts::Listed(shifts) => shifts.iter().map(line).collect(),
+            Shifts::Every(period) => vec![format!(
+                "{}, and again every {:#}",
+                line(&0),
+                SignedDuration::from_secs(*period)
+            )],
+        }
+    }
+
     fn heading(&self) -> String {
         let phase = self.status.phase.map(|phase| phase.to_string()).unwrap_or_default();
         let messages: Vec<&str> =
@@ -57,8 +86,13 @@ pub fn text(rows: &[Row], capacity: &Resources) -> String {
                 }
             };
             let most = periods.iter().map(|period| period.count).max().unwrap_or(0);
-            lines.push(line(&stage, &cell, format!("{} start(s) of up to {most}", periods.len())));
+            lines.push(line(
+                &stage,
+                &cell,
+                format!("{} of up to {most}", Counted(periods.len(), "start")),
+            ));
         }
+        lines.extend(row.occurrences().iter().map(|times| format!("  {times}")));
     }
     if rows.iter().any(|row| row.booking.is_some()) {
         lines.push(format!(

@@ -9,12 +9,17 @@ use crate::engine::backoff::later;
 use crate::engine::effect::{EffectKind, Outcome};
 use crate::engine::queue::Timer;
 use crate::engine::{Engine, PodEvent};
-use crate::model::{PlaceholderId, PodUid};
+use crate::model::{OrderId, PlaceholderId, PodUid};
 
 /// How long the watch gets to show a new placeholder, and the pause after a write that failed.
 const RETRY: SignedDuration = SignedDuration::from_secs(10);
 
 impl Engine {
+    /// Each placeholder's order, and whether it has a node.
+    pub fn placeholders(&self) -> impl Iterator<Item = (OrderId, bool)> {
+        self.orders.placeholders.values().map(|one| (one.id.order, one.node.is_some()))
+    }
+
     /// Returns whether the pod is or was a placeholder.
     pub(in crate::engine) fn observe_placeholder(&mut self, uid: &PodUid) -> bool {
         let pod = self.cache.pod(uid).filter(|pod| pod.is_placeholder());

@@ -9,12 +9,12 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::claim::Claim;
 use super::summary::{PlanOutcome, Preemption};
-use super::victims::Screening;
+use super::victims::{Screening, are_siblings};
 use crate::engine::backoff::later;
 use crate::engine::disruptions::SpentBudgets;
 use crate::engine::effect::{Effect, EffectKind, Outcome, Reply};
 use crate::engine::{Engine, PodEvent};
-use crate::model::{IndexSet, NodeName, PlannedRoom, Pod, PodUid, PreemptionRecord};
+use crate::model::{IndexSet, NodeName, PlannedRoom, Pod, PodUid, PreemptionRecord, QueuePath};
 use crate::place::Placer;
 use crate::preemption::{Nodes, Obstacle, Obstacles, PodsToPlace, Proposals, Search};
 use crate::workload::domains::{Rung, Rungs};
@@ -137,14 +137,19 @@ impl Engine {
         if search.nodes.sets() < claim.sets.len() {
             return self.copy_nodes(claim, &mut search.nodes, now).is_some();
         }
-        let (mut work, mut screening) = (0, Screening::new(self, spent, now));
-        for pod in self.cache.pods_from(*seen) {
-            if work >= PODS_PER_STEP {
+        let (mut screening, mut last) = (Screening::new(self, spent, now), None);
+        for (count, pod) in self.cache.pods_from(*seen).enumerate() {
+            if count + screening.matches / 8 >= PODS_PER_STEP {
                 return true;
             }
-            (*seen, work) =
-                (*seen + 1, work + 1 + self.cache.disruptions.budgets_in(&pod.id.namespace) / 8);
-            self.copy_pod(claim, pod, search, &mut screening);
+            *seen += 1;
+            // A proposal is checked against each victim's own queue, so a sibling's will do here.
+            last = last
+                .filter(|&(sibling, _)| are_siblings(sibling, pod))
+                .or_else(|| Some((pod, &self.quota.cache.member(&pod.id.uid)?.assignment().queue)));
+            if let Some((_, queue)) = last {
+                self.copy_pod(claim, (pod, queue), search, &mut screening);
+            }
         }
         false
     }
@@ -177,12 +182,11 @@ impl Engine {
     fn copy_pod<'a>(
         &'a self,
         claim: &Claim,
-        pod: &'a Pod,
+        (pod, queue): (&'a Pod, &'a QueuePath),
         search: &mut Search,
         screening: &mut Screening<'a>,
     ) -> Option<()> {
         let (uid, node) = (&pod.id.uid, search.nodes.place_of(pod.node.as_ref()?));
-        let queue = &self.quota.cache.member(uid)?.assignment().queue;
         let is_in_the_way = node.is_some() || search.candidates.frees_quota(queue);
         let is_leaving = pod.is_terminating() || self.preemptions.evictions.contains_key(uid);
         // Any other may still have to go with one that is in the way.

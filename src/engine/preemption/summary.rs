@@ -3,10 +3,10 @@
 use jiff::Timestamp;
 
 use crate::engine::Engine;
-use crate::model::{PlannedRoom, PodUid, PreemptionRecord};
+use crate::model::{PlannedRoom, PodUid, PreemptionRecord, QueuePath};
 use crate::preemption::{Obstacles, PlanSummary};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::VariantArray)]
 #[strum(serialize_all = "snake_case")]
 pub enum PlanOutcome {
     Done,
@@ -23,6 +23,11 @@ pub enum Preemption {
 }
 
 impl Engine {
+    /// The plans under way, each with its claimant's queue.
+    pub fn plans(&self) -> impl Iterator<Item = (&QueuePath, PlanSummary)> {
+        self.preemptions.plans.values().map(|plan| (&plan.queue, self.summary_of(&plan.record)))
+    }
+
     /// Victims that have gone are left out.
     pub(super) fn summary_of(&self, record: &PreemptionRecord) -> PlanSummary {
         let victims = record.victims.iter().flatten().filter_map(|uid| {

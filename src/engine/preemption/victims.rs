@@ -19,12 +19,28 @@ pub struct Screening<'a> {
     spent: &'a SpentBudgets,
     now: Timestamp,
     /// A list has the pods of one owner side by side, so most pods are of the class of the one before.
-    last: Option<(&'a Pod, &'a QueuePath, Result<ClassId, Obstacle>)>,
+    last: Option<Screened<'a>>,
+    /// How many times a pod has been matched against a budget.
+    pub matches: usize,
+}
+
+#[derive(Clone, Copy)]
+struct Screened<'a> {
+    pod: &'a Pod,
+    queue: &'a QueuePath,
+    /// Labels matter only to budgets.
+    has_budgets: bool,
+    class: Result<ClassId, Obstacle>,
+}
+
+/// Whether they differ in nothing that decides their queue.
+pub fn are_siblings(one: &Pod, other: &Pod) -> bool {
+    Arc::ptr_eq(&one.common, &other.common) && one.id.namespace == other.id.namespace
 }
 
 impl<'a> Screening<'a> {
     pub fn new(engine: &'a Engine, spent: &'a SpentBudgets, now: Timestamp) -> Self {
-        Self { engine, spent, now, last: None }
+        Self { engine, spent, now, last: None, matches: 0 }
     }
 
     pub fn add(
@@ -49,13 +65,16 @@ impl<'a> Screening<'a> {
         if engine.refusals.spares(&pod.id, now) {
             return Err(Obstacle::Refused);
         }
-        let alike = self.last.filter(|(last, its_queue, _)| {
-            Arc::ptr_eq(&last.common, &pod.common)
-                && (last.priority, &last.id.namespace, *its_queue)
-                    == (pod.priority, &pod.id.namespace, queue)
-                && last.labels == pod.labels
+        let alike = self.last.filter(|last| {
+            are_siblings(last.pod, pod)
+                && (last.pod.priority, last.queue) == (pod.priority, queue)
+                && (!last.has_budgets || last.pod.labels == pod.labels)
         });
-        let new_class = || {
+        if let Some(Screened { class, .. }) = alike {
+            candidates.add(pod, class?, node);
+            return Ok(());
+        }
+        let mut new_class = || {
             let victim = Victim {
                 pod,
                 queue,
@@ -65,8 +84,10 @@ impl<'a> Screening<'a> {
             };
             candidates.add_class(&engine.quota.cache.tree, &victim, |id| engine.application(id))
         };
-        let class = alike.map(|(.., class)| class).unwrap_or_else(new_class);
-        self.last = Some((pod, queue, class));
+        let (class, budgets) =
+            (new_class(), engine.cache.disruptions.budgets_in(&pod.id.namespace));
+        self.matches += budgets;
+        self.last = Some(Screened { pod, queue, has_budgets: budgets > 0, class });
         candidates.add(pod, class?, node);
         Ok(())
     }

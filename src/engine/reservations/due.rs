@@ -67,7 +67,7 @@ impl Engine {
                     self.judge(pod, (id, booking), &mut unused, now.as_second())
                 }
                 Some(Standing::Undecided) => Verdict::Waits(None),
-                Some(Standing::Refused(how)) => {
+                Some(Standing::Refused { how, .. }) => {
                     Verdict::Waits(Some(PodEvent::ReservationRefused(name, how.clone())))
                 }
                 None => Verdict::Waits(Some(PodEvent::ReservationMissing(name))),

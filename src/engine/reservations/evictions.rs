@@ -5,6 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::engine::backoff::later;
 use crate::engine::effect::{EffectKind, Outcome};
+use crate::engine::event::ReservationName;
 use crate::engine::{Engine, PodEvent};
 use crate::model::{IndexMap, IndexSet, PodRef, PodUid, ReservationId};
 
@@ -82,7 +83,8 @@ impl Engine {
             return true;
         }
         for pod in all.swap_remove(id).into_iter().flat_map(|unsent| unsent.pods) {
-            self.send(pod, EffectKind::Evict(PodEvent::Reclaimed(id.clone())));
+            let event = PodEvent::Reclaimed(ReservationName::within(&pod.namespace, id));
+            self.send(pod, EffectKind::Evict(event));
         }
         false
     }

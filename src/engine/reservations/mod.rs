@@ -37,12 +37,16 @@ const HORIZON: Tick = 3600;
 const POLLING_WORK: u64 = 500_000;
 
 /// What the engine knows of one Reservation.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, strum::IntoStaticStr, strum::VariantNames)]
+#[strum(serialize_all = "lowercase")]
 pub enum Standing {
     Undecided,
     Booked(Arc<Booking>),
-    /// Rejected or cancelled, in those words.
-    Refused(String),
+    Refused {
+        /// Rejected or cancelled, in those words.
+        how: String,
+        why: String,
+    },
 }
 
 impl Standing {

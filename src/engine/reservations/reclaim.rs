@@ -10,6 +10,7 @@ use super::victims::{Amounts, Candidate, Need, Victim, VictimOrder};
 use crate::cache::StagePeriod;
 use crate::engine::disruptions::SpentBudgets;
 use crate::engine::effect::EffectKind;
+use crate::engine::event::ReservationName;
 use crate::engine::{Engine, PodEvent};
 use crate::model::{
     IndexMap, MemberRole, Pod, PodRef, PodUid, Quantity, QueuePath, Resources, WorkloadId,
@@ -72,7 +73,8 @@ impl Engine {
         for pod in victims {
             let warned = &mut self.reservations.reclaim.warned;
             if warned.insert(pod.uid.clone(), hold.period.clone()).is_none() {
-                let event = PodEvent::WillBeReclaimed(reservation.clone(), timestamp(*start));
+                let name = ReservationName::within(&pod.namespace, reservation);
+                let event = PodEvent::WillBeReclaimed(name, timestamp(*start));
                 self.send(pod, EffectKind::Event(event));
             }
         }

@@ -5,6 +5,7 @@ mod placing;
 mod preemption;
 mod preemption_oracle;
 mod queueing;
+mod reporting;
 mod room;
 mod tenants;
 mod workloads;

@@ -151,6 +151,7 @@ impl Compiler<'_> {
         let steps = self.steps_of_conf(&conf);
         self.policy.rules.push(Rule {
             name: SHORTCUT_RULE.into(),
+            origin: SourceLocation { file, position: None }.origin(),
             driver,
             executor,
             steps,
@@ -368,6 +369,7 @@ impl Compiler<'_> {
         }
         self.policy.rules.push(Rule {
             name,
+            origin: SourceLocation::yaml(file, section.referenced).origin(),
             scope,
             enforce: *enforce,
             steps,

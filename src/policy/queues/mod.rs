@@ -20,7 +20,7 @@ use super::diagnostic::SourceLocation;
 use super::document::Text;
 use super::{Diagnostic, PreemptionMode, Severity, empty, yaml_options};
 use crate::model::syntax::Quoted;
-use crate::quota::Config;
+use crate::quota::{Config, Lines};
 
 /// The queues' own text, from within a ConfigMap if need be, and the name to report its mistakes under.
 pub fn extract(
@@ -159,6 +159,12 @@ impl Checker<'_> {
 
         let tree = self.tree(partition);
         let rules = self.rules(placementrules, &tree);
-        Config { queues: tree.queues, rules, forbids_preemption }
+        let lines = Lines {
+            file: self.file.to_string_lossy().into(),
+            of_queues: tree.lines,
+            of_rules: placementrules.iter().map(|rule| rule.referenced.line()).collect(),
+            of_partition: partition.referenced.line(),
+        };
+        Config { queues: tree.queues, rules, forbids_preemption, lines }
     }
 }

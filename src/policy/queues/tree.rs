@@ -22,6 +22,7 @@ pub struct Tree {
     pub queues: BTreeMap<QueuePath, Arc<Settings>>,
     /// Those with a literal `parent: true`, and the root.
     pub flagged: BTreeSet<QueuePath>,
+    pub lines: BTreeMap<QueuePath, u64>,
 }
 
 /// What a queue takes from those above it.
@@ -132,6 +133,7 @@ impl Checker<'_> {
         if flagged {
             tree.flagged.insert(path.clone());
         }
+        tree.lines.insert(path.clone(), at.line());
         tree.queues.insert(path, Arc::new(settings));
         contribution
     }

@@ -67,7 +67,7 @@ fn a_clash_within_35_days_is_refused_and_a_later_one_is_skipped() {
     assert_eq!(
         near.conditions[0].message,
         "stage all does not fit: 0 cpu is free from 2027-01-20T03:00:00Z to 2027-01-20T04:00:00Z, and it needs \
-         1 gang(s) of 4; the earliest deadline that would be accepted is 2027-01-20T05:00:00Z"
+         1 gang of 4; the earliest deadline that would be accepted is 2027-01-20T05:00:00Z"
     );
 
     let later = store.review(&"nightly".into(), &context, None, at("2027-01-25T12:00Z")).unwrap();

@@ -48,6 +48,11 @@ pub async fn read_public(client: &Client) -> Result<Option<Files>> {
     decode(&found.map_err(cannot("read the last good policy"))?.and_then(|map| map.binary_data))
 }
 
+/// For the ConfigMap as a snapshot has it.
+pub fn public_in(map: &ConfigMap) -> Result<Option<Files>> {
+    decode(&map.binary_data)
+}
+
 /// The Secret goes last, so that whoever sees it knows that both are there.
 pub async fn write(client: &Client, stored: &Stored) -> Result<()> {
     let holds = |data: &Data, files| decode(data).ok().flatten().as_ref() == Some(files);

@@ -1,82 +1,70 @@
-//! The queue tree, with usage against limits.
+//! The queues, with each limit beside its use. Those nearest a limit come first.
+
+use std::cmp::Reverse;
 
 use maud::{Markup, html};
 
-use super::{more, percent};
-use crate::engine::Engine;
-use crate::model::{Quantity, QueuePath};
-use crate::runtime::Cluster;
+use super::parts::{more, percent};
+use crate::explain::queues::{Limit, QueueSummary};
+use crate::model::Quantity;
 
 const SHOWN: usize = 200;
+/// Of one queue's limits on users and groups, the nearest are drawn.
+const PERSONAL_LIMITS: usize = 8;
 
-struct Row {
-    path: QueuePath,
-    applications: u64,
-    waiting: Quantity,
-    /// A resource, its use and its limit.
-    meters: Vec<(String, Quantity, Option<Quantity>)>,
-}
-
-/// Where there are too many, the busy ones are kept, and with them those above them.
-fn rows(engine: &Engine) -> (Vec<Row>, usize) {
-    let mut queues: Vec<_> = engine.quotas().tree.all().collect();
-    let total = queues.len();
-    queues.sort_by_key(|(path, queue)| {
-        (std::cmp::Reverse((queue.waiting.pods, queue.used.resources.pods)), *path)
-    });
-    let row = |(path, queue): (&QueuePath, &crate::quota::Queue)| {
-        let max = &queue.settings.quota.max;
-        let others =
-            max.iter().map(|(name, _)| name).filter(|name| !["cpu", "memory"].contains(name));
-        let meter = |name: &str| {
-            let cluster = (&**path == QueuePath::ROOT).then(|| engine.cache().capacity().get(name));
-            (name.to_owned(), queue.used.resources.get(name), max.get(name).or(cluster))
-        };
-        let meters = ["cpu", "memory"].into_iter().chain(others).map(meter).collect();
-        Row {
-            path: path.clone(),
-            applications: queue.used.applications,
-            waiting: queue.waiting.pods,
-            meters,
-        }
-    };
-    (queues.into_iter().take(SHOWN).map(row).collect(), total)
-}
-
-pub fn view(cluster: &Cluster) -> Markup {
-    let (mut rows, total) = cluster.engine.read(rows);
-    if rows.is_empty() {
+pub fn view(all: &[QueueSummary]) -> Markup {
+    let share = |queue: &QueueSummary| queue.nearest_limit().map_or(0, |limit| limit.share);
+    let mut queues: Vec<_> = all.iter().collect();
+    queues.sort_by_key(|queue| Reverse((share(queue), queue.waiting_pods, queue.used.pods)));
+    let Some(first) = queues.first() else {
         return html! { p.quiet { "The policy has no queues." } };
-    }
-    rows.sort_by(|one, other| one.path.split('.').cmp(other.path.split('.')));
+    };
     html! {
+        p.lead {
+            @match first.nearest_limit().filter(|limit| limit.share > 0) {
+                Some(limit) => { "Nearest its limit is " strong { (first.name) } ", with " (limit.in_words()) "." }
+                None => "No queue is using any of a limit.",
+            }
+        }
         div.scroll tabindex="0" role="region" aria-label="Queues" {
             table {
-                thead { tr { th { "Queue" } th { "Use against limit" } th.number { "Apps" } th.number { "Waiting" } } }
+                thead { tr { th { "Queue" } th { "Use against limit" } th.number { "Waiting" } } }
                 tbody {
-                    @for row in &rows {
-                        @let depth = row.path.matches('.').count();
+                    @for queue in queues.iter().take(SHOWN) {
                         tr {
-                            th scope="row" title=(row.path) style={ "padding-left:" (depth) "em" } { (row.path.rsplit('.').next().unwrap_or_default()) }
-                            td { @for (name, used, max) in &row.meters { (meter(name, *used, *max)) } }
-                            td.number { (row.applications) }
-                            td.number { (row.waiting) }
+                            th.name scope="row" { (queue.name) }
+                            td { (meters(queue)) }
+                            td.number { (queue.waiting_pods) }
                         }
                     }
                 }
             }
         }
-        (more(total, SHOWN, "quieter queues"))
+        (more(all.len(), SHOWN, "emptier queue"))
     }
 }
 
-fn meter(name: &str, used: Quantity, max: Option<Quantity>) -> Markup {
+fn meters(queue: &QueueSummary) -> Markup {
+    let (own, personal): (Vec<_>, Vec<_>) =
+        queue.limits.iter().partition(|limit| limit.holder().is_none());
+    let unlimited = ["cpu", "memory"].into_iter().filter(|name| queue.max.get(name).is_none());
+    let unlimited: Vec<_> =
+        unlimited.map(|name| format!("{} {name}", queue.used.get(name).rounded())).collect();
+    html! {
+        @for limit in own.iter().chain(personal.iter().take(PERSONAL_LIMITS)) { (meter(limit)) }
+        (more(personal.len(), PERSONAL_LIMITS, "emptier limit"))
+        @if !unlimited.is_empty() && queue.used.pods > Quantity::ZERO {
+            div.meter.quiet { (unlimited.join(" and ")) ", with no limit" }
+        }
+        @if !queue.guaranteed.is_empty() { div.meter.quiet { "guaranteed " (queue.guaranteed.in_words()) } }
+    }
+}
+
+fn meter(limit: &Limit) -> Markup {
     html! {
         div.meter {
-            span.track.endless[max.is_none()] {
-                @if let Some(max) = max { span.bad[used >= max] style={ "width:" (percent(used.share_of(max))) } {} }
-            }
-            span { (used.rounded()) @if let Some(max) = max { " / " (max.rounded()) } " " span.quiet { (name) } }
+            span.track { span.bad[limit.used >= limit.max] style={ "width:" (percent(limit.used.share_of(limit.max))) } {} }
+            span { (limit.in_words()) }
         }
     }
 }

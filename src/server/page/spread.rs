@@ -9,13 +9,15 @@ use foldhash::quality::FixedState;
 use maud::{Markup, html};
 use smol_str::SmolStr;
 
-use super::{link, more};
+use super::parts::{Choice, more};
+use crate::model::syntax::Counted;
 use crate::model::{Group, NodeName, Topology};
 use crate::place::Balance;
 use crate::runtime::{Cluster, MEASURED_GROUPS};
 
 /// Beyond this many nodes, a cell is too small for a number.
 const ROOMY: usize = 400;
+/// Only the fullest nodes get the last.
 const SHADES: u32 = 4;
 
 struct Summary {
@@ -80,13 +82,15 @@ pub fn view(cluster: &Cluster, wanted: Option<&str>) -> Markup {
         div.spread {
             nav.groups aria-label="Groups" {
                 @for one in &all {
-                    a href=(link("/", &[("group", &key(&one.group))])) aria-current=[(one.group == chosen.group).then_some("true")] {
+                    @let id = key(&one.group);
+                    // The fragment brings the focus back to this link.
+                    a id={ "group-" (id) } href={ (Choice::default().link("/", &[("group", &id)])) "#group-" (id) } aria-current=[(one.group == chosen.group).then_some("true")] {
                         span.name { (one.title) }
-                        span.quiet { (one.pods) " pods" }
+                        span.quiet { (Counted(one.pods, "pod")) }
                         (badge(one))
                     }
                 }
-                (more(groups.len(), MEASURED_GROUPS, "smaller groups"))
+                (more(groups.len(), MEASURED_GROUPS, "smaller group"))
             }
             (picture(chosen, zones.unwrap_or_default()))
         }
@@ -114,21 +118,34 @@ fn picture(group: &Summary, mut zones: Zones) -> Markup {
         nodes_with.keys().last().map_or(1, |most| (*most).max(1)),
         nodes_with.values().sum::<usize>() <= ROOMY,
     );
-    let shade = |pods: u32| format!("s{}", (pods * SHADES).div_ceil(most));
+    let shade = |pods: u32| {
+        format!("s{}", if pods == most { SHADES } else { (pods * (SHADES - 1)).div_ceil(most) })
+    };
+    let cells = zones.values().flat_map(Racks::values).flatten();
+    let fullest = cells.filter(|cell| cell.pods == most).map(|cell| &cell.node).min();
     let sum = |cells: &[Cell]| cells.iter().map(|cell| cell.pods).sum::<u32>();
     html! {
         figure.dense[!is_roomy] {
             h3 { (group.title) " " (badge(group)) }
+            @if let Some(node) = fullest {
+                p.lead {
+                    "The fullest node is " strong { (node) } ", with " (Counted(most, "pod")) " of this group"
+                    @if let Some(others @ 1..) = nodes_with.get(&most).map(|nodes| nodes - 1) {
+                        ", like " (Counted(others, "other node"))
+                    }
+                    "."
+                }
+            }
             div.zones {
                 @for (zone, racks) in &zones {
                     div.zone {
-                        h4 { (zone.as_deref().unwrap_or("no zone")) span.quiet { (racks.values().map(|cells| sum(cells)).sum::<u32>()) " pods" } }
+                        h4 { (zone.as_deref().unwrap_or("no zone")) span.quiet { (Counted(racks.values().map(|cells| sum(cells)).sum::<u32>(), "pod")) } }
                         div.racks {
                             @for (rack, cells) in racks {
                                 @let name = rack.as_deref().unwrap_or("no rack");
                                 div.rack {
                                     span.quiet title=(name) { (name) }
-                                    div.cells role="img" aria-label={ (name) ": " (sum(cells)) " pods on " (cells.len()) " nodes" } {
+                                    div.cells role="img" aria-label={ (name) ": " (Counted(sum(cells), "pod")) " on " (Counted(cells.len(), "node")) } {
                                         @for cell in cells {
                                             i.(shade(cell.pods)).full[!cell.has_room] title={ (cell.node) ": " (cell.pods) } { @if is_roomy { (cell.pods) } }
                                         }
@@ -140,7 +157,7 @@ fn picture(group: &Summary, mut zones: Zones) -> Markup {
                 }
             }
             figcaption.quiet {
-                @for (pods, nodes) in &nodes_with { span { i.(shade(*pods)) {} (nodes) " node(s) with " (pods) } }
+                @for (pods, nodes) in &nodes_with { span { i.(shade(*pods)) {} (Counted(nodes, "node")) " with " (pods) } }
                 span { i.s0.full {} "no room for another" }
             }
         }

@@ -1,19 +1,23 @@
-//! The pods at the gate, each linked to its explanation.
+//! The pods that have no node, each linked to its explanation.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use maud::{Markup, html};
 
-use super::{link, more};
-use crate::engine::{Engine, Wait};
-use crate::explain::in_words;
+use super::parts::{Choice, form, more};
+use crate::engine::Engine;
+use crate::explain::{age, in_words};
 use crate::model::PodRef;
 use crate::runtime::Cluster;
 
 const SHOWN: usize = 200;
+const UNSCHEDULABLE: &str = "the scheduler, which cannot place it";
 
-fn oldest(engine: &Engine) -> (Vec<(Option<Timestamp>, PodRef, Wait)>, usize) {
-    let mut pods: Vec<_> = engine
-        .waiting()
+/// When the pod was created, and what it waits for.
+type Row = (Option<Timestamp>, PodRef, &'static str);
+
+fn oldest(engine: &Engine) -> (Vec<Row>, usize) {
+    let gated = engine.waiting().map(|(pod, wait)| (pod, in_words(wait)));
+    let mut pods: Vec<_> = (gated.chain(engine.unschedulable().map(|pod| (pod, UNSCHEDULABLE))))
         .filter_map(|(pod, wait)| Some((pod.unbound.as_ref()?.created, &pod.id, wait)))
         .collect();
     pods.sort_by_cached_key(|(created, id, _)| (*created, id.name()));
@@ -23,17 +27,11 @@ fn oldest(engine: &Engine) -> (Vec<(Option<Timestamp>, PodRef, Wait)>, usize) {
     )
 }
 
-fn age(created: Timestamp) -> String {
-    let seconds = Timestamp::now().duration_since(created).as_secs().max(0);
-    format!(
-        "{:#}",
-        SignedDuration::from_secs(if seconds < 120 { seconds } else { seconds / 60 * 60 })
-    )
-}
-
-pub fn view(cluster: &Cluster) -> Markup {
-    let (pods, total) = cluster.engine.read(oldest);
+pub fn view(cluster: &Cluster, choice: &Choice) -> Markup {
+    let ((pods, total), now) = (cluster.engine.read(oldest), Timestamp::now());
     html! {
+        // Before the list, so that the keyboard reaches it without passing every pod.
+        (form(choice, ["", ""]))
         @if !pods.is_empty() {
             div.scroll {
                 table {
@@ -41,22 +39,17 @@ pub fn view(cluster: &Cluster) -> Markup {
                     tbody {
                         @for (created, pod, wait) in &pods {
                             tr {
-                                td { a href=(link("/pod", &[("namespace", &pod.namespace), ("name", &pod.name())])) { (pod.namespace) "/" (pod.name()) } }
-                                td { (in_words(*wait)) }
-                                td.number { time { (created.map(age).unwrap_or_default()) } }
+                                td.name { a href=(choice.link_to(pod)) { (pod.namespace) "/" (pod.name()) } }
+                                td { (wait) }
+                                td.number { time { (created.map(|at| age(at, now)).unwrap_or_default()) } }
                             }
                         }
                     }
                 }
             }
-            (more(total, SHOWN, "younger pods"))
+            (more(total, SHOWN, "younger pod"))
         } @else {
-            p.quiet { "No pod is at the gate." }
-        }
-        form action="/pod" {
-            input name="namespace" placeholder="namespace" aria-label="Namespace" required;
-            input name="name" placeholder="any pod" aria-label="Pod" required;
-            button { "Explain" }
+            p.quiet { "No pod is waiting." }
         }
     }
 }

@@ -23,6 +23,15 @@ impl Outcome {
         assert_eq!(self.code, Some(0), "{}{}", self.stdout, self.stderr);
         self.stdout
     }
+
+    /// Any run of spaces and line ends in the output counts as one space.
+    #[track_caller]
+    pub fn assert_says(&self, parts: &[&str]) {
+        let squeezed = self.stdout.split_whitespace().collect::<Vec<_>>().join(" ");
+        for part in parts {
+            assert!(squeezed.contains(part), "{part}\nis not in\n{}{}", self.stdout, self.stderr);
+        }
+    }
 }
 
 pub fn run(command: &mut Command) -> Outcome {

@@ -23,7 +23,7 @@ pub use chart::{ALL_WEBHOOKS, LAST_GOOD, WEBHOOKS, helm, render};
 pub use http::{Http, RUNTIME};
 pub use objects::*;
 pub use plane::{Plane, Version, kubeconfig};
-pub use process::{Process, tool};
+pub use process::{Process, free_port, tool};
 pub use replica::{HOME, LEASE, Replica, Service};
 pub use scheduler::{Extender, Route};
 pub use watch::Watch;

@@ -26,6 +26,8 @@ spark,system:serviceaccount:default:spark,4,workloads
 ana,ana,5,people
 bo,bo,6,people
 cy,cy,7,people
+dee,dee,8
+controllers,system:kube-controller-manager,9,system:masters
 ";
 
 pub struct Plane {

@@ -1,0 +1,123 @@
+//! `berth preview`.
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+
+use super::flags::{ClusterFlags, SubmitterFlags, ViaFlag, accepted, object_name};
+use super::output::{self, BAD, BOLD, ReportFlags, eprint, plain, print};
+use crate::explain::preview::{self, WorkloadPreview};
+use crate::model::Namespace;
+use crate::model::syntax::Counted;
+use crate::policy::{Compiled, Policy};
+use crate::runtime::preview::Proposal;
+use crate::runtime::publish::last_good;
+use crate::runtime::{Cluster, ClusterDump};
+
+#[derive(Args)]
+#[command(
+    mut_arg("user", |user| user.help("Who made the pods for which nothing records that [default: each pod's ServiceAccount]")),
+    after_help = "It writes nothing, and exits with 1 if any workload would be denied.
+
+Examples:
+  berth preview --config berth.yaml
+  berth preview --enforce etl
+  berth preview --snapshot cluster.json --config berth.yaml -o json"
+)]
+pub struct Preview {
+    /// Take this namespace to have the label berth.dev/enforce=true; repeat for more
+    #[arg(long, env = "BERTH_ENFORCE", value_name = "NAMESPACE", value_delimiter = ',', value_parser = object_name::<Namespace>)]
+    enforce: Vec<Namespace>,
+    #[command(flatten)]
+    via: ViaFlag,
+    #[command(flatten)]
+    submitter: SubmitterFlags,
+    #[command(flatten)]
+    report: ReportFlags,
+    #[command(flatten)]
+    cluster: ClusterFlags,
+}
+
+/// As the cluster stores it, so that two policies compare alike and no secret value is printed.
+fn redacted(policy: &Policy) -> Result<Policy> {
+    policy.stored.public.compile().policy.context("the policy has errors")
+}
+
+impl Preview {
+    pub async fn run(self) -> Result<()> {
+        let (given, texts) = self.cluster.policy.compile();
+        ensure!(
+            !(texts.is_empty() && self.enforce.is_empty() && given.policy.is_some()),
+            "there is no change to preview; give --config, --queues, --spark-conf or --enforce"
+        );
+        let given = Some(accepted(given)?).filter(|_| !texts.is_empty());
+        let (dump, installed) = self.read().await?;
+        let installed = installed
+            .map(|stored| {
+                stored.policy.context("the installed policy has errors, by this version of berth")
+            })
+            .transpose()?;
+        let policy = given.as_ref().or(installed.as_ref());
+        let policy =
+            redacted(policy.context("no installed policy is known; give one with --config")?)?;
+        let proposal = Proposal { policy, enforce: self.enforce, user: self.submitter.user() };
+        let preview = Cluster::preview(
+            installed.as_ref().map(redacted).transpose()?,
+            proposal,
+            (self.via.get(), dump),
+        )?;
+        if self.report.is_json() { output::json(&preview) } else { show(&preview) }?;
+        let denied = preview.workloads.iter().filter(|one| one.is_denied()).count();
+        ensure!(denied == 0, "the pods of {} would be denied", Counted(denied, "workload"));
+        Ok(())
+    }
+
+    async fn read(&self) -> Result<(ClusterDump, Option<Compiled>)> {
+        let ClusterFlags { offline, kube, .. } = &self.cluster;
+        if let Some(dump) = offline.snapshot()? {
+            let installed = offline.installed(&dump)?;
+            return Ok((dump, installed));
+        }
+        let clients = kube.connect_or_suggest().await?;
+        let stored = last_good::read_public(&clients.retrying).await?;
+        let (dump, forbidden) = ClusterDump::with_workloads(clients).await?;
+        for fault in forbidden {
+            eprint(format_args!("warning: {fault}. Those that have pods are judged by their pods"));
+        }
+        Ok((dump, stored.map(|files| files.compile())))
+    }
+}
+
+fn show_workload(one: &WorkloadPreview) -> Result<()> {
+    let name = plain(&format!("{} in {}", one.workload, one.namespace));
+    output::styled(&format!("{BOLD}{name}{BOLD:#}, {}", Counted(one.pods, "pod")))?;
+    for change in &one.changes {
+        let (label, text) = change.in_words();
+        let style = if label == "denied" { BAD } else { anstyle::Style::new() };
+        let origin =
+            change.origin.as_ref().map(|origin| format!(" ({origin})")).unwrap_or_default();
+        output::styled(&format!("  {style}{label:8}{style:#} {}", plain(&(text + &origin))))?;
+    }
+    if let Some(user) = &one.assumed_user {
+        print(&format!(
+            "  {:8} nothing records who makes its pods, so that is taken to be {}; see --as",
+            "note",
+            plain(user)
+        ))?;
+    }
+    Ok(())
+}
+
+fn show(preview: &preview::Preview) -> Result<()> {
+    preview.workloads.iter().try_for_each(show_workload)?;
+    let against = if preview.has_installed_policy {
+        "the installed policy"
+    } else {
+        "no policy, as none is known to be installed"
+    };
+    let gap = if preview.workloads.is_empty() { "" } else { "\n" };
+    print(&format!(
+        "{gap}This affects {} of {}, compared with {against}.",
+        preview.workloads.len(),
+        Counted(preview.examined, "workload")
+    ))
+}

@@ -1,0 +1,100 @@
+//! Telling a waiting pod, and its workload's owner, why it waits.
+//!
+//! Events are all that a user with rights in one namespace can read. The API server drops them after an hour,
+//! so the reason that still holds is sent again before then.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::backoff::later;
+use super::effect::EffectKind;
+use super::event::Reason;
+use super::pod::WaitReport;
+use super::{Engine, PodEvent};
+use crate::model::{IndexMap, MemberRole, PodUid};
+
+const REPEAT_PERIOD: SignedDuration = SignedDuration::from_mins(50);
+/// The least time between two Events of a pod that goes back and forth between reasons.
+const CORRECTION_PERIOD: SignedDuration = SignedDuration::from_mins(5);
+/// How many owners of one gang's pods are told.
+const MOST_OWNERS: usize = 16;
+
+impl Engine {
+    /// Gives an unbound pod an Event, unless it has had one for that reason.
+    pub(super) fn emit(&mut self, uid: &PodUid, event: PodEvent) {
+        let (reason, is_leader) = (Reason::from(&event), self.is_leader);
+        let Some(pod) = self.pods.get_mut(uid).filter(|_| is_leader) else { return };
+        let is_new = !pod.emitted.contains(&reason);
+        if reason.wait().is_some() && pod.gated().is_some() {
+            let earlier = pod.wait_report.take().and_then(|last| last.sent);
+            let sent = if is_new { Some((reason, None)) } else { earlier };
+            pod.wait_report = Some(WaitReport { event: event.clone(), wait: None, sent }.into());
+        }
+        if is_new {
+            pod.emitted.push(reason);
+            self.send_event(uid, event);
+        }
+    }
+
+    fn send_event(&mut self, uid: &PodUid, event: PodEvent) -> Option<()> {
+        let pod = self.pods.get(uid)?.id.clone();
+        if Reason::from(&event).wait().is_some() || matches!(event, PodEvent::NodesOrdered(_)) {
+            self.tell_owners(uid, &event);
+        }
+        self.send(pod, EffectKind::Event(event));
+        Some(())
+    }
+
+    /// So that `kubectl describe job` says why a gang waits. One pod speaks for each gang or Spark application.
+    fn tell_owners(&mut self, uid: &PodUid, event: &PodEvent) -> Option<()> {
+        let pod = self.cache.pod(uid).filter(|_| self.awaits_workload(uid))?;
+        let member = pod.workload.as_ref()?;
+        let speaker = self.first_of_workload(uid).or_else(|| {
+            self.workloads.members(&member.id).find(|other| self.awaits_workload(other))
+        });
+        if member.role != MemberRole::Driver && speaker != Some(uid) {
+            return None;
+        }
+        let mut owners = IndexMap::default();
+        let others = self.workloads.members(&member.id).filter_map(|uid| self.cache.pod(uid));
+        for pod in [pod].into_iter().chain(others) {
+            let details = pod.workload.as_ref().and_then(|member| member.details.as_ref());
+            if let Some(owner) = details.and_then(|details| details.owner.as_ref())
+                && owners.len() < MOST_OWNERS
+            {
+                owners.entry(owner.uid.clone()).or_insert_with(|| (pod.id.clone(), owner.clone()));
+            }
+        }
+        for (pod, owner) in owners.into_values() {
+            self.send(pod, EffectKind::OwnerEvent(owner.into(), event.clone()));
+        }
+        Some(())
+    }
+
+    pub(super) fn repeat_wait_reports(&mut self, now: Timestamp) {
+        let told = self.pods.iter().filter(|(_, pod)| pod.wait_report.is_some());
+        for uid in told.map(|(uid, _)| uid.clone()).collect::<Vec<_>>() {
+            self.repeat_wait_report(&uid, now);
+        }
+    }
+
+    fn repeat_wait_report(&mut self, uid: &PodUid, now: Timestamp) -> Option<()> {
+        let wait = self.cache.pod(uid).filter(|pod| pod.is_gated()).map(|pod| self.wait_of(pod));
+        let kept = &mut self.pods.get_mut(uid)?.wait_report;
+        kept.take_if(|report| wait.is_none_or(|wait| *report.wait.get_or_insert(wait) != wait));
+        let report = kept.as_mut()?;
+        let reason = Reason::from(&report.event);
+        let is_due = report.sent.as_mut().is_none_or(|(sent, at)| {
+            let period = if *sent == reason { REPEAT_PERIOD } else { CORRECTION_PERIOD };
+            later(*at.get_or_insert(now), period) <= now
+        });
+        is_due.then_some(())?;
+        report.sent = Some((reason, Some(now)));
+        let event = match report.event.clone() {
+            PodEvent::WaitingForQuota(old) => {
+                PodEvent::WaitingForQuota(self.shortfall_of(uid).unwrap_or(old))
+            }
+            other => other,
+        };
+        self.send_event(uid, event)
+    }
+}

@@ -1,0 +1,122 @@
+//! Who has the quota or the room that others wait for.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::engine::Engine;
+use crate::model::{AppId, Group, Namespace, Pod, PodUid, QueuePath, Resources, UserName};
+use crate::place::Placer;
+use crate::quota::Shortfall;
+
+/// How many an explanation names.
+const LARGEST: usize = 5;
+
+/// Pods of one application. One that is in no queue goes by its owner.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Application {
+    pub namespace: Namespace,
+    /// What its pods' names begin with, since its id is often an owner's UID.
+    pub name: String,
+    pub queue: Option<QueuePath>,
+    pub user: Option<UserName>,
+    pub pods: usize,
+    pub resources: Resources,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Key<'a> {
+    Queued(&'a AppId, &'a QueuePath, &'a UserName),
+    Grouped(&'a Arc<Group>),
+    Alone(&'a PodUid),
+}
+
+/// The start that two names share, up to a dash. With none, the first stands for both.
+fn shared_stem<'a>(one: &'a str, other: &str) -> &'a str {
+    let same = one.split('-').zip(other.split('-')).take_while(|(one, other)| one == other);
+    let length: usize = same.map(|(word, _)| word.len() + 1).sum();
+    length.checked_sub(1).map_or(one, |length| &one[..length])
+}
+
+/// Adds up pods, each with an amount. Every application comes with the first of its pods, in that order.
+pub fn by_application<'a>(
+    engine: &'a Engine,
+    pods: impl Iterator<Item = (&'a Pod, &'a Resources)>,
+) -> Vec<(Application, &'a Pod)> {
+    let (mut places, mut all) = (BTreeMap::new(), Vec::new());
+    for (pod, amount) in pods {
+        let member = engine.quotas().member(&pod.id.uid);
+        let assignment = member.map(crate::quota::Member::assignment);
+        let key = match (member.zip(assignment), &pod.group) {
+            (Some((member, own)), _) => {
+                Key::Queued(&member.affiliation.app, &own.queue, &own.user.name)
+            }
+            (None, Some(group)) => Key::Grouped(group),
+            (None, None) => Key::Alone(&pod.id.uid),
+        };
+        let name = pod.id.name();
+        let at = *places.entry((&pod.id.namespace, key)).or_insert_with(|| {
+            let new = Application {
+                namespace: pod.id.namespace.clone(),
+                name: name.to_string(),
+                queue: assignment.map(|own| own.queue.clone()),
+                user: assignment.map(|own| own.user.name.clone()),
+                pods: 0,
+                resources: Resources::default(),
+            };
+            all.push((new, pod));
+            all.len() - 1
+        });
+        let (application, _) = &mut all[at];
+        application.name.truncate(shared_stem(&application.name, &name).len());
+        application.pods += 1;
+        application.resources.add(amount);
+    }
+    all
+}
+
+fn largest(all: Vec<(Application, &Pod)>, resource: &str) -> Vec<Application> {
+    let mut all: Vec<_> = all.into_iter().map(|(application, _)| application).collect();
+    all.retain(|one| one.resources.get(resource) > crate::model::Quantity::ZERO);
+    all.sort_by(|one, other| {
+        let by_size = other.resources.get(resource).cmp(&one.resources.get(resource));
+        by_size.then_with(|| (&one.namespace, &one.name).cmp(&(&other.namespace, &other.name)))
+    });
+    all.truncate(LARGEST);
+    all
+}
+
+pub fn of_quota(engine: &Engine, shortfall: &Shortfall) -> Vec<Application> {
+    let limit = shortfall.limit();
+    let charged = engine.quotas().charged_to(&limit);
+    let pods =
+        charged.filter_map(|member| Some((engine.cache().pod(member.order.uid())?, &*member.cost)));
+    largest(by_application(engine, pods), shortfall.resource().unwrap_or("pods"))
+}
+
+/// Among the pods on nodes that the pod could use if they left, by what most of those nodes lack.
+pub fn of_room(engine: &Engine, placer: &Placer<'_>) -> Vec<Application> {
+    let (mut nodes, mut lacks) = (BTreeMap::new(), BTreeMap::<&str, usize>::new());
+    let requests = &placer.pod.requests;
+    for (node, info) in placer.nodes_lacking_only_room() {
+        if requests.short_of(&info.free_if_empty()).is_none()
+            && let Some(resource) = requests.short_of(&info.free_for(&placer.access))
+        {
+            nodes.insert(&node.name, resource);
+            *lacks.entry(resource).or_default() += 1;
+        }
+    }
+    let Some((resource, _)) = lacks.into_iter().max_by_key(|(_, nodes)| *nodes) else {
+        return Vec::new();
+    };
+    let is_in_the_way = |pod: &&Pod| {
+        let node = engine.cache().position(&pod.id.uid);
+        node.is_some_and(|node| nodes.contains_key(node))
+            && !pod.is_daemon()
+            && !pod.is_placeholder()
+    };
+    let pods = engine.cache().pods_from(0).filter(is_in_the_way).map(|pod| (pod, &*pod.requests));
+    largest(by_application(engine, pods), resource)
+}

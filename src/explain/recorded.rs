@@ -1,0 +1,111 @@
+//! An explanation from what berth has written in the pod's own namespace, for a user who can read nothing else.
+
+use jiff::Timestamp;
+
+use super::{Explanation, Outcome, Waiting, Workload, how_released};
+use crate::engine::{Reason, Wait};
+use crate::model::object::PodObject;
+use crate::model::{Namespace, Pod, PodUid, keys};
+
+const SOURCE: &str = "you may not read the whole cluster, so this is what berth has recorded on the pod and in Events";
+const UNTOLD: &str = "berth has given no reason yet. If that lasts, berth may be down; an administrator can run `berth doctor`";
+
+/// An Event, about a pod or its owner.
+pub struct RecordedEvent {
+    pub about: PodUid,
+    pub reason: String,
+    pub message: String,
+    pub time: Option<Timestamp>,
+}
+
+impl RecordedEvent {
+    fn wait(&self) -> Option<Wait> {
+        self.reason.parse::<Reason>().ok()?.wait()
+    }
+
+    fn in_words(&self) -> String {
+        let text = self.message.replacen("waiting at the gate: ", "", 1);
+        self.time.map_or(text.clone(), |time| format!("{text} (as of {time:.0})"))
+    }
+}
+
+impl Explanation {
+    /// For a workload with no pods. `refusal` is its controller's last word on failing to create one.
+    pub fn without_pods(namespace: Namespace, workload: Workload, refusal: &RecordedEvent) -> Self {
+        Self {
+            namespace,
+            workload: Some(workload),
+            denial: Some(refusal.in_words()),
+            notes: vec![SOURCE.into()],
+            ..Self::default()
+        }
+    }
+
+    /// `neighbours` are the pods of its namespace, and `events` come oldest first.
+    pub fn recorded(object: &PodObject, neighbours: &[Pod], events: &[RecordedEvent]) -> Self {
+        let pod = Pod::from(object.clone());
+        let info = pod.queue_info.as_ref();
+        let user = info.and_then(|info| info.user.as_ref());
+        let mut said = Self {
+            namespace: pod.id.namespace.clone(),
+            name: pod.id.name(),
+            user: user.map(|user| user.name.clone()).unwrap_or_default(),
+            queue: info.and_then(|info| info.recorded_queue.clone()),
+            ..Self::default()
+        };
+        said.describe_asks(object, None);
+        said.describe_gang(&pod, neighbours.iter());
+        // One pod is told in the name of all that wait with it.
+        let waits_with_it = |other: &&Pod| {
+            other.is_gated() && said.gang.is_some() && other.workload_id() == pod.workload_id()
+        };
+        let fellows: Vec<_> =
+            neighbours.iter().filter(waits_with_it).map(|one| &one.id.uid).collect();
+        let mut events: Vec<_> = events
+            .iter()
+            .filter(|event| event.about == pod.id.uid || fellows.contains(&&event.about))
+            .collect();
+        let last_wait = events.iter().rposition(|event| event.wait().is_some());
+        let last_wait = last_wait.map(|at| events.remove(at));
+
+        match &pod.unbound {
+            _ if pod.is_terminating() || pod.is_finished() => said.outcome = Outcome::Ended,
+            None => said.recall(object),
+            Some(unbound) if unbound.gated_by_us || unbound.gated_by_others => {
+                let gates =
+                    object.spec.scheduling_gates.iter().filter(|gate| gate.name != keys::GATE);
+                let (reason, details) =
+                    match last_wait.and_then(|event| Some((event.wait()?, event))) {
+                        _ if unbound.gated_by_others => (
+                            Wait::OtherGate,
+                            gates
+                                .map(|gate| format!("the gate {} is not berth's", gate.name))
+                                .collect(),
+                        ),
+                        Some((reason, event)) => (reason, vec![event.in_words()]),
+                        None => (Wait::Release, vec![UNTOLD.into()]),
+                    };
+                said.outcome = Outcome::Waits;
+                said.wait = Some(Waiting { reason, details, place: None, queue_length: None });
+            }
+            Some(unbound) => {
+                said.node = unbound.released.as_ref().and_then(|how| how.node()).cloned();
+                said.outcome = match (&unbound.attempts.failure, &said.node) {
+                    (Some(_), _) => Outcome::Unschedulable,
+                    (None, Some(_)) => Outcome::Placed,
+                    (None, None) => Outcome::LeftToScheduler,
+                };
+                let failure = unbound.attempts.failure.iter();
+                said.notes.extend(failure.map(|failure| format!("the scheduler said: {failure}")));
+                said.notes.extend(unbound.released.as_ref().map(how_released));
+            }
+        }
+        let others = events.iter().filter(|event| event.wait().is_none());
+        said.notes.extend(others.map(|event| event.in_words()));
+        if let Some(rules) = object.metadata.annotations.get(keys::APPLIED) {
+            said.notes.push(format!("these rules changed it: {}", rules.replace(',', ", ")));
+        }
+        said.notes.push(SOURCE.into());
+        said
+    }
+}

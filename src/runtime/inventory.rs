@@ -1,0 +1,148 @@
+//! The workloads of a cluster that was read once, each with what is needed to make its next pod.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+use jiff::Timestamp;
+use kube::api::DynamicObject;
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
+
+use crate::cache::Objects;
+use crate::model::object::{Condition, Metadata, PodObject};
+use crate::model::{
+    Namespace, PodName, PodRef, PodUid, Role, WorkloadKind, WorkloadName, keys, or_default,
+};
+
+#[derive(Default)]
+pub struct Inventory {
+    pods: HashMap<(Namespace, PodName), Box<RawValue>>,
+    workloads: BTreeMap<(Namespace, WorkloadName), Workload>,
+}
+
+/// An object that makes pods, or a pod that nothing made.
+#[derive(Default)]
+pub struct Workload {
+    pub object: Option<Box<RawValue>>,
+    /// It has finished, or it is part of another workload.
+    is_passed_over: bool,
+    pub pods: Vec<(Option<Role>, PodUid)>,
+    /// The newest pod of each role.
+    samples: Vec<(Option<Role>, Option<Timestamp>, PodName)>,
+}
+
+/// What the inventory reads of any kind of workload.
+#[derive(Deserialize)]
+pub struct WorkloadHead {
+    metadata: Metadata,
+    #[serde(default, deserialize_with = "or_default")]
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+struct Status {
+    #[serde(default, deserialize_with = "or_default")]
+    conditions: Vec<Condition>,
+}
+
+/// The objects that the pod belongs to, the nearest first.
+pub fn owners_of(PodObject { metadata, .. }: &PodObject, objects: &Objects) -> Vec<WorkloadName> {
+    let server = metadata.game_server().and_then(|owner| objects.game_server(&owner.uid));
+    metadata.workloads(server.and_then(|server| server.fleet.as_deref()))
+}
+
+impl Inventory {
+    pub fn add_pod(&mut self, pod: &PodObject, objects: &Objects, json: Box<RawValue>) {
+        self.count(pod, objects);
+        self.pods.insert((pod.metadata.namespace.or_default(), (*pod.metadata.name).into()), json);
+    }
+
+    /// Keeps the text only of the newest pod of each workload.
+    pub fn add_pod_as_sample(&mut self, pod: &PodObject, objects: &Objects, json: Box<RawValue>) {
+        let namespace = pod.metadata.namespace.or_default();
+        self.pods.insert((namespace.clone(), (*pod.metadata.name).into()), json);
+        if let Some(spare) = self.count(pod, objects) {
+            self.pods.remove(&(namespace, spare));
+        }
+    }
+
+    /// Returns the pod that is not a sample, or is one no longer.
+    fn count(&mut self, pod: &PodObject, objects: &Objects) -> Option<PodName> {
+        let PodObject { metadata, status, .. } = pod;
+        let (role, created) = (Role::of(&metadata.labels), metadata.creation_timestamp);
+        let name = PodName::from(&*metadata.name);
+        if status.is_finished() || metadata.annotations.contains_key(keys::MIRROR) {
+            return Some(name);
+        }
+        let top = owners_of(pod, objects).pop().unwrap_or_else(|| WorkloadName::new("Pod", &name));
+        let workload = self.workloads.entry((metadata.namespace.or_default(), top)).or_default();
+        workload.pods.push((role, PodRef::of(metadata).uid));
+        match workload.samples.iter_mut().find(|(own, ..)| *own == role) {
+            Some((_, newest, _)) if *newest >= created => Some(name),
+            Some(sample) => Some(std::mem::replace(sample, (role, created, name)).2),
+            None => {
+                workload.samples.push((role, created, name));
+                None
+            }
+        }
+    }
+
+    pub fn add_workload(&mut self, kind: WorkloadKind, head: &WorkloadHead, json: Box<RawValue>) {
+        let WorkloadHead { metadata, status } = head;
+        let name = WorkloadName::new(kind.as_str(), &metadata.name);
+        let is_part = metadata
+            .controller()
+            .is_some_and(|owner| WorkloadName::new(&owner.kind, &owner.name).covers(&name));
+        let has_ended = status.conditions.iter().any(|condition| {
+            matches!(&*condition.kind, "Complete" | "Failed") && condition.status == "True"
+        });
+        let workload = self.workloads.entry((metadata.namespace.or_default(), name)).or_default();
+        (workload.object, workload.is_passed_over) = (Some(json), is_part || has_ended);
+    }
+
+    pub fn add_listed(
+        &mut self,
+        kind: WorkloadKind,
+        object: &DynamicObject,
+    ) -> serde_json::Result<()> {
+        let json = to_raw_value(object)?;
+        self.add_workload(kind, &serde_json::from_str(json.get())?, json);
+        Ok(())
+    }
+
+    /// A pod or a workload, whole.
+    pub fn object(&self, namespace: &Namespace, name: &WorkloadName) -> Option<Value> {
+        let text = if name.is_pod() {
+            self.pods.get(&(namespace.clone(), (*name.name).into()))
+        } else {
+            self.workloads.get(&(namespace.clone(), name.clone()))?.object.as_ref()
+        };
+        let mut object: Value = serde_json::from_str(text?.get()).ok()?;
+        // The items of a list have none.
+        object["kind"] = name.kind.as_str().into();
+        Some(object)
+    }
+
+    /// Those that have not finished.
+    pub fn pods_in(&self, namespace: &Namespace) -> Vec<PodObject> {
+        let own = self.pods.iter().filter(|((own, _), _)| own == namespace);
+        let pods = own.filter_map(|(_, text)| serde_json::from_str::<PodObject>(text.get()).ok());
+        pods.filter(|pod| !pod.status.is_finished()).collect()
+    }
+
+    /// Those that may make more pods, outside the namespaces that berth leaves alone.
+    pub fn workloads(&self) -> impl Iterator<Item = (&Namespace, &WorkloadName, &Workload)> {
+        let all = self.workloads.iter().map(|((namespace, name), one)| (namespace, name, one));
+        all.filter(|(namespace, _, one)| {
+            !(keys::SYSTEM_NAMESPACES.contains(&&***namespace)
+                || one.is_passed_over && one.pods.is_empty())
+        })
+    }
+
+    pub fn samples(&self, namespace: &Namespace, workload: &Workload) -> Vec<Value> {
+        let whole =
+            |(.., name): &(_, _, PodName)| self.object(namespace, &WorkloadName::new("Pod", name));
+        workload.samples.iter().filter_map(whole).collect()
+    }
+}

@@ -1,0 +1,248 @@
+//! Admitting every workload's next pod under the installed policy, and then under another.
+
+use std::cell::RefCell;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::admission::Lookups;
+use super::inventory::{Inventory, Workload};
+use super::{Cluster, ClusterDump};
+use crate::cache::WatchEvent;
+use crate::engine::{Engine, Input};
+use crate::explain::preview::{Change, Demand, Judgement, Preview, What, When, WorkloadPreview};
+use crate::model::object::PodObject;
+use crate::model::{
+    GameServer, MemberRole, Namespace, NamespaceFacts, Pod, Role, User, WorkloadKind, WorkloadName,
+    keys,
+};
+use crate::policy::Policy;
+use crate::quota::Stage;
+use crate::webhook::{Admitted, Denial, Trace, Via};
+use crate::wire::next_pod::{NextPod, as_submitted, remove_setting};
+
+pub struct Proposal {
+    pub policy: Policy,
+    /// Namespaces to take as labelled for enforcement.
+    pub enforce: Vec<Namespace>,
+    /// Who made the pods for which nothing records that.
+    pub user: Option<User>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("there is no namespace {0} to enforce")]
+pub struct NoSuchNamespace(Namespace);
+
+/// A pod as its creator would submit it.
+struct Submission<'a> {
+    namespace: &'a Namespace,
+    workload: &'a Workload,
+    pod: PodObject,
+    json: String,
+    game_server: Option<GameServer>,
+    creator: User,
+    is_creator_assumed: bool,
+    /// Each time at which it could come, and whether it then begins a new application.
+    occasions: &'static [(When, bool)],
+}
+
+impl Cluster {
+    pub fn preview(
+        installed: Option<Policy>,
+        Proposal { policy, enforce, user }: Proposal,
+        (via, mut dump): (Via, ClusterDump),
+    ) -> Result<Preview, NoSuchNamespace> {
+        let known = |name: Namespace| {
+            dump.cache.objects().namespace(&name).cloned().ok_or(NoSuchNamespace(name))
+        };
+        let enforced: Vec<NamespaceFacts> =
+            enforce.into_iter().map(known).collect::<Result<_, _>>()?;
+        let (inventory, has_installed_policy) =
+            (std::mem::take(&mut dump.inventory), installed.is_some());
+        let cluster = Self::fixed(installed.unwrap_or_default(), via, dump);
+
+        let judge_before = |one: &Submission<'_>| -> Vec<Judgement> {
+            let recorded =
+                || Pod::from(one.pod.clone()).queue_info.as_ref()?.recorded_queue.clone();
+            let judge = |(_, is_new): &(When, bool)| {
+                if has_installed_policy {
+                    cluster.judge(one, *is_new)
+                } else {
+                    Judgement::in_queue(recorded())
+                }
+            };
+            one.occasions.iter().map(judge).collect()
+        };
+        let before: Vec<_> = (inventory.workloads())
+            .map(|found| {
+                let all = cluster.submissions(&inventory, found, user.as_ref());
+                (found, all.into_iter().map(|one| (judge_before(&one), one)).collect::<Vec<_>>())
+            })
+            .collect();
+
+        cluster.reload(policy);
+        cluster.engine.change(|engine, now| {
+            for mut namespace in enforced {
+                namespace.labels.insert(keys::ENFORCE.into(), "true".into());
+                engine.apply(Input::Watch(WatchEvent::Namespace(namespace)), now);
+            }
+            engine.catch_up(now);
+        });
+
+        let mut preview =
+            Preview { has_installed_policy, examined: before.len(), workloads: Vec::new() };
+        for ((namespace, name, workload), submissions) in before {
+            let mut found = WorkloadPreview {
+                namespace: namespace.clone(),
+                workload: name.clone(),
+                pods: workload.pods.len(),
+                assumed_user: None,
+                changes: Vec::new(),
+            };
+            for (judgements, submission) in submissions {
+                cluster.compare(&submission, &judgements, &mut found);
+            }
+            preview.workloads.extend((!found.changes.is_empty()).then_some(found));
+        }
+        Ok(preview)
+    }
+
+    fn compare(
+        &self,
+        submission: &Submission<'_>,
+        before: &[Judgement],
+        into: &mut WorkloadPreview,
+    ) {
+        let role = Role::of(&submission.pod.metadata.labels).map(Role::as_str);
+        for (&(when, is_new), before) in submission.occasions.iter().zip(before) {
+            for (what, origin) in self.judge(submission, is_new).changes_from(before) {
+                if submission.is_creator_assumed
+                    && matches!(what, What::Denied { .. } | What::Queue { .. })
+                {
+                    into.assumed_user = Some(submission.creator.name.clone());
+                }
+                into.add(Change { what, when, role, origin });
+            }
+        }
+    }
+
+    /// A built-in controller copies its template. Any other is known by the pods that it has made, if it has any.
+    fn submissions<'a>(
+        &self,
+        inventory: &Inventory,
+        (namespace, name, workload): (&'a Namespace, &WorkloadName, &'a Workload),
+        user: Option<&User>,
+    ) -> Vec<Submission<'a>> {
+        let (samples, kind) = (inventory.samples(namespace, workload), name.known_kind());
+        let is_built_in = kind.is_some_and(WorkloadKind::is_built_in);
+        let object = (!name.is_pod() && (is_built_in || samples.is_empty()))
+            .then(|| inventory.object(namespace, name));
+        let from_template = object.flatten().and_then(|object| NextPod::of(object).ok());
+        let submission = |whole: &Value, game_server: Option<GameServer>| {
+            let pod = PodObject::deserialize(whole).ok()?;
+            let role = Role::of(&pod.metadata.labels);
+            let known = is_built_in
+                .then(User::controller_manager)
+                .or_else(|| User::recorded(&pod.metadata.annotations));
+            let own_account = || User::service_account(namespace, pod.spec.service_account());
+            let occasions: &[_] = match role {
+                Some(Role::Executor) => &[(When::NextPod, false)],
+                _ if workload.pods.is_empty() || role.is_some() || name.is_pod() => {
+                    &[(When::NextPod, true)]
+                }
+                _ => &[(When::NextPod, false), (When::NextApplication, true)],
+            };
+            let of_owner = || {
+                let objects = self.engine.admission_view().objects;
+                objects.game_server(&pod.metadata.game_server()?.uid).cloned()
+            };
+            Some(Submission {
+                namespace,
+                workload,
+                json: whole.to_string(),
+                game_server: game_server.or_else(of_owner),
+                is_creator_assumed: known.is_none() && role != Some(Role::Executor),
+                // An executor comes from its driver's account, whoever submitted that.
+                creator: known
+                    .or_else(|| user.filter(|_| role != Some(Role::Executor)).cloned())
+                    .unwrap_or_else(own_account),
+                occasions,
+                pod,
+            })
+        };
+        if let Some(NextPod { mut pod, game_server, .. }) = from_template {
+            // Its owner's UID is what makes it part of the application that runs.
+            if let Some(sample) = samples.first() {
+                pod["metadata"]["ownerReferences"] = sample["metadata"]["ownerReferences"].clone();
+            }
+            return submission(&pod, game_server).into_iter().collect();
+        }
+        let resubmitted = |mut whole: Value| {
+            let live = PodObject::deserialize(&whole).ok()?;
+            as_submitted(&mut whole, &live);
+            json_patch::merge(
+                &mut whole,
+                &json!({"metadata": {"uid": null}, "spec": {"schedulingGates": null}, "status": null}),
+            );
+            let as_it_is = submission(&whole, None)?;
+            if self.remove_settings(&as_it_is, &mut whole) {
+                submission(&whole, None)
+            } else {
+                Some(as_it_is)
+            }
+        };
+        samples.into_iter().filter_map(resubmitted).collect()
+    }
+
+    /// Takes out what the installed rules gave the pod. Returns whether there was any.
+    fn remove_settings(&self, submission: &Submission<'_>, whole: &mut Value) -> bool {
+        let Some(applied) = submission.pod.metadata.annotations.get(keys::APPLIED) else {
+            return false;
+        };
+        let (_, Trace { mut injected, .. }) = self.admit_in_preview(submission, false);
+        injected.retain(|one| {
+            one.overridden_by.is_none() && applied.split(',').any(|rule| *rule == *one.rule)
+        });
+        injected.iter().filter_map(|one| remove_setting(whole, one)).count() > 0
+    }
+
+    fn admit_in_preview(
+        &self,
+        one: &Submission<'_>,
+        is_new: bool,
+    ) -> (Result<Admitted, Denial>, Trace) {
+        let namespace =
+            self.engine.admission_view().objects.namespace_or_name(one.namespace).into_owned();
+        let (mut lookups, trace) =
+            (Lookups::new(namespace, one.game_server.clone()), RefCell::default());
+        lookups.is_new_application = is_new;
+        (self.decide(&one.pod, &one.json, &lookups, &one.creator, Some(&trace)), trace.take())
+    }
+
+    fn judge(&self, one: &Submission<'_>, is_new: bool) -> Judgement {
+        let (decision, trace) = self.admit_in_preview(one, is_new);
+        let mut judgement = Judgement::of(&decision, &trace, &self.engine.policy());
+        if let Ok(Admitted { assignment: Some(assignment), .. }) = &decision {
+            self.engine.read(|engine| {
+                judgement.check_limits(engine, (one.namespace, assignment), &one.demand(engine))
+            });
+        }
+        judgement
+    }
+}
+
+impl Submission<'_> {
+    fn demand(&self, engine: &Engine) -> Demand {
+        let (pod, role) = (Pod::from(self.pod.clone()), Role::of(&self.pod.metadata.labels));
+        let at_once =
+            if let Some(MemberRole::Gang(size)) = pod.workload_role() { size.get() } else { 1 };
+        let alike = || self.workload.pods.iter().filter(|(own, _)| *own == role);
+        let mut members = alike().filter_map(|(_, uid)| engine.quotas().member(uid));
+        let charged = members.find(|member| member.stage == Stage::Charged);
+        Demand {
+            least: pod.requests.times(at_once),
+            total: pod.requests.times(at_once.max(alike().count().try_into().unwrap_or(u32::MAX))),
+            charged_to: charged.map(|member| member.assignment().queue.clone()),
+        }
+    }
+}

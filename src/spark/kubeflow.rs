@@ -1,0 +1,84 @@
+//! Kubeflow's `SparkApplication`, before its operator has made a conf and a driver of it.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use serde_json::{Value, json};
+
+use super::key::has_placeholder;
+use super::size::{BadConf, Size};
+use super::{Key, properties};
+use crate::model::{PodField, Resources, Role};
+
+type Conf = BTreeMap<String, String>;
+
+fn text(value: &Value) -> Option<String> {
+    match value {
+        Value::String(text) => Some(text.clone()),
+        Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
+        _ => None,
+    }
+}
+
+fn spark_conf(spec: &Value) -> Conf {
+    let written = spec["sparkConf"].as_object().into_iter().flatten();
+    written.filter_map(|(key, value)| Some((key.clone(), text(value)?))).collect()
+}
+
+/// `section` is `spec.driver` or `spec.executor`. Its fields beat the conf, which has the executors' keys.
+fn size(spec: &Value, mut conf: Conf, section: &Value) -> Result<Size, BadConf> {
+    let is_jvm = !matches!(spec["type"].as_str(), Some("Python" | "R"));
+    conf.entry("spark.kubernetes.memoryOverheadFactor".into())
+        .or_insert(if is_jvm { "0.1" } else { "0.4" }.into());
+    let dynamic = &spec["dynamicAllocation"];
+    for (key, value) in [
+        ("spark.executor.cores", &section["cores"]),
+        ("spark.kubernetes.executor.request.cores", &section["coreRequest"]),
+        ("spark.executor.memory", &section["memory"]),
+        ("spark.executor.memoryOverhead", &section["memoryOverhead"]),
+        ("spark.executor.instances", &section["instances"]),
+        ("spark.kubernetes.memoryOverheadFactor", &spec["memoryOverheadFactor"]),
+        ("spark.dynamicAllocation.enabled", &dynamic["enabled"]),
+        ("spark.dynamicAllocation.minExecutors", &dynamic["minExecutors"]),
+    ] {
+        conf.extend(text(value).map(|value| (key.into(), value)));
+    }
+    let mut lines = String::new();
+    for (key, value) in &conf {
+        writeln!(lines, "{}={}", properties::escape(key), properties::escape(value)).ok();
+    }
+    let template = section["template"].is_object().then(|| section["template"].to_string());
+    Size::read(&lines, template.as_deref(), section.is_object().then_some(section))
+}
+
+/// The driver's requests, and the executors. Spark sizes a driver as it does an executor, from other keys.
+pub fn sizes(spec: &Value) -> Result<(Resources, Size), BadConf> {
+    let conf = spark_conf(spec);
+    let shared = conf.iter().filter(|(key, _)| {
+        !key.contains(".executor.") && !key.starts_with("spark.memory.offHeap.")
+    });
+    let of_driver =
+        shared.map(|(key, value)| (key.replacen(".driver.", ".executor.", 1), value.clone()));
+    let driver = size(spec, of_driver.collect(), &spec["driver"])?;
+    Ok((driver.each, size(spec, conf, &spec["executor"])?))
+}
+
+/// The labels, annotations and node selector that `sparkConf` gives the driver, as parts of a pod.
+pub fn driver_settings(spec: &Value) -> Value {
+    let mut pod = json!({});
+    for layer in [None, Some(Role::Driver)] {
+        for (key, value) in
+            spark_conf(spec).into_iter().filter(|(_, value)| !has_placeholder(value))
+        {
+            let (part, map, name) =
+                match Key::parse(&key).filter(|key| key.role == layer).map(|key| key.target) {
+                    Some(PodField::Label(name)) => ("metadata", "labels", name),
+                    Some(PodField::Annotation(name)) => ("metadata", "annotations", name),
+                    Some(PodField::NodeSelector(name)) => ("spec", "nodeSelector", name),
+                    _ => continue,
+                };
+            pod[part][map][name.as_str()] = value.into();
+        }
+    }
+    pod
+}

@@ -1,0 +1,181 @@
+//! Who holds what: `berth queues`, `explain` of workloads, and what a tenant may learn.
+
+use serde_json::{Value, json};
+
+use crate::harness::{
+    Object, Outcome, Plane, Version, berth, node, pod, run, wait_for, wait_until,
+};
+
+fn demo(arguments: &str) -> Outcome {
+    run(berth().args(arguments.split(' ')).arg("--demo"))
+}
+
+#[test]
+fn the_queues_are_listed_and_one_queue_names_its_holders_and_its_line() {
+    demo("queues").assert_says(&[
+        "root.etl 72 cpu, 24Gi memory 40 cpu, 160Gi memory 80 cpu, 320Gi memory 1 2 pods, 2 cpu, 4Gi memory",
+        "root.users.bo 8 cpu, 8Gi memory none 8 cpu 1 4 pods",
+    ]);
+    demo("queues etl").assert_says(&[
+        "1 of 5 applications, for user ana",
+        "analytics/ingest root.etl ana 12 72 cpu, 24Gi memory",
+        "analytics/train root.etl ana 2 2 cpu, 4Gi memory the rest of its application",
+    ]);
+    let users: Value = serde_json::from_str(&demo("queues root.users -o json").ok()).unwrap();
+    let names = |key: &str| {
+        users[key].as_array().unwrap().iter().map(|one| one["name"].clone()).collect::<Vec<_>>()
+    };
+    assert_eq!(
+        (names("holders"), names("line")),
+        (vec![json!("report"), json!("notebook-0")], vec![json!("report")])
+    );
+    assert!(users["used"]["cpu"] == "11" && users["line"][0]["reason"] == "quota", "{users:#}");
+    assert!(demo("queues bo").stderr.contains("did you mean root.users.bo?"));
+}
+
+fn with_file(command: &str, object: &Value) -> Outcome {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, object.to_string()).unwrap();
+    demo(&format!(
+        "{command} -n analytics --as ana --as-group data-engineers -f {}",
+        file.path().display()
+    ))
+}
+
+fn job(name: &str, count: u32, pod: &Object) -> Value {
+    let spec = pod.clone().spec(json!({"restartPolicy": "Never"})).0["spec"].take();
+    let template =
+        json!({"metadata": {"annotations": pod.0["metadata"]["annotations"]}, "spec": spec});
+    json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": {"parallelism": count, "completions": count, "template": template}})
+}
+
+#[test]
+fn a_workload_is_explained_by_its_pods_and_a_gang_as_a_whole() {
+    demo("explain -n analytics job/report").assert_says(&[
+        "job/report in analytics has 4 of 8 pods bound; report-4 waits for quota",
+        "Held by analytics/report 8 cpu, 8Gi memory in 4 pods; root.users.bo, user bo",
+    ]);
+    demo("explain -n analytics tune-0")
+        .assert_says(&["would evict analytics/ingest-", "Held by analytics/ingest"]);
+    demo("explain -n etl nightly-0").assert_says(&["Reservation nightly stage extract"]);
+    assert!(
+        demo("explain -n analytics deploy/none")
+            .stderr
+            .contains("no deployment none in the namespace analytics")
+    );
+
+    let member = |cpu| pod("").cpu(cpu).ask("queue", "etl").ask("gang-size", "4").distributed();
+    with_file("explain", &job("fits", 4, &member("2"))).assert_says(&[
+        "a new pod goes to",
+        "4 of 4 exist",
+        "on 4 nodes",
+    ]);
+    with_file("explain", &job("large", 4, &member("3"))).assert_says(&[
+        "job/large in analytics: a new pod waits for quota",
+        "the gang or application needs 12",
+        "Held by analytics/ingest 72 cpu",
+    ]);
+    with_file("explain", &job("few", 3, &member("1")))
+        .assert_says(&["is denied", "could never be complete"]);
+}
+
+#[test]
+fn every_kind_of_workload_file_is_explained_and_its_template_mutated() {
+    let template = json!({"metadata": {"labels": {"queue": "etl"}}, "spec": pod("").0["spec"]});
+    let of =
+        |kind: &str, spec: Value| json!({"kind": kind, "metadata": {"name": "w"}, "spec": spec});
+    let plain = json!({"template": template});
+    let fleet = of("Fleet", json!({"scheduling": "Distributed", "template": {"spec": plain}}));
+    for workload in [
+        of("Deployment", plain.clone()),
+        of("StatefulSet", plain.clone()),
+        of("CronJob", json!({"jobTemplate": {"spec": plain}})),
+        fleet.clone(),
+    ] {
+        with_file("explain", &workload)
+            .assert_says(&["/w in analytics: a new pod", "root.etl as user ana"]);
+        with_file("mutate", &workload)
+            .assert_says(&["kind: Pod", "berth.dev/assigned-queue: root.etl"]);
+    }
+    with_file("explain", &fleet)
+        .assert_says(&["a new pod goes to", "strategy Distributed Fleet w"]);
+
+    let spark = of(
+        "SparkApplication",
+        json!({"driver": {"cores": 9, "memory": "1g"}, "executor": {"instances": 2}}),
+    );
+    with_file("explain", &spark).assert_says(&[
+        "sparkapplication/w",
+        "it needs 9 cpu",
+        "rule spark",
+    ]);
+    assert!(with_file("mutate", &spark).stderr.contains("no pod template"));
+    assert!(
+        with_file("explain", &of("Service", json!({}))).stderr.contains("a Service makes no pods")
+    );
+    assert!(
+        with_file("explain", &of("Job", json!({})))
+            .stderr
+            .contains("no pod template with containers at spec.template")
+    );
+}
+
+#[test]
+#[ignore = "needs the control plane: use tests/run"]
+fn a_user_who_may_only_view_one_namespace_learns_why_their_job_waits() {
+    let plane = Plane::start(Version::V1_34, [node("n0", 16)]);
+    let queues = "partitions: [{placementrules: [{name: provided}], queues: [{name: gpu, submitacl: '*', resources: {max: {vcore: 8}}}]}]";
+    let mut service = plane.install(&["--queues", &plane.write("queues.yaml", queues)]);
+    let _controllers = plane.controller_manager("job,clusterrole-aggregation");
+    ["team", "rival"].iter().for_each(|name| plane.create_namespace(name, &json!({})));
+    let kubectl = |arguments: &str| run(plane.kubectl().args(arguments.split(' ')));
+    kubectl("create rolebinding dee -n team --clusterrole view --user dee").ok();
+    let queued = || pod("secret-0").ask("queue", "gpu");
+    plane.as_user("bo").post("/api/v1/namespaces/rival/pods", &queued().cpu("6").on("n0").0).json();
+    let jobs = "/apis/batch/v1/namespaces/team/jobs";
+    plane
+        .as_user("ana")
+        .post(jobs, &job("train", 3, &queued().cpu("1").ask("gang-size", "3")))
+        .json();
+    plane.as_user("ana").post(jobs, &job("lost", 1, &pod("").ask("queue", "none"))).json();
+
+    let explain = |user: &str, arguments: &str| {
+        run(berth()
+            .args(["explain", "--kubeconfig"])
+            .arg(plane.path(&format!("{user}.kubeconfig")))
+            .args(arguments.split(' ')))
+    };
+    let told = |arguments: &str, part: &str| {
+        wait_for(part, || {
+            Some(explain("dee", arguments)).filter(|outcome| outcome.stdout.contains(part))
+        })
+    };
+    let reason =
+        "queue root.gpu is 1 cpu short: 6 of 8 is in use, and the gang or application needs 3";
+    told("-n team job/train", reason).assert_says(&[
+        "job/train in team has 0 of 3 pods bound",
+        "waits for quota",
+        "3 of 3 exist",
+    ]);
+    told("-n team job/lost", "is denied").assert_says(&["no queue"]);
+    let describe = "describe job train -n team --kubeconfig dee.kubeconfig";
+    wait_until("the Job's Event", || kubectl(describe).stdout.contains(reason));
+
+    // Any pod of the gang has the answer, and it needs no berth to be running.
+    service.process.kill();
+    for member in plane.items("/api/v1/namespaces/team/pods") {
+        let answer = explain(
+            "dee",
+            &format!("-n team {} -o json", member["metadata"]["name"].as_str().unwrap()),
+        )
+        .ok();
+        assert!(
+            answer.contains(reason)
+                && !["rival", "secret", "\"bo\""].iter().any(|word| answer.contains(word)),
+            "{answer}"
+        );
+    }
+    assert!(explain("dee", "-n rival secret-0").stderr.contains("forbidden"));
+    assert!(explain("dee", "-n team -f examples/executor.yaml").code == Some(1));
+    explain("admin", "-n team job/train").assert_says(&[reason, "Held by rival/secret-0 6 cpu"]);
+}

@@ -1,0 +1,368 @@
+//! `berth preview`, against what admission then does.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+
+use crate::harness::{
+    Berth, Http, Object, Outcome, Plane, Version, annotation, berth, name_of, node, pod, run,
+    wait_for, wait_until,
+};
+
+/// Runs `berth preview` in a directory that has these files.
+fn preview(files: &[(&str, &str)], arguments: &str) -> Outcome {
+    let directory = tempfile::tempdir().unwrap();
+    for (name, text) in files {
+        std::fs::write(directory.path().join(name), text).unwrap();
+    }
+    run(berth().current_dir(&directory).arg("preview").args(arguments.split(' ')))
+}
+
+#[test]
+fn a_new_queue_file_names_who_is_denied_moved_and_over_a_limit() {
+    let queues = "partitions:
+- placementrules:
+  - name: provided
+  - {name: fixed, value: rest, filter: {users: [bo]}}
+  queues:
+  - name: etl
+    submitacl: ana
+    resources: {max: {vcore: 50}}
+  - {name: ml, submitacl: mia, resources: {max: {vcore: 100}}}
+  - {name: rest, submitacl: '*'}";
+    let policy = "queues: {file: queues.yaml, namespaceLabels: {berth.dev/enforce: 'true'}}";
+    let files = [("queues.yaml", queues), ("berth.yaml", policy)];
+    let outcome = preview(&files, "--demo --config berth.yaml");
+    outcome.assert_says(&[
+        "job/ingest in analytics, 12 pods limit queue root.etl uses 72 cpu and may use 50, so a new pod would wait (queues.yaml:6)",
+        "job/notebook in analytics, 1 pod denied from its next rollout or run: no queue",
+        "root.users.bo becomes root.rest (queues.yaml:4)",
+        "it can never start: it needs 120 cpu, and the limit of queue root.ml is 100 (queues.yaml:9)",
+        "compared with the installed policy",
+    ]);
+    assert!(
+        outcome.code == Some(1) && outcome.stderr.contains("1 workload would be denied"),
+        "{}",
+        outcome.stderr
+    );
+    assert!(!outcome.stdout.contains("games"));
+}
+
+#[test]
+fn the_installed_policy_changes_nothing_and_a_namespace_can_be_tried() {
+    let same = run(berth().args(["preview", "--demo", "--config", "examples/berth.yaml"]));
+    assert!(same.ok().starts_with("This affects 0 of "));
+    let tried = preview(&[], "--demo --enforce games -o json").ok();
+    let tried: Value = serde_json::from_str(&tried).unwrap();
+    let names: Vec<_> =
+        tried["workloads"].as_array().unwrap().iter().map(|one| &one["name"]).collect();
+    assert_eq!(names, ["arena", "lobby"]);
+    assert_eq!(tried["workloads"][0]["changes"][0]["change"], "queue");
+    assert!(preview(&[], "--demo --enforce gmaes").stderr.contains("no namespace gmaes"));
+    assert!(preview(&[], "--demo").stderr.contains("no change to preview"));
+}
+
+#[test]
+fn a_snapshot_gives_templates_and_pods_and_names_what_is_not_read() {
+    let template = json!({"metadata": {"labels": {"app": "a"}}, "spec": pod("").0["spec"]});
+    let job = |name: &str, status: Value| json!({"kind": "Job", "metadata": {"name": name}, "spec": {"template": template}, "status": status});
+    let items = [
+        node("n0", 4).0,
+        json!({"kind": "CronJob", "metadata": {"name": "sync"}, "spec": {"jobTemplate": {"spec": {"template": template}}}}),
+        job("open", json!({})),
+        job("done", json!({"conditions": [{"type": "Complete", "status": "True"}]})),
+        pod("bare").label("app", "a").on("n0").0,
+        pod("other").on("n0").0,
+        pod("system").label("app", "a").with(json!({"metadata": {"namespace": "kube-system"}})).0,
+        json!({"kind": "Pdo", "metadata": {"name": "typo"}}),
+    ];
+    let snapshot = json!({"kind": "List", "items": items}).to_string();
+    let policy = "rules:\n- name: a\n  match: {labels: {app: a}}\n  set: {nodeSelector: {pool: a}}";
+    let outcome = preview(
+        &[("all.json", &snapshot), ("berth.yaml", policy)],
+        "--snapshot all.json --config berth.yaml",
+    );
+    outcome.assert_says(&[
+        "cronjob/sync",
+        "job/open",
+        "pod/bare",
+        "pool = a (berth.yaml:4)",
+        "affects 3 of 4 workloads",
+    ]);
+    assert!(
+        outcome.code == Some(0) && outcome.stderr.contains(r#"1 of the kind "Pdo""#),
+        "{}",
+        outcome.stderr
+    );
+}
+
+const NAMESPACES: [&str; 3] = ["red", "green", "blue"];
+const USERS: [&str; 2] = ["ana", "bo"];
+
+fn random_policy(random: &mut fastrand::Rng) -> [Value; 2] {
+    let mut rules = Vec::new();
+    for name in
+        ["one", "two", "three"].into_iter().filter(|_| random.u8(..4) > 0).collect::<Vec<_>>()
+    {
+        let value = format!("v{}", random.u8(..2));
+        let scope = [
+            json!({"labels": {"team": format!("t{}", random.u8(..2))}}),
+            json!({"namespaces": [NAMESPACES[random.usize(..3)]]}),
+            json!({"namespaceLabels": {"berth.dev/enforce": "true"}}),
+        ];
+        let set = [json!({"labels": {"tier": value}}), json!({"nodeSelector": {"pool": value}})];
+        rules.push(json!({"name": name, "match": scope[random.usize(..3)], "enforce": random.bool(), "set": set[random.usize(..2)]}));
+    }
+    let placement = [
+        json!({"name": "provided"}),
+        json!({"name": "user", "create": true, "parent": {"name": "fixed", "value": "made"}, "filter": {"users": [USERS[random.usize(..2)]]}}),
+        json!({"name": "tag", "value": "namespace", "create": true, "parent": {"name": "fixed", "value": "made"}}),
+    ];
+    let placement: Vec<_> = placement
+        .into_iter()
+        .enumerate()
+        .filter(|(at, _)| *at == 0 || random.u8(..3) == 0)
+        .map(|(_, rule)| rule)
+        .collect();
+    let mut queues = vec![json!({"name": "made", "parent": true, "submitacl": "*"})];
+    for name in ["a", "b"].into_iter().filter(|_| random.u8(..4) > 0).collect::<Vec<_>>() {
+        queues.push(json!({"name": name, "submitacl": (["ana", "bo", "*"][random.usize(..3)])}));
+    }
+    [
+        json!({"rules": rules, "queues": {"file": "queues.yaml", "namespaceLabels": {"berth.dev/enforce": "true"}}}),
+        json!({"partitions": [{"placementrules": placement, "queues": queues}]}),
+    ]
+}
+
+/// What a pod gets from admission, by the names that `preview` uses. `None` if it is denied.
+type Fate = Option<BTreeMap<&'static str, Option<String>>>;
+
+/// A workload's next pod, as its creator would send it.
+struct Probe {
+    workload: [String; 2],
+    when: &'static str,
+    creator: Http,
+    pod: Value,
+}
+
+impl Probe {
+    fn fate(&self) -> Fate {
+        let reply = self
+            .creator
+            .post(&format!("/api/v1/namespaces/{}/pods?dryRun=All", self.workload[0]), &self.pod);
+        if reply.text.contains("denied the request") {
+            return None;
+        }
+        let pod = reply.json();
+        let values = [
+            ("queue", annotation(&pod, "assigned-queue")),
+            ("label tier", pod["metadata"]["labels"]["tier"].as_str()),
+            ("nodeSelector pool", pod["spec"]["nodeSelector"]["pool"].as_str()),
+        ];
+        Some(values.map(|(key, value)| (key, value.map(Into::into))).into())
+    }
+
+    fn predicted(&self, before: Fate, preview: &Value, seen: &mut BTreeSet<String>) -> Fate {
+        let is_own =
+            |one: &&Value| one["namespace"] == self.workload[0] && one["name"] == self.workload[1];
+        let own = preview["workloads"].as_array().unwrap().iter().find(is_own);
+        let changes = own.into_iter().flat_map(|own| own["changes"].as_array().unwrap());
+        let mut fate = before;
+        let mut changes: Vec<_> = changes
+            .filter(|change| change["when"] == "nextPod" || change["when"] == self.when)
+            .collect();
+        changes.sort_by_key(|change| change["change"] != "admitted");
+        for change in changes {
+            seen.insert(format!(
+                "{} {}",
+                change["change"].as_str().unwrap(),
+                change["when"].as_str().unwrap()
+            ));
+            let field = change["field"].as_str().unwrap_or("queue");
+            match change["change"].as_str().unwrap() {
+                "denied" => fate = None,
+                "admitted" => {
+                    fate = Some(
+                        ["queue", "label tier", "nodeSelector pool"].map(|key| (key, None)).into(),
+                    )
+                }
+                _ => {
+                    if let Some(value) = fate.as_mut().and_then(|fate| fate.get_mut(field)) {
+                        *value = change["to"].as_str().map(Into::into);
+                    }
+                }
+            }
+        }
+        fate
+    }
+}
+
+fn random_pod(random: &mut fastrand::Rng, name: &str) -> Object {
+    let queue = ["a", "b"][random.usize(..2)];
+    pod(name)
+        .label("app", name)
+        .label("team", &format!("t{}", random.u8(..2)))
+        .label("queue", queue)
+}
+
+/// One Deployment in each namespace. Each has two probes: for a pod of its ReplicaSet, and for one of the next.
+fn deploy(plane: &Plane, random: &mut fastrand::Rng, name: &str) -> Vec<Probe> {
+    let mut probes = Vec::new();
+    for namespace in NAMESPACES {
+        let (own, apps) =
+            (random_pod(random, name).0, format!("/apis/apps/v1/namespaces/{namespace}"));
+        let template =
+            json!({"metadata": {"labels": own["metadata"]["labels"]}, "spec": own["spec"]});
+        let deployment = json!({"metadata": {"name": name}, "spec": {"selector": {"matchLabels": {"app": name}}, "template": template}});
+        plane
+            .as_user(USERS[random.usize(..2)])
+            .post(&format!("{apps}/deployments"), &deployment)
+            .json();
+        let set = wait_for("the ReplicaSet to make a pod, or fail to", || {
+            let set =
+                plane.items(&format!("{apps}/replicasets?labelSelector=app%3D{name}")).pop()?;
+            (set["status"]["replicas"] == 1 || set["status"]["conditions"].is_array())
+                .then_some(set)
+        });
+        // One that is refused now must not get a pod between two looks at it.
+        if set["status"]["replicas"] != 1 {
+            plane
+                .api
+                .merge(&format!("{apps}/deployments/{name}"), &json!({"spec": {"replicas": 0}}));
+        }
+        for (when, uid) in
+            [("nextPod", &set["metadata"]["uid"]), ("nextApplication", &json!("another"))]
+        {
+            let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": name_of(&set), "uid": uid, "controller": true});
+            let pod = Object(set["spec"]["template"].clone())
+                .with(json!({"metadata": {"name": "next", "ownerReferences": [owner]}}));
+            probes.push(Probe {
+                workload: [namespace, name].map(Into::into),
+                when,
+                creator: plane.as_user("controllers"),
+                pod: pod.0,
+            });
+        }
+    }
+    probes
+}
+
+/// Pods with no template, which have what the installed rules gave them.
+fn create_bare_pods(plane: &Plane, random: &mut fastrand::Rng, enforced: &[&str]) -> Vec<Probe> {
+    let create = |namespace: &str| {
+        let pods = format!("/api/v1/namespaces/{namespace}/pods");
+        plane.api.delete(&format!("{pods}?labelSelector=app%3Dbare"));
+        // Only a queued pod records its user, and --as names that of the others.
+        let creator = plane.as_user(if enforced.contains(&namespace) {
+            USERS[random.usize(..2)]
+        } else {
+            "ana"
+        });
+        let own = random_pod(random, "bare");
+        let is_created = creator.post(&pods, &own.0).is_success();
+        let pod = own.with(json!({"metadata": {"name": "next"}})).0;
+        is_created.then(|| Probe {
+            workload: [namespace, "bare"].map(Into::into),
+            when: "nextPod",
+            creator,
+            pod,
+        })
+    };
+    NAMESPACES.into_iter().filter_map(create).collect()
+}
+
+fn write_policy(plane: &Plane, directory: &str, [policy, queues]: &[Value; 2]) -> String {
+    std::fs::create_dir_all(plane.path(directory)).unwrap();
+    plane.write(&format!("{directory}/queues.yaml"), &format!("{queues:#}"));
+    plane.write(&format!("{directory}/berth.yaml"), &format!("{policy:#}"))
+}
+
+fn install(plane: &Plane, service: &Berth, policy: &[Value; 2]) {
+    let checked =
+        run(berth().args(["check", "--config", &write_policy(plane, "live", policy)])).ok();
+    let digest = checked.split("digest: ").nth(1).unwrap().split_whitespace().next().unwrap();
+    wait_until("the new policy", || {
+        service.metric(&format!("berth_policy_info{{digest=\"{digest}\"}}")) == 1
+    });
+    plane.publishing(|| ());
+}
+
+#[test]
+#[ignore = "needs the control plane: use tests/run"]
+fn for_seeded_policies_admission_then_does_what_was_previewed() {
+    let (plane, mut random) =
+        (Plane::start(Version::V1_34, [node("n0", 64)]), fastrand::Rng::with_seed(1));
+    let (mut enforced, mut seen) = (vec!["red"], BTreeSet::new());
+    for namespace in NAMESPACES {
+        plane.create_namespace(
+            namespace,
+            &json!({"berth.dev/enforce": enforced.contains(&namespace).to_string()}),
+        );
+    }
+    let service =
+        plane.install(&["--config", &write_policy(&plane, "live", &random_policy(&mut random))]);
+    let _controllers = plane.controller_manager("deployment,replicaset");
+    let mut deployments = Vec::new();
+    for round in 0..8 {
+        deployments.extend(deploy(&plane, &mut random, &format!("web-{round}")));
+        let bare = create_bare_pods(&plane, &mut random, &enforced);
+        let (policy, label) = (
+            random_policy(&mut random),
+            [(2, "green"), (5, "blue")].into_iter().find(|(at, _)| *at == round),
+        );
+        let mut command = berth();
+        command.args([
+            "preview",
+            "-o=json",
+            "--as=ana",
+            "--as-group=people",
+            "--config",
+            &write_policy(&plane, "next", &policy),
+        ]);
+        command
+            .arg("--kubeconfig")
+            .arg(plane.path("admin.kubeconfig"))
+            .args(label.map(|(_, name)| format!("--enforce={name}")));
+        let outcome = run(&mut command);
+        let preview: Value = serde_json::from_str(&outcome.stdout).expect(&outcome.stderr);
+        let probes = || deployments.iter().chain(&bare);
+        let predicted: Vec<_> =
+            probes().map(|probe| probe.predicted(probe.fate(), &preview, &mut seen)).collect();
+
+        install(&plane, &service, &policy);
+        if let Some((_, namespace)) = label {
+            let path = format!("/api/v1/namespaces/{namespace}");
+            plane.api.merge(&path, &json!({"metadata": {"labels": {"berth.dev/enforce": "true"}}}));
+            let plain = Probe {
+                workload: [namespace, ""].map(Into::into),
+                when: "",
+                creator: plane.as_user("ana"),
+                pod: pod("p").0,
+            };
+            wait_until("the label to count", || {
+                plain.fate().is_none_or(|fate| fate["queue"].is_some())
+            });
+            enforced.push(namespace);
+        }
+        for (probe, predicted) in probes().zip(&predicted) {
+            assert_eq!(
+                &probe.fate(),
+                predicted,
+                "round {round}: {:?}, {}\n{policy:?}\n{preview}",
+                probe.workload,
+                probe.when
+            );
+        }
+        assert_eq!(outcome.code, Some(predicted.contains(&None).into()), "{preview}");
+    }
+    for kind in [
+        "denied nextPod",
+        "denied nextApplication",
+        "admitted nextPod",
+        "queue nextPod",
+        "queue nextApplication",
+        "setting nextPod",
+    ] {
+        assert!(seen.contains(kind), "{kind} is not among {seen:?}");
+    }
+}
