@@ -8,6 +8,7 @@ mod changes;
 mod devices;
 mod disruptions;
 mod entry;
+mod held_room;
 mod holds;
 mod node_set;
 mod nodes;
@@ -46,7 +47,7 @@ pub use watch::WatchEvent;
 
 use crate::model::{
     Controller, Group, IndexSet, Node, NodeName, NodeSelectorTerm, Pod, PodTable, PodUid,
-    Resources, Uid, WorkloadId,
+    Resources, Uid,
 };
 
 /// How long a deleted pod is remembered, so that a late `/filter` call about it assumes nothing.
@@ -319,66 +320,10 @@ impl Cache {
         self.mark_all_changed();
     }
 
-    pub fn hold_access(&self, pod: &Pod, now: Timestamp) -> HoldAccess {
-        HoldAccess::new(&self.holds, pod, now)
-    }
-
-    /// Whether any node has room that is spoken for, and that the scheduler would take to be free.
-    pub fn has_held_room(&self) -> bool {
-        !self.nodes.with_held_room.is_empty()
-    }
-
-    pub fn nodes_with_held_room(&self) -> impl Iterator<Item = &NodeInfo> {
-        self.nodes.with_held_room.iter().map(|id| self.nodes.by_id(id))
-    }
-
-    pub fn has_hold(&self, usable_by: &UsableBy) -> bool {
-        self.holds.contains_key(usable_by)
-    }
-
-    /// In place of all that its order had, by pod set. Returns whether anything has changed.
-    pub fn set_order_holds(
-        &mut self,
-        id: &Arc<WorkloadId>,
-        mut new: BTreeMap<usize, Hold>,
-    ) -> bool {
-        let of_set = |set| UsableBy::Order(id.clone(), set);
-        let old = self.holds.range(of_set(0)..=of_set(usize::MAX));
-        let mut changes: BTreeMap<_, _> = old.map(|(owner, _)| (owner.clone(), None)).collect();
-        while let Some((set, hold)) = new.pop_first() {
-            changes.insert(of_set(set), Some(hold));
-        }
-        changes.retain(|owner, hold| self.holds.get(owner) != hold.as_ref());
-        let has_changed = !changes.is_empty();
-        for (owner, hold) in changes {
-            self.set_hold(&owner, hold);
-        }
-        has_changed
-    }
-
     /// Has the node looked at again, as if a pod had been given room on it.
     pub fn mark_filled(&mut self, node: &str) {
         if let Some(info) = self.nodes.get(node) {
             self.changes.nodes.filled.insert(info.id);
-        }
-    }
-
-    pub fn set_hold(&mut self, usable_by: &UsableBy, hold: Option<Hold>) {
-        let (old, new) = (self.holds.remove(usable_by).unwrap_or_default(), hold.as_ref());
-        let amount_in = |hold: &Hold, node| Some(hold.each.times(*hold.nodes.get(node)?));
-        let nodes = old.nodes.keys().chain(new.into_iter().flat_map(|new| new.nodes.keys()));
-        for node in nodes.collect::<BTreeSet<_>>() {
-            let (before, after) = (amount_in(&old, node), new.and_then(|new| amount_in(new, node)));
-            let yields = new.and_then(|new| new.yields);
-            if before == after && old.yields == yields {
-                continue;
-            }
-            let id = self.nodes.set_hold(node, usable_by, after, yields);
-            let changes = &mut self.changes.nodes;
-            if before.is_some() { &mut changes.freed } else { &mut changes.filled }.insert(id);
-        }
-        if let Some(hold) = hold {
-            self.holds.insert(usable_by.clone(), hold);
         }
     }
 

@@ -69,7 +69,7 @@ impl Engine {
                 return None;
             }
             self.cache.forget(uid);
-            return self.correct_preemption_record(uid).or_else(|| self.correct_nomination(uid));
+            return self.correct_gated_pod(uid);
         }
         let pod = self.cache.pod(uid)?;
         let unbound = pod.unbound.as_ref()?;
@@ -116,10 +116,15 @@ impl Engine {
         self.park(class, searched, now);
         self.pods.get_mut(uid)?.gated_mut()?.last_wait = Wait::Node;
         self.give_back_quota(uid, now);
+        self.correct_gated_pod(uid)
+    }
+
+    /// What a pod that stays at the gate needs written.
+    fn correct_gated_pod(&mut self, uid: &PodUid) -> Option<Update> {
         self.correct_preemption_record(uid).or_else(|| self.correct_nomination(uid))
     }
 
-    /// For a pod that stays gated. A nomination from before a crash would keep other pods off that node.
+    /// A nomination from before a crash would keep other pods off that node.
     fn correct_nomination(&self, uid: &PodUid) -> Option<Update> {
         let pod = self.cache.pod(uid)?;
         let wanted = self.preemptions.nomination_for(uid).or_else(|| self.nomination_for(pod));

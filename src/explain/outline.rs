@@ -20,7 +20,7 @@ pub fn in_words(wait: Wait) -> &'static str {
         Wait::OtherGate => "another scheduling gate",
         Wait::Reservation => "its reservation",
         Wait::Quota => "quota",
-        Wait::Application => "the rest of its application",
+        Wait::Application => "the rest of its application, or room for it all",
         Wait::Volume => "its volumes",
         Wait::Node => "a node",
         Wait::Preemption => "other pods to leave the room that is kept for it",

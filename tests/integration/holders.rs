@@ -127,15 +127,20 @@ fn a_user_who_may_only_view_one_namespace_learns_why_their_job_waits() {
     let queues = "partitions: [{placementrules: [{name: provided}], queues: [{name: gpu, submitacl: '*', resources: {max: {vcore: 8}}}]}]";
     let mut service = plane.install(&["--queues", &plane.write("queues.yaml", queues)]);
     let _controllers = plane.controller_manager("job,clusterrole-aggregation");
-    ["team", "rival"].iter().for_each(|name| plane.create_namespace(name, &json!({})));
+    for name in ["team", "rival"] {
+        plane.create_namespace(name, &json!({}));
+    }
     let kubectl = |arguments: &str| run(plane.kubectl().args(arguments.split(' ')));
     kubectl("create rolebinding dee -n team --clusterrole view --user dee").ok();
-    let queued = || pod("secret-0").ask("queue", "gpu");
-    plane.as_user("bo").post("/api/v1/namespaces/rival/pods", &queued().cpu("6").on("n0").0).json();
+    let in_queue = || pod("secret-0").ask("queue", "gpu");
+    plane
+        .as_user("bo")
+        .post("/api/v1/namespaces/rival/pods", &in_queue().cpu("6").on("n0").0)
+        .json();
     let jobs = "/apis/batch/v1/namespaces/team/jobs";
     plane
         .as_user("ana")
-        .post(jobs, &job("train", 3, &queued().cpu("1").ask("gang-size", "3")))
+        .post(jobs, &job("train", 3, &in_queue().cpu("1").ask("gang-size", "3")))
         .json();
     plane.as_user("ana").post(jobs, &job("lost", 1, &pod("").ask("queue", "none"))).json();
 

@@ -8,6 +8,7 @@ mod queueing;
 mod reporting;
 mod room;
 mod tenants;
+mod victims;
 mod workloads;
 
 impl super::Engine {

@@ -13,6 +13,7 @@ mod partly_bound;
 mod prepare;
 mod quota;
 mod resume;
+mod state;
 mod waves;
 
 use std::collections::BTreeMap;
@@ -370,86 +371,6 @@ impl Engine {
             self.workloads.members(id).filter(is_parked).filter(keeps_too_much).cloned().collect();
         for uid in stale {
             self.activate(&uid);
-        }
-    }
-
-    fn set_request(&mut self, id: &Id, request: Option<Request>, now: Timestamp) {
-        let Some(workload) = self.workloads.all.get_mut(id) else { return };
-        match (&mut workload.state, request) {
-            (WorkloadState::Idle, None) => return,
-            (WorkloadState::Queued(old, _), Some(new)) if old.order == new.order => {
-                if old.pods != new.pods {
-                    workload.gathering.get_or_insert_default().fits_if_empty = None;
-                }
-                **old = new;
-            }
-            (_, request) => {
-                if let Some(old) = self.dequeue(id) {
-                    self.take_back_quota(id, old.first(), now);
-                }
-                let Some((workload, request)) = self.workloads.all.get_mut(id).zip(request) else {
-                    return;
-                };
-                let gathering = workload.gathering.get_or_insert_default();
-                (gathering.fits_if_empty, gathering.lack) = (None, None);
-                gathering.passed = Passed::default();
-                workload.state = WorkloadState::Queued(
-                    request.into(),
-                    WaitReason::Quota(quota::QuotaWait::default()),
-                );
-            }
-        }
-        self.queue_for_quota(id, now);
-    }
-
-    /// The one way in which a queued workload changes its state, so that every index follows.
-    fn set_wait(&mut self, id: &Id, wait: &WaitReason) {
-        let workloads = &mut self.workloads;
-        let Some(WorkloadState::Queued(request, current)) =
-            workloads.all.get_mut(id).map(|workload| &mut workload.state)
-        else {
-            return;
-        };
-        let (order, old) = (request.order.clone(), std::mem::replace(current, wait.clone()));
-        if old == *wait {
-            return;
-        }
-        if old == WaitReason::Bookings {
-            workloads.kept_out.swap_remove(id);
-        }
-        let lacks = |wait: &WaitReason| matches!(wait, WaitReason::Nodes | WaitReason::NewNodes);
-        let lacks_nodes = lacks(wait);
-        self.late_holds.note_change_of(&Waiter::Workload(id.clone()));
-        let lines = |wait: &WaitReason| {
-            if let WaitReason::Quota(wait) = wait { wait.lines.clone() } else { Vec::new() }
-        };
-        let mut affected = workloads.quota_lines.update(&order, id, &lines(&old), &lines(wait));
-        if lacks(&old) != lacks_nodes {
-            self.orders.note_change();
-            if lacks_nodes {
-                workloads.short_of_nodes.insert(order.clone(), id.clone());
-            } else {
-                workloads.short_of_nodes.remove(&order);
-            }
-        }
-        // Nodes are claimed only with quota. Otherwise the workloads kept off them could have that
-        // quota, and neither would start.
-        if !lacks_nodes {
-            affected.extend(workloads.claims.remove(id));
-        }
-        if matches!(wait, WaitReason::Quota(_)) {
-            self.queue.deactivate(&id.namespace, order, Task::Workload(id.clone()));
-        }
-        workloads.changed.extend(affected);
-    }
-
-    /// Takes the workload out of every line, and returns what it had asked for.
-    fn dequeue(&mut self, id: &Id) -> Option<Request> {
-        self.set_wait(id, &WaitReason::Quota(quota::QuotaWait::default()));
-        self.orders.note_departure();
-        match std::mem::take(&mut self.workloads.all.get_mut(id)?.state) {
-            WorkloadState::Queued(request, _) => Some(*request),
-            WorkloadState::Idle => None,
         }
     }
 
