@@ -11,21 +11,23 @@ use crate::model::{Budget, Disruption, Namespace, Pod, Uid};
 pub struct Disruptions {
     budgets: HashMap<Namespace, BTreeMap<Uid, Budget>>,
     namespace_of: HashMap<Uid, Namespace>,
+    /// Grows with each change to a budget.
+    pub generation: u64,
     pub(super) opted_out_classes: BTreeSet<SmolStr>,
 }
 
 impl Disruptions {
     pub(super) fn set_budget(&mut self, budget: Budget) {
         self.namespace_of.insert(budget.uid.clone(), budget.namespace.clone());
-        self.budgets
-            .entry(budget.namespace.clone())
-            .or_default()
-            .insert(budget.uid.clone(), budget);
+        let others = self.budgets.entry(budget.namespace.clone()).or_default();
+        self.generation += u64::from(others.get(&budget.uid) != Some(&budget));
+        others.insert(budget.uid.clone(), budget);
     }
 
     pub(super) fn remove_budget(&mut self, uid: &str) -> Option<()> {
         let namespace = self.namespace_of.remove(uid)?;
         let others = self.budgets.get_mut(&namespace)?;
+        self.generation += 1;
         others.remove(uid);
         if others.is_empty() {
             self.budgets.remove(&namespace);

@@ -19,6 +19,13 @@ pub struct StagePeriod {
     pub end: Tick,
 }
 
+impl StagePeriod {
+    /// Where two want the same room, the one that opens first has it.
+    pub fn goes_before(&self, other: &Self) -> bool {
+        (self.start, self) < (other.start, other)
+    }
+}
+
 /// Whose a hold is. Each has at most one.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum UsableBy {
@@ -123,7 +130,8 @@ impl HoldAccess {
         self.own.contains(hold)
     }
 
-    /// A pod may use its own holds, those that open only after it has ended, and those that yield to it.
+    /// A pod may use its own holds, those that open only after it has ended or go after its own period's, and those
+    /// that yield to it.
     pub fn may_use(&self, hold: &NodeHold) -> bool {
         let opens_later = |ends: Timestamp| matches!(&hold.usable_by, UsableBy::Stage(period) if ends <= timestamp(period.start));
         let has_promised_room =
@@ -133,7 +141,9 @@ impl HoldAccess {
                 || self.entitlement >= to.unwrap_or(Entitlement::Preempting)
                 || has_promised_room()
         };
+        let goes_first = |own: &UsableBy| matches!((own, &hold.usable_by), (UsableBy::Stage(own), UsableBy::Stage(other)) if own.goes_before(other));
         self.owns(&hold.usable_by)
+            || self.own.iter().any(goes_first)
             || self.ends.is_some_and(opens_later)
             || hold.yields.is_some_and(yields)
     }

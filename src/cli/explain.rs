@@ -74,7 +74,7 @@ impl Explain {
             answer.with_context(|| format!("{server} did not answer"))??
         } else {
             match self.cluster.read(self.via.get()).await {
-                Ok((cluster, usual)) => with_hint(cluster.explain(question(&usual)).await?),
+                Ok((cluster, usual)) => self.with_hint(cluster.explain(question(&usual)).await?),
                 Err(error)
                     if error.downcast_ref::<CannotList>().is_some_and(|list| list.is_forbidden) =>
                 {
@@ -110,18 +110,17 @@ impl Explain {
             self.namespace.clone().unwrap_or_else(|| clients.retrying.default_namespace().into());
         let cluster =
             Cluster::fixed(Policy::default(), self.via.get(), ClusterDump::empty(clients));
-        let explanation = cluster.explain_from_records(&namespace, name.clone()).await?;
-        explanation.with_context(|| {
-            format!("{name} has no pods that wait or run, and none has been refused lately")
-        })
+        Ok(cluster.explain_from_records(&namespace, name).await?)
     }
-}
 
-fn with_hint(mut explanation: Explanation) -> Explanation {
-    for note in explanation.notes.iter_mut().filter(|note| *note == IN_DOUBT) {
-        note.push_str("; ask it with --server to be sure");
+    /// The demo has no leader to ask.
+    fn with_hint(&self, mut explanation: Explanation) -> Explanation {
+        explanation.notes.retain(|note| !(self.cluster.offline.demo && note == IN_DOUBT));
+        for note in explanation.notes.iter_mut().filter(|note| *note == IN_DOUBT) {
+            note.push_str("; ask it with --server to be sure");
+        }
+        explanation
     }
-    explanation
 }
 
 async fn ask_server(server: &Uri, question: Question) -> Result<Explanation> {

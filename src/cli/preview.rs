@@ -8,7 +8,7 @@ use super::output::{self, BAD, BOLD, ReportFlags, eprint, plain, print};
 use crate::explain::preview::{self, WorkloadPreview};
 use crate::model::Namespace;
 use crate::model::syntax::Counted;
-use crate::policy::{Compiled, Policy};
+use crate::policy::{Compiled, Files, Policy};
 use crate::runtime::preview::Proposal;
 use crate::runtime::publish::last_good;
 use crate::runtime::{Cluster, ClusterDump};
@@ -20,6 +20,7 @@ use crate::runtime::{Cluster, ClusterDump};
 
 Examples:
   berth preview --config berth.yaml
+  berth preview --queues queues.yaml   # with the rest of the installed policy
   berth preview --enforce etl
   berth preview --snapshot cluster.json --config berth.yaml -o json"
 )]
@@ -37,9 +38,9 @@ pub struct Preview {
     cluster: ClusterFlags,
 }
 
-/// As the cluster stores it, so that two policies compare alike and no secret value is printed.
-fn redacted(policy: &Policy) -> Result<Policy> {
-    policy.stored.public.compile().policy.context("the policy has errors")
+/// Both policies are taken as the cluster stores them, so that they compare alike and no secret value is printed.
+fn compile(public: &Files) -> Result<Policy> {
+    public.compile().policy.context("the policy has errors")
 }
 
 impl Preview {
@@ -56,15 +57,19 @@ impl Preview {
                 stored.policy.context("the installed policy has errors, by this version of berth")
             })
             .transpose()?;
-        let policy = given.as_ref().or(installed.as_ref());
-        let policy =
-            redacted(policy.context("no installed policy is known; give one with --config")?)?;
+        let [given, stored] =
+            [&given, &installed].map(|policy| policy.as_ref().map(|policy| &policy.stored.public));
+        let policy = match (given, stored) {
+            (Some(given), Some(stored)) if !given.has_config() => {
+                accepted(stored.overlaid(given).compile())?
+            }
+            _ => compile(
+                given.or(stored).context("no installed policy is known; give one with --config")?,
+            )?,
+        };
         let proposal = Proposal { policy, enforce: self.enforce, user: self.submitter.user() };
-        let preview = Cluster::preview(
-            installed.as_ref().map(redacted).transpose()?,
-            proposal,
-            (self.via.get(), dump),
-        )?;
+        let preview =
+            Cluster::preview(stored.map(compile).transpose()?, proposal, (self.via.get(), dump))?;
         if self.report.is_json() { output::json(&preview) } else { show(&preview) }?;
         let denied = preview.workloads.iter().filter(|one| one.is_denied()).count();
         ensure!(denied == 0, "the pods of {} would be denied", Counted(denied, "workload"));

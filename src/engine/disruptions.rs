@@ -61,8 +61,15 @@ impl Refusals {
 impl Engine {
     /// A budget's status counts a victim only once that is terminating.
     pub(super) fn spent_budgets(&self) -> SpentBudgets {
+        self.budgets_spent_with(std::iter::empty())
+    }
+
+    pub(super) fn budgets_spent_with<'a>(
+        &'a self,
+        more: impl Iterator<Item = &'a PodUid>,
+    ) -> SpentBudgets {
         let mut spent = SpentBudgets::default();
-        let victims = self.preemptions.victims().chain(self.reservations.victims());
+        let victims = self.preemptions.victims().chain(self.reservations.victims()).chain(more);
         for pod in victims.filter_map(|uid| self.cache.pod(uid)).filter(|pod| !pod.is_terminating())
         {
             for budget in self.cache.disruptions.budgets_over(pod) {

@@ -82,6 +82,8 @@ pub enum PodEvent {
     WillBeReclaimed(ReservationName, jiff::Timestamp),
     #[error("evicted to make room for {0}")]
     Reclaimed(ReservationName),
+    #[error("evicted with the rest of its gang, to make room for a Reservation")]
+    ReclaimedWithGang,
     #[error("to have its queue's guarantee, it evicts {0}")]
     Preempting(Box<PlanSummary>),
     #[error("under `preemption: Evict` it would evict {0}")]

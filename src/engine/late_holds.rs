@@ -160,7 +160,11 @@ impl Engine {
     pub(super) fn is_owed_room(&self, order: &QueueOrder) -> bool {
         let member = self.quota.cache.member(order.uid()).filter(|_| self.honours_guarantees());
         member.is_some_and(|member| {
-            self.quota.cache.tree.owes_room(&member.assignment().queue, &member.cost)
+            let (tree, queue) = (&self.quota.cache.tree, &member.assignment().queue);
+            // A pod past the gate keeps its quota, and so may keep out the pods that would meet the guarantee.
+            let is_released = self.cache.pod(order.uid()).is_some_and(|pod| !pod.is_gated());
+            tree.owes_room(queue, &member.cost)
+                || is_released && tree.owes_part_of(queue, &member.cost)
         })
     }
 

@@ -390,7 +390,9 @@ impl Engine {
                     PodEvent::Preempted { .. } => {
                         _ = self.preemption_answered(&pod.uid, &outcome, now)
                     }
-                    PodEvent::Reclaimed(_) => self.reclaim_answered(&pod, &outcome, now),
+                    PodEvent::Reclaimed(_) | PodEvent::ReclaimedWithGang => {
+                        self.reclaim_answered(&pod, &outcome, now)
+                    }
                     _ => {}
                 }
                 if matches!(outcome, Outcome::Ok(_)) {

@@ -26,6 +26,12 @@ const LACK_OF_ROOM: [&str; 3] = ["Insufficient", "Too many pods", "free ports"];
 /// Its words for what berth does not know of such a pod, so that a node with room may be of no use.
 const UNJUDGED: [&str; 4] = ["volume", "available disk", "free storage", "allocate all claims"];
 
+/// Takes the scheduler's message on a pod that it could not place.
+pub fn lacks_only_room(failure: &str) -> bool {
+    let names = |words: &&str| failure.contains(words);
+    LACK_OF_ROOM.iter().any(names) && !UNJUDGED.iter().any(names)
+}
+
 impl Engine {
     fn released_mut(&mut self, uid: &PodUid) -> Option<&mut Released> {
         if let PodState::Released(released) = &mut self.pods.get_mut(uid)?.state {
@@ -47,10 +53,7 @@ impl Engine {
         let is_waiting = match (&unbound.released, &unbound.attempts.failure) {
             // That is about to be withdrawn.
             (Some(Release::Nominated(_)), _) => false,
-            (_, Some(failure)) => {
-                let names = |words: &&str| failure.contains(words);
-                LACK_OF_ROOM.iter().any(names) && !UNJUDGED.iter().any(names)
-            }
+            (_, Some(failure)) => lacks_only_room(failure),
             (released, None) => *released == Some(Release::Unplaced),
         };
         // One that the scheduler has nominated is counted on that node.

@@ -11,10 +11,13 @@ use super::queue::Timer;
 use super::recovery::Recovery;
 use super::{Engine, PodEvent};
 use crate::model::{
-    Assignment, BadQuota, IndexSet, NamespaceFacts, Pod, PodUid, QueueInfo, User, keys,
+    Assignment, BadQuota, IndexSet, Namespace, NamespaceFacts, Pod, PodUid, QueueInfo, QueuePath,
+    User, keys,
 };
 use crate::policy::{Policy, Queues};
-use crate::quota::{Affiliation, LimitsRecord, Member, QuotaCache, Shortfall, Stage, Submission};
+use crate::quota::{
+    Affiliation, LimitUse, LimitsRecord, Member, QuotaCache, Shortfall, Stage, Submission,
+};
 
 /// How long past its grace period a pod that will not go still holds quota.
 pub const STUCK_TERMINATING: SignedDuration = SignedDuration::from_mins(5);
@@ -366,6 +369,21 @@ impl Engine {
                 }
             }
         }
+    }
+
+    /// Those that a new pod would be under. A queue that it would make has its limits from the start.
+    pub fn limits_over(
+        &self,
+        namespace: &Namespace,
+        assignment: &Assignment,
+    ) -> Vec<(QueuePath, LimitUse)> {
+        let (tree, facts) =
+            (&self.quota.cache.tree, self.cache.objects().namespace_or_name(namespace));
+        let unmade = tree
+            .get(&assignment.queue)
+            .is_none()
+            .then(|| tree.with_only(&assignment.queue, Some(&facts)));
+        unmade.iter().chain([tree]).flat_map(|tree| tree.limits_over(assignment)).collect()
     }
 
     /// The limit that keeps a waiting pod out, or the workload that it asks for.

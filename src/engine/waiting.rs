@@ -45,9 +45,12 @@ impl Engine {
         self.pods.keys().filter_map(|uid| self.cache.pod(uid)).filter(has_failed)
     }
 
-    /// The gated pods, in no order.
+    /// The gated pods, in no order. Those of a gang that waits as a whole all wait for what its first pod does.
     pub fn waiting(&self) -> impl Iterator<Item = (&Pod, Wait)> {
         let gated = self.pods.values().filter(|pod| pod.gated().is_some());
-        gated.filter_map(|pod| self.cache.pod(&pod.id.uid)).map(|pod| (pod, self.wait_of(pod)))
+        gated.filter_map(|pod| self.cache.pod(&pod.id.uid)).map(|pod| {
+            let first = self.first_of_workload(&pod.id.uid).and_then(|first| self.cache.pod(first));
+            (pod, self.wait_of(first.filter(|_| !pod.has_other_gates()).unwrap_or(pod)))
+        })
     }
 }

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::engine::Engine;
-use crate::model::{AppId, Group, Namespace, Pod, PodUid, QueuePath, Resources, UserName};
+use crate::model::{
+    AppId, Group, Namespace, Pod, PodUid, Quantity, QueuePath, Resources, UserName,
+};
 use crate::place::Placer;
 use crate::quota::Shortfall;
 
@@ -56,7 +58,9 @@ pub fn by_application<'a>(
             (None, Some(group)) => Key::Grouped(group),
             (None, None) => Key::Alone(&pod.id.uid),
         };
-        let name = pod.id.name();
+        // The first pod of a gang that has quota is charged for all of it.
+        let (whole, pods) = (pod.id.name(), amount.pods.holds(Quantity::ONE).max(1) as usize);
+        let name = whole.rsplit_once('-').filter(|_| pods > 1).map_or(&*whole, |(stem, _)| stem);
         let at = *places.entry((&pod.id.namespace, key)).or_insert_with(|| {
             let new = Application {
                 namespace: pod.id.namespace.clone(),
@@ -70,8 +74,8 @@ pub fn by_application<'a>(
             all.len() - 1
         });
         let (application, _) = &mut all[at];
-        application.name.truncate(shared_stem(&application.name, &name).len());
-        application.pods += 1;
+        application.name.truncate(shared_stem(&application.name, name).len());
+        application.pods += pods;
         application.resources.add(amount);
     }
     all
@@ -79,7 +83,7 @@ pub fn by_application<'a>(
 
 fn largest(all: Vec<(Application, &Pod)>, resource: &str) -> Vec<Application> {
     let mut all: Vec<_> = all.into_iter().map(|(application, _)| application).collect();
-    all.retain(|one| one.resources.get(resource) > crate::model::Quantity::ZERO);
+    all.retain(|one| one.resources.get(resource) > Quantity::ZERO);
     all.sort_by(|one, other| {
         let by_size = other.resources.get(resource).cmp(&one.resources.get(resource));
         by_size.then_with(|| (&one.namespace, &one.name).cmp(&(&other.namespace, &other.name)))

@@ -19,11 +19,11 @@ use crate::engine::{Effect, EffectKind, Engine, Preemption, Update, Wait};
 use crate::model::object::PodObject;
 use crate::model::options::{Level, SchedulingOptions};
 use crate::model::{
-    GameServer, MemberRole, Namespace, NodeName, Pod, PodName, PodRef, QueuePath, Release,
-    Resources, RuleName, UserName, WorkloadName, keys,
+    Assignment, GameServer, MemberRole, Namespace, NodeName, Pod, PodName, PodRef, QueuePath,
+    Release, Resources, RuleName, UserName, WorkloadName, keys,
 };
 use crate::place::Placer;
-use crate::quota::Trial;
+use crate::quota::{LimitUse, Trial};
 use crate::webhook::{Edit, Injected, Trace};
 
 /// How many nodes are named for each reason.
@@ -93,6 +93,21 @@ pub struct Workload {
     /// Both are 0 if the answer is about the pod that its template would give.
     pub pods: usize,
     pub bound: usize,
+    pub idle: Option<Idle>,
+}
+
+/// Why a workload makes no pods.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, strum::Display)]
+#[serde(rename_all = "camelCase")]
+pub enum Idle {
+    #[strum(to_string = "is complete")]
+    Complete,
+    #[strum(to_string = "has failed")]
+    Failed,
+    #[strum(to_string = "is suspended")]
+    Suspended,
+    #[strum(to_string = "is scaled to 0")]
+    ScaledToZero,
 }
 
 #[derive(Debug, Default, Deserialize, Serialize)]
@@ -173,7 +188,15 @@ impl Workload {
                 &metadata.name,
             )
         });
-        (Self { name, pods: pods.len(), bound: pods.iter().filter(is_bound).count() }, telling)
+        (
+            Self {
+                name,
+                pods: pods.len(),
+                bound: pods.iter().filter(is_bound).count(),
+                idle: None,
+            },
+            telling,
+        )
     }
 }
 
@@ -294,6 +317,20 @@ impl Simulation {
                 || self.engine.cache().has_held_room();
             lingers && self.engine.quotas().member(&pod.id.uid).is_some()
         })
+    }
+
+    /// Says so if a limit could never hold all of a workload's pods at once.
+    pub fn warn_of_size(&self, assignment: &Assignment, total: &Resources, into: &mut Explanation) {
+        let limits = self.engine.limits_over(&into.namespace, assignment);
+        let broken = limits.into_iter().find_map(|(queue, LimitUse { holder, resource, max, .. })| {
+            let name = resource.filter(|name| total.get(name) > max)?;
+            Some(format!(
+                "all its pods together need {:#} {name}, and the limit of {} is {max:#}, so some will always wait",
+                total.get(&name),
+                holder.in_queue(&queue)
+            ))
+        });
+        into.notes.extend(broken);
     }
 
     /// Fills in all that follows admission, from what the engine did.

@@ -57,17 +57,27 @@ impl Explanation {
             Outcome::Ended => "has finished or is being deleted".into(),
         };
         match &self.workload {
-            Some(own) if own.pods == 0 => {
-                format!("{} in {}: a new pod {fate}", own.name, self.namespace)
+            Some(own) => {
+                let subject = format!("{} in {}", own.name, self.namespace);
+                let pod = if own.pods == 0 || self.outcome == Outcome::Denied {
+                    "a new pod"
+                } else {
+                    &self.name
+                };
+                match (own.pods, own.idle, self.outcome) {
+                    (0, Some(idle), Outcome::Ended) => format!("{subject} {idle}"),
+                    (0, None, Outcome::Ended) => {
+                        format!("{subject} has no pods, and none has been refused lately")
+                    }
+                    (0, Some(idle), _) => format!("{subject} {idle}; otherwise {pod} {fate}"),
+                    (0, None, _) => format!("{subject}: {pod} {fate}"),
+                    (pods, ..) => format!(
+                        "{subject} has {} of {} bound; {pod} {fate}",
+                        own.bound,
+                        Counted(pods, "pod")
+                    ),
+                }
             }
-            Some(own) => format!(
-                "{} in {} has {} of {} bound; {} {fate}",
-                own.name,
-                self.namespace,
-                own.bound,
-                Counted(own.pods, "pod"),
-                self.name
-            ),
             None => format!("{}/{} {fate}", self.namespace, self.name),
         }
     }

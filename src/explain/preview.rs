@@ -24,6 +24,7 @@ pub struct Judgement {
     /// By field, and for the item of a list also by its identity.
     settings: BTreeMap<(String, SmolStr), (SmolStr, Option<Origin>)>,
     limits: Vec<BrokenLimit>,
+    unreadable_limit: Option<What>,
 }
 
 struct BrokenLimit {
@@ -182,7 +183,7 @@ impl Judgement {
             (queue.clone(), origin)
         });
         let settings = admitted.edits.iter().filter_map(setting_of).map(with_origin).collect();
-        Self { denial: None, queue, settings, limits: Vec::new() }
+        Self { queue, settings, ..Self::default() }
     }
 
     /// For a pod that was admitted under a policy of which nothing else is known.
@@ -199,14 +200,13 @@ impl Judgement {
     ) {
         let (tree, facts) =
             (&engine.quotas().tree, engine.cache().objects().namespace_or_name(namespace));
-        // A queue that the pod would make has its limits from the start.
-        let unmade = tree
-            .get(&assignment.queue)
-            .is_none()
-            .then(|| tree.with_only(&assignment.queue, Some(&facts)));
-        for (queue, limit) in
-            unmade.iter().chain([tree]).flat_map(|tree| tree.limits_over(assignment))
-        {
+        let fault =
+            facts.unreadable_limit().filter(|_| tree.takes_namespace_quota(&assignment.queue));
+        self.unreadable_limit = fault.map(|fault| What::OverLimit {
+            queue: assignment.queue.clone(),
+            message: format!("a new pod would wait, as {fault}"),
+        });
+        for (queue, limit) in engine.limits_over(namespace, assignment) {
             let (subject, LimitUse { used, max, .. }) = (limit.holder.in_queue(&queue), &limit);
             let [least, total] = [least, total]
                 .map(|cost| limit.resource.as_ref().map_or(Quantity::ONE, |name| cost.get(name)));
@@ -272,6 +272,9 @@ impl Judgement {
                 let origin = new.or(old).and_then(|(_, origin)| origin.clone());
                 changes.push((What::Setting { field: field.clone(), from, to }, origin));
             }
+        }
+        if before.unreadable_limit.is_none() {
+            changes.extend(self.unreadable_limit.clone().map(|what| (what, None)));
         }
         for BrokenLimit { queue, limit, message, origin } in &self.limits {
             let was_broken = before.limits.iter().any(|old| {

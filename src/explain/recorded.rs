@@ -30,14 +30,31 @@ impl RecordedEvent {
 }
 
 impl Explanation {
-    /// For a workload with no pods. `refusal` is its controller's last word on failing to create one.
-    pub fn without_pods(namespace: Namespace, workload: Workload, refusal: &RecordedEvent) -> Self {
+    pub fn without_pods(namespace: Namespace, workload: Workload) -> Self {
         Self {
             namespace,
             workload: Some(workload),
-            denial: Some(refusal.in_words()),
+            outcome: Outcome::Ended,
             notes: vec![SOURCE.into()],
             ..Self::default()
+        }
+    }
+
+    /// Takes its controller's last word on failing to create a pod. That is the answer, unless a pod waits.
+    pub fn with_refusal(mut self, refusal: Option<&RecordedEvent>) -> Self {
+        match (refusal.map(RecordedEvent::in_words), self.outcome) {
+            (None, _) | (_, Outcome::Denied) => self,
+            (Some(refusal), Outcome::Waits | Outcome::Unschedulable) => {
+                self.notes
+                    .insert(0, format!("its controller could not create another pod: {refusal}"));
+                self
+            }
+            (denial, _) => Self {
+                namespace: self.namespace,
+                workload: self.workload,
+                denial,
+                ..Self::default()
+            },
         }
     }
 

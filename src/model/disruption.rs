@@ -56,7 +56,7 @@ impl Metadata {
 }
 
 /// A `PodDisruptionBudget`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Budget {
     pub uid: Uid,
     pub namespace: Namespace,

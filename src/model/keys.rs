@@ -58,6 +58,7 @@ pub const LOCALITY_DOMAINS: &str = "berth.dev/locality-domains";
 pub const NARROWED: &str = "berth.dev/narrowed";
 pub const PREEMPTING: &str = "berth.dev/preempting";
 pub const QUEUE_LIMITS: &str = "berth.dev/queue-limits";
+pub const RECLAIMING: &str = "berth.dev/reclaiming";
 pub const RECOVERED_REPLICAS: &str = "berth.dev/recovered-replicas";
 pub const RELEASED: &str = "berth.dev/released";
 pub const SHARED_GROUP: &str = "berth.dev/shared-group";
@@ -77,6 +78,7 @@ pub const WRITTEN: &[&str] = &[
     NARROWED,
     PREEMPTING,
     QUEUE_LIMITS,
+    RECLAIMING,
     RECOVERED_REPLICAS,
     RELEASED,
     SHARED_GROUP,

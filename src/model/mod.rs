@@ -69,5 +69,6 @@ pub use selector::{Label, Labels, NodeSelectorTerm, Operator, Requirement, Taint
 pub use target::{List, PodField};
 pub use unbound::{Attempts, Constraints, Release, UnboundPod};
 pub use workload::{
-    AdmissionRecord, Details, MemberRole, OwnerReference, SizeSources, WorkloadId, WorkloadMember,
+    AdmissionRecord, Details, GangEviction, MemberRole, OwnerReference, SizeSources, WorkloadId,
+    WorkloadMember,
 };

@@ -102,6 +102,12 @@ pub struct NodeSelectorTerm {
 }
 
 impl NodeSelectorTerm {
+    /// Whether the other term has every requirement of this one.
+    pub fn is_part_of(&self, other: &Self) -> bool {
+        self.match_expressions.iter().all(|one| other.match_expressions.contains(one))
+            && self.match_fields.iter().all(|one| other.match_fields.contains(one))
+    }
+
     pub fn of_labels(match_expressions: Vec<Requirement>) -> Self {
         Self { match_expressions, ..Self::default() }
     }

@@ -29,6 +29,7 @@ pub struct WorkloadMember {
     pub id: Arc<WorkloadId>,
     pub role: MemberRole,
     pub admission: Option<Box<AdmissionRecord>>,
+    pub eviction: Option<GangEviction>,
     /// Kept only while the pod is at the gate, where rules are matched against it again.
     pub details: Option<Box<Details>>,
 }
@@ -93,6 +94,14 @@ pub struct AdmissionRecord {
     pub zone: Option<SmolStr>,
 }
 
+/// That a gang is about to be evicted for a Reservation. Stored on its pods as `berth.dev/reclaiming`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct GangEviction {
+    /// How many it had on nodes.
+    pub pods: usize,
+    pub until: Timestamp,
+}
+
 impl AdmissionRecord {
     pub fn record(&self) -> SmolStr {
         let nodes = self.nodes.clone().into_iter().take(MAX_RECORDED_NODES).collect();
@@ -146,6 +155,10 @@ impl WorkloadMember {
             admission: metadata
                 .annotations
                 .get(keys::HELD)
+                .and_then(|json| serde_json::from_str(json).ok()),
+            eviction: metadata
+                .annotations
+                .get(keys::RECLAIMING)
                 .and_then(|json| serde_json::from_str(json).ok()),
             details: (spec.has_our_gate() && role != MemberRole::Executor)
                 .then(details)

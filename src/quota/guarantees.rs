@@ -90,6 +90,15 @@ impl Tree {
         }
     }
 
+    /// Whether a guarantee that could cover the pod by itself is unmet in all that the pod requests.
+    pub fn owes_part_of(&self, path: &QueuePath, cost: &Resources) -> bool {
+        self.upward(path).any(|(_, queue)| {
+            let is_met =
+                |(name, deficit)| deficit == Quantity::ZERO && cost.get(name) > Quantity::ZERO;
+            covers(queue, cost, |name| cost.get(name)) && !queue.deficits().any(is_met)
+        })
+    }
+
     /// Whether a guarantee would still cover a pod that has no node, were it given one.
     pub fn owes_room(&self, path: &QueuePath, cost: &Resources) -> bool {
         self.upward(path)

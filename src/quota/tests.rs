@@ -76,12 +76,13 @@ fn granted(quotas: &mut QuotaCache) -> String {
 }
 
 /// Where berth corrects a quirk of YuniKorn.
-const CORRECTED: [(&str, &str); 12] = [
+const CORRECTED: [(&str, &str); 13] = [
     ("acl-dotted-group", "root.batch"),
     ("acl-service-account", "root.batch"),
     ("create-below-leaf", "root.ana"),
     ("create-below-leaf-forced", "root.@recovery@"),
     ("draining-parent-create", "root.ana"),
+    ("draining-parent-dynamic-leaf", "rejected"),
     ("filter-capital-deny", "root.rest"),
     ("forced-fault", "root.@recovery@"),
     ("identity-leading-digit", "root.batch"),

@@ -34,6 +34,8 @@ pub struct Booking {
     pub stages: Vec<(SmolStr, Resources)>,
     /// The selector and tolerations of the stages that give any.
     pub nodes: BTreeMap<usize, Arc<Constraints>>,
+    /// How many containers start together, for the stages where that is more than one.
+    pub gangs: BTreeMap<usize, u32>,
     pub periods: Vec<Period>,
     pub shifts: Shifts,
     pub recurs: bool,

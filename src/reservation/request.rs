@@ -236,6 +236,13 @@ impl Request {
                 .zip(&self.stages)
                 .filter_map(|(at, stage)| Some((at, stage.nodes.clone()?)))
                 .collect(),
+            gangs: self
+                .stages
+                .iter()
+                .map(|stage| stage.gang)
+                .enumerate()
+                .filter(|(_, gang)| *gang > 1)
+                .collect(),
             periods,
             shifts,
             recurs: !matches!(self.repeat, Repeat::Once),

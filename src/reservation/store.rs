@@ -142,7 +142,10 @@ impl ReservationStore {
             let crowded = (self.crowded.contains(uid) || self.overbooked.contains_key(uid))
                 .then_some("the capacity that can be had for it is less than what is booked");
             match shortage.or(crowded) {
-                _ if status.phase == Some(Phase::Finished) => {}
+                // One that lacked its room to the end keeps saying so.
+                _ if status.phase == Some(Phase::Finished) => {
+                    status.conditions.retain(|one| one.kind != HONOURED || one.status != "True")
+                }
                 Some(message) => status.set(HONOURED, false, "NoRoom", message.into(), now),
                 None if status.phase == Some(Phase::Active) => {
                     status.set(HONOURED, true, "RoomKept", "its room is there".into(), now);

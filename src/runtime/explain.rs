@@ -60,11 +60,28 @@ pub fn narrow(whole: &Value) -> Result<PodObject, ExplainError> {
 
 impl Cluster {
     pub async fn explain(&self, question: Question) -> Result<Explanation, ExplainError> {
+        let refusal = match &question.subject {
+            Subject::Live(name) if !name.is_pod() && question.user.is_none() && !self.is_live() => {
+                self.last_refusal(&question.namespace, name).await
+            }
+            _ => None,
+        };
+        // Of a workload with no pods, admission itself has just been asked.
+        let explanation = self.explain_pod(question).await?;
+        let has_pods = explanation.workload.as_ref().is_some_and(|workload| workload.pods > 0);
+        Ok(explanation.with_refusal(refusal.as_ref().filter(|_| has_pods)))
+    }
+
+    async fn explain_pod(&self, question: Question) -> Result<Explanation, ExplainError> {
         let Question { namespace, subject, user } = question;
         let Found { mut next, live, workload } = self.find(&namespace, subject).await?;
         let _only_one = self.simulating.lock().await;
         let is_copy = user.is_some();
-        let recorded = || User::recorded(&live.as_ref()?.metadata.annotations);
+        let recorded = || {
+            let metadata = &live.as_ref()?.metadata;
+            User::recorded(&metadata.annotations)
+                .or_else(|| metadata.is_daemon().then(User::controller_manager))
+        };
         let creator = next.creator(user).or_else(recorded).unwrap_or_else(User::nobody);
         let (mut explanation, decision) = self.trace(&next, namespace, creator).await?;
         explanation.workload = workload;
@@ -92,7 +109,19 @@ impl Cluster {
                 explanation.notes.append(&mut admitted.warnings);
                 let object =
                     as_created(next.pod, &admitted, &explanation.namespace, simulation.now)?;
-                add_rest_of_gang(&mut simulation, &object, next.replicas);
+                add_rest_of_gang(
+                    &mut simulation,
+                    &object,
+                    next.idle.map_or(next.replicas, |_| u32::MAX),
+                );
+                let first = Pod::from(object.clone());
+                let mut total = first.requests.times(next.replicas);
+                total.add(&next.executors);
+                let is_one_request = total == *first.requests
+                    || matches!(first.workload_role(), Some(MemberRole::Gang(_)));
+                if let Some(assignment) = admitted.assignment.filter(|_| !is_one_request) {
+                    simulation.warn_of_size(&assignment, &total, &mut explanation);
+                }
                 object
             }
         };

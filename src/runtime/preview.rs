@@ -13,12 +13,12 @@ use crate::engine::{Engine, Input};
 use crate::explain::preview::{Change, Demand, Judgement, Preview, What, When, WorkloadPreview};
 use crate::model::object::PodObject;
 use crate::model::{
-    GameServer, MemberRole, Namespace, NamespaceFacts, Pod, Role, User, WorkloadKind, WorkloadName,
-    keys,
+    GameServer, MemberRole, Namespace, NamespaceFacts, Pod, Quantity, Resources, Role, User,
+    WorkloadKind, WorkloadName, keys,
 };
 use crate::policy::Policy;
 use crate::quota::Stage;
-use crate::webhook::{Admitted, Denial, Trace, Via};
+use crate::webhook::{Admitted, Denial, Injected, Trace, Via};
 use crate::wire::next_pod::{NextPod, as_submitted, remove_setting};
 
 pub struct Proposal {
@@ -42,6 +42,8 @@ struct Submission<'a> {
     game_server: Option<GameServer>,
     creator: User,
     is_creator_assumed: bool,
+    /// How many its owner makes at once, as far as its template says.
+    replicas: u32,
     /// Each time at which it could come, and whether it then begins a new application.
     occasions: &'static [(When, bool)],
 }
@@ -62,8 +64,12 @@ impl Cluster {
         let cluster = Self::fixed(installed.unwrap_or_default(), via, dump);
 
         let judge_before = |one: &Submission<'_>| -> Vec<Judgement> {
-            let recorded =
-                || Pod::from(one.pod.clone()).queue_info.as_ref()?.recorded_queue.clone();
+            let recorded = || {
+                cluster.engine.read(|engine| {
+                    one.alike(engine)
+                        .find_map(|pod| pod.queue_info.as_ref()?.recorded_queue.clone())
+                })
+            };
             let judge = |(_, is_new): &(When, bool)| {
                 if has_installed_policy {
                     cluster.judge(one, *is_new)
@@ -147,9 +153,8 @@ impl Cluster {
             let own_account = || User::service_account(namespace, pod.spec.service_account());
             let occasions: &[_] = match role {
                 Some(Role::Executor) => &[(When::NextPod, false)],
-                _ if workload.pods.is_empty() || role.is_some() || name.is_pod() => {
-                    &[(When::NextPod, true)]
-                }
+                // An application ends with its last pod, so the replacement of an only pod begins a new one.
+                _ if workload.pods.len() <= 1 || role.is_some() => &[(When::NextPod, true)],
                 _ => &[(When::NextPod, false), (When::NextApplication, true)],
             };
             let of_owner = || {
@@ -167,15 +172,19 @@ impl Cluster {
                     .or_else(|| user.filter(|_| role != Some(Role::Executor)).cloned())
                     .unwrap_or_else(own_account),
                 occasions,
+                replicas: 1,
                 pod,
             })
         };
-        if let Some(NextPod { mut pod, game_server, .. }) = from_template {
+        if let Some(NextPod { mut pod, game_server, replicas, .. }) = from_template {
             // Its owner's UID is what makes it part of the application that runs.
             if let Some(sample) = samples.first() {
                 pod["metadata"]["ownerReferences"] = sample["metadata"]["ownerReferences"].clone();
             }
-            return submission(&pod, game_server).into_iter().collect();
+            return submission(&pod, game_server)
+                .map(|one| Submission { replicas, ..one })
+                .into_iter()
+                .collect();
         }
         let resubmitted = |mut whole: Value| {
             let live = PodObject::deserialize(&whole).ok()?;
@@ -200,10 +209,11 @@ impl Cluster {
             return false;
         };
         let (_, Trace { mut injected, .. }) = self.admit_in_preview(submission, false);
-        injected.retain(|one| {
-            one.overridden_by.is_none() && applied.split(',').any(|rule| *rule == *one.rule)
-        });
-        injected.iter().filter_map(|one| remove_setting(whole, one)).count() > 0
+        injected.retain(|one| applied.split(',').any(|rule| *rule == *one.rule));
+        let policy = self.engine.policy();
+        let is_enforced =
+            |one: &Injected| policy.rules.iter().any(|rule| rule.name == one.rule && rule.enforce);
+        injected.iter().filter_map(|one| remove_setting(whole, one, is_enforced(one))).count() > 0
     }
 
     fn admit_in_preview(
@@ -232,16 +242,30 @@ impl Cluster {
 }
 
 impl Submission<'_> {
+    /// The workload's pods of the same role.
+    fn alike<'e>(&self, engine: &'e Engine) -> impl Iterator<Item = &'e Pod> {
+        let role = Role::of(&self.pod.metadata.labels);
+        let own = self.workload.pods.iter().filter(move |(own, _)| *own == role);
+        own.filter_map(|(_, uid)| engine.cache().pod(uid))
+    }
+
     fn demand(&self, engine: &Engine) -> Demand {
-        let (pod, role) = (Pod::from(self.pod.clone()), Role::of(&self.pod.metadata.labels));
+        let pod = Pod::from(self.pod.clone());
+        let mut each = Resources::clone(&pod.requests);
+        // A LimitRange or another webhook gives a pod the requests that its template lacks.
+        for (name, amount) in self.alike(engine).take(1).flat_map(|made| made.requests.iter()) {
+            if each.get(name) == Quantity::ZERO {
+                each.set(name, amount);
+            }
+        }
         let at_once =
             if let Some(MemberRole::Gang(size)) = pod.workload_role() { size.get() } else { 1 };
-        let alike = || self.workload.pods.iter().filter(|(own, _)| *own == role);
-        let mut members = alike().filter_map(|(_, uid)| engine.quotas().member(uid));
+        let present = self.alike(engine).count().try_into().unwrap_or(u32::MAX);
+        let mut members = self.alike(engine).filter_map(|pod| engine.quotas().member(&pod.id.uid));
         let charged = members.find(|member| member.stage == Stage::Charged);
         Demand {
-            least: pod.requests.times(at_once),
-            total: pod.requests.times(at_once.max(alike().count().try_into().unwrap_or(u32::MAX))),
+            least: each.times(at_once),
+            total: each.times(at_once.max(present).max(self.replicas)),
             charged_to: charged.map(|member| member.assignment().queue.clone()),
         }
     }

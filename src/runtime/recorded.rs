@@ -1,44 +1,75 @@
-//! Explaining a pod with nothing but the right to view its namespace.
+//! Explaining from Events and annotations, which needs only the right to view one namespace.
+
+use std::collections::BTreeSet;
 
 use futures::TryStreamExt;
 use k8s_openapi::api::core::v1::Event;
 use kube::Api;
 use kube::api::ListParams;
+use serde::Deserialize;
 
 use super::explain::{ExplainError, narrow};
 use super::pages::of_api;
 use super::{Cluster, LookupFailed, describe};
 use crate::explain::{Explanation, RecordedEvent, Workload};
+use crate::model::object::Metadata;
 use crate::model::{Namespace, Pod, WorkloadName};
+use crate::wire::next_pod::{idle, may_lack_pods};
 
 impl Cluster {
-    /// `None` for a workload that has no pods, and has been refused none.
     pub async fn explain_from_records(
         &self,
         namespace: &Namespace,
         name: WorkloadName,
-    ) -> Result<Option<Explanation>, ExplainError> {
+    ) -> Result<Explanation, ExplainError> {
         let neighbours = self.pods_in(namespace).await?;
-        let (workload, pod) = if name.is_pod() {
-            (None, narrow(&self.whole_object(namespace, &name).await?)?)
+        let (workload, pod, refusal) = if name.is_pod() {
+            (None, narrow(&self.whole_object(namespace, &name).await?)?, None)
         } else {
             let own = self.pods_of(&name, neighbours.clone());
-            let (workload, Some(pod)) = Workload::of(name.clone(), &own) else {
-                // This says so if the workload does not exist.
-                self.whole_object(namespace, &name).await?;
-                let mut refusals = self.events(namespace, "reason=FailedCreate").await?;
-                refusals.retain(|(about, _)| name.covers(about));
-                let (workload, _) = Workload::of(name, &[]);
-                return Ok(refusals.last().map(|(_, last)| {
-                    Explanation::without_pods(namespace.clone(), workload, last)
-                }));
-            };
-            (Some(workload), pod.clone())
+            let refusal = self.last_refusal(namespace, &name).await;
+            match Workload::of(name, &own) {
+                (workload, Some(pod)) => (Some(workload), pod.clone(), refusal),
+                (workload, None) => {
+                    let idle = idle(&self.whole_object(namespace, &workload.name).await?);
+                    let workload = Workload { idle, ..workload };
+                    return Ok(Explanation::without_pods(namespace.clone(), workload)
+                        .with_refusal(refusal.as_ref()));
+                }
+            }
         };
         let events = self.events(namespace, "source=berth,involvedObject.kind=Pod").await?;
         let events: Vec<_> = events.into_iter().map(|(_, event)| event).collect();
         let neighbours: Vec<_> = neighbours.into_iter().map(Pod::from).collect();
-        Ok(Some(Explanation { workload, ..Explanation::recorded(&pod, &neighbours, &events) }))
+        Ok(Explanation { workload, ..Explanation::recorded(&pod, &neighbours, &events) }
+            .with_refusal(refusal.as_ref()))
+    }
+
+    /// The Event of a controller that still lacks a pod which it was refused. A pod that does not exist leaves no
+    /// other trace. berth's own account may read no Events, and then finds none.
+    pub(super) async fn last_refusal(
+        &self,
+        namespace: &Namespace,
+        workload: &WorkloadName,
+    ) -> Option<RecordedEvent> {
+        let mut seen = BTreeSet::new();
+        for (about, event) in
+            self.events(namespace, "reason=FailedCreate").await.ok()?.into_iter().rev()
+        {
+            if workload.covers(&about)
+                && seen.insert(about.clone())
+                && let Ok(object) = self.whole_object(namespace, &about).await
+            {
+                let metadata = Metadata::deserialize(&object["metadata"]).ok()?;
+                let controller =
+                    metadata.controller().map(|owner| WorkloadName::new(&owner.kind, &owner.name));
+                let is_own = about == *workload || controller.as_ref() == Some(workload);
+                if is_own && event.about == (*metadata.uid).into() && may_lack_pods(&object) {
+                    return Some(event);
+                }
+            }
+        }
+        None
     }
 
     /// The oldest first, each with the object that it is about.

@@ -50,7 +50,10 @@ pub struct Found {
 impl Found {
     fn new(object: Value) -> Result<Self, ExplainError> {
         let next = NextPod::of(object)?;
-        let workload = next.owner.clone().map(|name| Workload::of(name, &[]).0);
+        let workload = next
+            .owner
+            .clone()
+            .map(|name| Workload { idle: next.idle, ..Workload::of(name, &[]).0 });
         Ok(Self { next, live: None, workload })
     }
 

@@ -245,6 +245,7 @@ impl Run {
                     }],
                     shifts: Shifts::Listed(vec![0]),
                     recurs: false,
+                    gangs: [].into(),
                 };
                 self.world.book(owner.reservation(), Some(booking));
             }

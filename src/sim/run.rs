@@ -253,7 +253,10 @@ impl Run {
         let effects = self.world.engine.step(self.world.now);
         for (id, effect) in effects {
             if self.is_comparing_modes()
-                && matches!(effect.kind, EffectKind::Event(_) | EffectKind::FindVictims(_))
+                && matches!(
+                    effect.kind,
+                    EffectKind::Event(_) | EffectKind::OwnerEvent(..) | EffectKind::FindVictims(_)
+                )
             {
                 let outcome = self.execute(&effect, usize::MAX);
                 self.world.apply(Input::Done(id, outcome));

@@ -51,16 +51,22 @@ fn size(spec: &Value, mut conf: Conf, section: &Value) -> Result<Size, BadConf> 
     Size::read(&lines, template.as_deref(), section.is_object().then_some(section))
 }
 
-/// The driver's requests, and the executors. Spark sizes a driver as it does an executor, from other keys.
-pub fn sizes(spec: &Value) -> Result<(Resources, Size), BadConf> {
+pub fn executors(spec: &Value) -> Result<Size, BadConf> {
+    size(spec, spark_conf(spec), &spec["executor"])
+}
+
+/// Spark sizes a driver as it does an executor, from other keys.
+pub fn driver_requests(spec: &Value) -> Result<Resources, String> {
     let conf = spark_conf(spec);
     let shared = conf.iter().filter(|(key, _)| {
         !key.contains(".executor.") && !key.starts_with("spark.memory.offHeap.")
     });
     let of_driver =
         shared.map(|(key, value)| (key.replacen(".driver.", ".executor.", 1), value.clone()));
-    let driver = size(spec, of_driver.collect(), &spec["driver"])?;
-    Ok((driver.each, size(spec, conf, &spec["executor"])?))
+    let driver = size(spec, of_driver.collect(), &spec["driver"]).map(|size| size.each);
+    driver.map_err(|fault| {
+        fault.to_string().replace("executors", "driver").replace("executor", "driver")
+    })
 }
 
 /// The labels, annotations and node selector that `sparkConf` gives the driver, as parts of a pod.

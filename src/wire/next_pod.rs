@@ -4,14 +4,15 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::workload::{TemplateOwner, template_path};
-use crate::model::object::PodObject;
+use crate::explain::Idle;
+use crate::model::object::{Metadata, PodObject};
 use crate::model::options::Strategy;
-use crate::model::target::{REQUIRED, canonical};
+use crate::model::target::REQUIRED;
 use crate::model::{
-    GameServer, PodField, Quantity, TEMPLATE_HASH, User, WorkloadKind, WorkloadName, keys,
-    narrowing,
+    GameServer, NodeSelectorTerm, PodField, Quantity, Resources, TEMPLATE_HASH, User, WorkloadKind,
+    WorkloadName, keys, narrowing,
 };
-use crate::spark::{BadConf, kubeflow};
+use crate::spark::kubeflow;
 use crate::webhook::{Denial, Injected};
 
 /// Stands for the UID of an owner that does not exist yet.
@@ -25,6 +26,10 @@ pub struct NextPod {
     is_stored: bool,
     /// How many its owner makes at once.
     pub replicas: u32,
+    /// What a driver's executors request together.
+    pub executors: Resources,
+    /// Why its owner makes no pods now.
+    pub idle: Option<Idle>,
     /// A Fleet's pod has a GameServer of its own, which does not exist yet either.
     pub game_server: Option<GameServer>,
     /// What admission says of the workload itself.
@@ -40,8 +45,8 @@ pub enum NoPod {
     UnknownKind(String),
     #[error("the {0} has no pod template with containers at {1}")]
     NoTemplate(&'static str, String),
-    #[error("the SparkApplication's sizes are wrong: {0}")]
-    BadSize(#[from] BadConf),
+    #[error("the {0}'s {1} is wrong: {2:.300}")]
+    BadField(&'static str, String, String),
 }
 
 fn at<'a>(object: &'a Value, path: &[&str]) -> &'a Value {
@@ -60,6 +65,8 @@ impl NextPod {
             owner: None,
             is_stored: false,
             replicas: 1,
+            executors: Resources::default(),
+            idle: None,
             game_server: None,
             denial: None,
             warnings: Vec::new(),
@@ -76,11 +83,15 @@ impl NextPod {
             NoPod::UnknownKind(format!("{:.100}", written.escape_debug().to_string()))
         })?;
         let mut next = match kind {
-            WorkloadKind::SparkApplication => Self::alone(spark_driver(&object["spec"])?),
+            WorkloadKind::SparkApplication => spark_driver(&object["spec"])?,
             _ => Self::of_template(kind, &object)?,
         };
         let metadata = &object["metadata"];
         let name = metadata["name"].as_str().or(metadata["generateName"].as_str()).unwrap_or("new");
+        Option::<Metadata>::deserialize(&next.pod["metadata"]).map_err(|error| {
+            NoPod::BadField(kind.as_str(), "pod metadata".into(), error.to_string())
+        })?;
+        next.idle = idle(&object);
         next.owner = Some(WorkloadName::new(kind.as_str(), name));
         let (version, owner, labels) = match kind {
             WorkloadKind::Job | WorkloadKind::CronJob => {
@@ -124,12 +135,21 @@ impl NextPod {
         }
         let spec =
             if kind == WorkloadKind::CronJob { at(object, &path[..3]) } else { &object["spec"] };
-        let count = |key: &str| u32::deserialize(&spec[key]).ok();
+        let count = |key: &str, usual: u32| {
+            let read = Option::<u32>::deserialize(&spec[key]).map(|count| count.unwrap_or(usual));
+            read.map_err(|_| {
+                NoPod::BadField(
+                    kind.as_str(),
+                    key.into(),
+                    "give a whole number, without quotes".into(),
+                )
+            })
+        };
         let replicas = match kind {
             WorkloadKind::Job | WorkloadKind::CronJob => {
-                count("parallelism").unwrap_or(1).min(count("completions").unwrap_or(u32::MAX))
+                count("parallelism", 1)?.min(count("completions", u32::MAX)?)
             }
-            _ => count("replicas").unwrap_or(1),
+            _ => count("replicas", 1)?,
         };
         let game_server = (kind == WorkloadKind::Fleet).then(|| GameServer {
             uid: NEW_OWNER.into(),
@@ -171,8 +191,16 @@ impl NextPod {
 }
 
 /// As far as placing it goes. Its executors are stated in annotations, since its conf does not exist yet.
-fn spark_driver(spec: &Value) -> Result<Value, NoPod> {
-    let (mut requests, executors) = kubeflow::sizes(spec)?;
+fn spark_driver(spec: &Value) -> Result<NextPod, NoPod> {
+    let wrong = |field: &str, cause| NoPod::BadField("SparkApplication", field.into(), cause);
+    if !spec["driver"].is_object() {
+        return Err(wrong("spec.driver", "it is missing".into()));
+    }
+    let mut requests =
+        kubeflow::driver_requests(spec).map_err(|cause| wrong("spec.driver", cause))?;
+    let executors =
+        kubeflow::executors(spec).map_err(|cause| wrong("spec.executor", cause.to_string()))?;
+    let together = executors.each.times(executors.executors);
     let (driver, template) = (&spec["driver"], &spec["driver"]["template"]);
     let mut each = executors.each;
     (each.pods, requests.pods) = (Quantity::ZERO, Quantity::ZERO);
@@ -200,7 +228,31 @@ fn spark_driver(spec: &Value) -> Result<Value, NoPod> {
     }
     pod["spec"]["containers"] =
         json!([{"name": "spark-kubernetes-driver", "resources": {"requests": requests}}]);
-    Ok(merged(json!({}), &pod))
+    Ok(NextPod { executors: together, ..NextPod::alone(merged(json!({}), &pod)) })
+}
+
+pub fn idle(workload: &Value) -> Option<Idle> {
+    let (spec, conditions) = (&workload["spec"], workload["status"]["conditions"].as_array());
+    let holds = |kind: &str| {
+        conditions.into_iter().flatten().any(|one| one["type"] == kind && one["status"] == "True")
+    };
+    let states = [
+        (holds("Complete"), Idle::Complete),
+        (holds("Failed"), Idle::Failed),
+        (spec["suspend"] == true, Idle::Suspended),
+        (spec["replicas"] == 0 || spec["parallelism"] == 0, Idle::ScaledToZero),
+    ];
+    states.into_iter().find_map(|(holds, state)| holds.then_some(state))
+}
+
+/// Whether the controller of a stored workload may still be trying to create a pod.
+pub fn may_lack_pods(workload: &Value) -> bool {
+    let (spec, status) = (&workload["spec"], &workload["status"]);
+    let is_short = |wanted: &str, present: &str| {
+        Some(spec[wanted].as_u64()? > status[present].as_u64().unwrap_or(0))
+    };
+    idle(workload).is_none()
+        && is_short("replicas", "replicas").or(is_short("parallelism", "active")).unwrap_or(true)
 }
 
 /// Without the node that it got, or the pin that kept it there.
@@ -221,21 +273,19 @@ pub fn as_submitted(whole: &mut Value, live: &PodObject) {
 }
 
 /// Takes out a value that a rule gave the pod, which would otherwise count as the pod's own.
-pub fn remove_setting(pod: &mut Value, Injected { target, value, .. }: &Injected) -> Option<()> {
+pub fn remove_setting(pod: &mut Value, injected: &Injected, is_enforced: bool) -> Option<()> {
+    let Injected { target, value, overridden_by, .. } = injected;
+    if *target == Some(PodField::RequiredNodes) {
+        return remove_terms(pod, &serde_json::from_str::<Vec<_>>(value).ok()?, is_enforced);
+    }
+    overridden_by.is_none().then_some(())?;
     let (parent, key) = match target.as_ref()? {
         PodField::SchedulerName => ("/spec", "schedulerName"),
         PodField::PriorityClass => ("/spec", "priorityClassName"),
         PodField::Label(key) => ("/metadata/labels", key.as_str()),
         PodField::Annotation(key) => ("/metadata/annotations", key.as_str()),
         PodField::NodeSelector(key) => ("/spec/nodeSelector", key.as_str()),
-        // With terms of the pod's own, the rule's were joined to each, and stay.
-        PodField::RequiredNodes => {
-            let affinity = pod.pointer_mut("/spec/affinity/nodeAffinity")?.as_object_mut()?;
-            let terms = canonical(&affinity.get(REQUIRED)?["nodeSelectorTerms"]);
-            let is_the_rules =
-                serde_json::from_str::<Value>(value).is_ok_and(|own| canonical(&own) == terms);
-            return is_the_rules.then(|| affinity.remove(REQUIRED))?.map(drop);
-        }
+        PodField::RequiredNodes => return None,
         PodField::Item(list, identity) => {
             let items = pod.pointer_mut(&format!("/{}", list.path().join("/")))?.as_array_mut()?;
             items.retain(|item| list.identity(item) != *identity);
@@ -243,4 +293,23 @@ pub fn remove_setting(pod: &mut Value, Injected { target, value, .. }: &Injected
         }
     };
     pod.pointer_mut(parent)?.as_object_mut()?.remove(key).map(drop)
+}
+
+/// Admission has joined the rule's terms to the pod's locality, and if it enforces them, to the pod's own terms.
+fn remove_terms(pod: &mut Value, of_rule: &[NodeSelectorTerm], is_enforced: bool) -> Option<()> {
+    let affinity = pod.pointer_mut("/spec/affinity/nodeAffinity")?.as_object_mut()?;
+    let mut terms =
+        Vec::<NodeSelectorTerm>::deserialize(&affinity.get(REQUIRED)?["nodeSelectorTerms"]).ok()?;
+    for term in &mut terms {
+        let joined = of_rule.iter().find(|own| own.is_part_of(term))?;
+        term.match_expressions.retain(|one| is_enforced && !joined.match_expressions.contains(one));
+        term.match_fields.retain(|one| is_enforced && !joined.match_fields.contains(one));
+    }
+    terms.dedup();
+    if terms.contains(&NodeSelectorTerm::default()) {
+        affinity.remove(REQUIRED);
+    } else {
+        affinity.insert(REQUIRED.into(), json!({"nodeSelectorTerms": terms}));
+    }
+    Some(())
 }

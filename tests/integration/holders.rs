@@ -16,6 +16,9 @@ fn the_queues_are_listed_and_one_queue_names_its_holders_and_its_line() {
         "root.etl 72 cpu, 24Gi memory 40 cpu, 160Gi memory 80 cpu, 320Gi memory 1 2 pods, 2 cpu, 4Gi memory",
         "root.users.bo 8 cpu, 8Gi memory none 8 cpu 1 4 pods",
     ]);
+    demo("queues ml").assert_says(&[
+        "Holding quota APPLICATION QUEUE USER PODS HOLDS analytics/pretrain root.ml mia 3 120 cpu",
+    ]);
     demo("queues etl").assert_says(&[
         "1 of 5 applications, for user ana",
         "analytics/ingest root.etl ana 12 72 cpu, 24Gi memory",
@@ -109,6 +112,22 @@ fn every_kind_of_workload_file_is_explained_and_its_template_mutated() {
         "it needs 9 cpu",
         "rule spark",
     ]);
+    let sized = |driver: &str, executors: u32| {
+        let driver = json!({"memory": driver, "labels": {"queue": "etl"}});
+        of("SparkApplication", json!({"driver": driver, "executor": {"instances": executors}}))
+    };
+    with_file("explain", &sized("1g", 100))
+        .assert_says(&["together need 101 cpu, and the limit of queue root.etl is 80"]);
+    assert!(
+        with_file("explain", &sized("lots", 1))
+            .stderr
+            .ends_with("spec.driver is wrong: cannot read spark.driver.memory\n")
+    );
+    let paused = of("Job", json!({"suspend": true, "template": template}));
+    with_file("explain", &paused)
+        .assert_says(&["job/w in analytics is suspended; otherwise a new pod"]);
+    let quoted = of("Job", json!({"parallelism": "3", "template": template}));
+    assert!(with_file("explain", &quoted).stderr.contains("parallelism is wrong"));
     assert!(with_file("mutate", &spark).stderr.contains("no pod template"));
     assert!(
         with_file("explain", &of("Service", json!({}))).stderr.contains("a Service makes no pods")
@@ -126,7 +145,8 @@ fn a_user_who_may_only_view_one_namespace_learns_why_their_job_waits() {
     let plane = Plane::start(Version::V1_34, [node("n0", 16)]);
     let queues = "partitions: [{placementrules: [{name: provided}], queues: [{name: gpu, submitacl: '*', resources: {max: {vcore: 8}}}]}]";
     let mut service = plane.install(&["--queues", &plane.write("queues.yaml", queues)]);
-    let _controllers = plane.controller_manager("job,clusterrole-aggregation");
+    let _controllers =
+        plane.controller_manager("job,deployment,replicaset,clusterrole-aggregation");
     for name in ["team", "rival"] {
         plane.create_namespace(name, &json!({}));
     }
@@ -166,9 +186,31 @@ fn a_user_who_may_only_view_one_namespace_learns_why_their_job_waits() {
     let describe = "describe job train -n team --kubeconfig dee.kubeconfig";
     wait_until("the Job's Event", || kubectl(describe).stdout.contains(reason));
 
+    // A rollout that is refused is the answer, though the old pod runs. A name that looks alike is not to blame.
+    kubectl("create deployment web -n team --image none --replicas 0").ok();
+    told("-n team deploy/web", "deployment/web in team is scaled to 0");
+    let rollout = |queue: &str| {
+        let template =
+            json!({"metadata": {"labels": {"queue": queue}}, "spec": {"nodeName": "n0"}});
+        plane.as_user("ana").merge(
+            "/apis/apps/v1/namespaces/team/deployments/web",
+            &json!({"spec": {"replicas": 1, "template": template}}),
+        );
+    };
+    rollout("gpu");
+    told("-n team deploy/web", "is bound to n0");
+    rollout("none");
+    let refused = "has 1 of 1 pod bound; a new pod is denied";
+    told("-n team deploy/web", refused);
+    explain("admin", "-n team deploy/web").assert_says(&[refused]);
+    kubectl("create cronjob lost -n team --image none --schedule @yearly").ok();
+    plane.as_user("ana").post(jobs, &job("lost-2026", 1, &pod("").ask("queue", "none"))).json();
+    told("-n team job/lost-2026", "is denied");
+    told("-n team cronjob/lost", "none has been refused lately");
+
     // Any pod of the gang has the answer, and it needs no berth to be running.
     service.process.kill();
-    for member in plane.items("/api/v1/namespaces/team/pods") {
+    for member in plane.items("/api/v1/namespaces/team/pods?labelSelector=job-name%3Dtrain") {
         let answer = explain(
             "dee",
             &format!("-n team {} -o json", member["metadata"]["name"].as_str().unwrap()),

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 
 use crate::harness::{
-    Berth, Http, Object, Outcome, Plane, Version, annotation, berth, name_of, node, pod, run,
+    Berth, Http, Object, Outcome, Plane, Version, annotation, berth, name_of, node, pod, read, run,
     wait_for, wait_until,
 };
 
@@ -35,7 +35,7 @@ fn a_new_queue_file_names_who_is_denied_moved_and_over_a_limit() {
     let outcome = preview(&files, "--demo --config berth.yaml");
     outcome.assert_says(&[
         "job/ingest in analytics, 12 pods limit queue root.etl uses 72 cpu and may use 50, so a new pod would wait (queues.yaml:6)",
-        "job/notebook in analytics, 1 pod denied from its next rollout or run: no queue",
+        "job/notebook in analytics, 1 pod denied no queue",
         "root.users.bo becomes root.rest (queues.yaml:4)",
         "it can never start: it needs 120 cpu, and the limit of queue root.ml is 100 (queues.yaml:9)",
         "compared with the installed policy",
@@ -94,6 +94,44 @@ fn a_snapshot_gives_templates_and_pods_and_names_what_is_not_read() {
         "{}",
         outcome.stderr
     );
+}
+
+#[test]
+fn a_queue_file_alone_keeps_the_rest_of_the_installed_policy() {
+    let queues = read("examples/queues.yaml").replace("max: {vcore: 80", "max: {vcore: 60");
+    let outcome = preview(&[("new.yaml", &queues)], "--demo --queues new.yaml");
+    outcome.assert_says(&["uses 72 cpu and may use 60", "(new.yaml:11)", "This affects 2 of 10"]);
+}
+
+#[test]
+fn what_a_template_does_not_show_is_taken_from_its_pods_and_its_namespace() {
+    let namespace = |name: &str, quota: &str| json!({"kind": "Namespace", "metadata": {"name": name, "annotations": {"yunikorn.apache.org/namespace.quota": quota}}});
+    let mut items =
+        vec![namespace("small", r#"{"cpu": "50m"}"#), namespace("broken", r#"{"cpu": "lots"}"#)];
+    for name in ["small", "broken", "queued"] {
+        let owner = json!({"kind": "StatefulSet", "name": "db", "uid": name, "controller": true});
+        let made = pod("db-0")
+            .on("n0")
+            .with(json!({"metadata": {"namespace": name, "ownerReferences": [owner]}}));
+        items.push(
+            if name == "queued" {
+                made.ask("user", "ana").ask("assigned-queue", "root.queued")
+            } else {
+                made
+            }
+            .0,
+        );
+        let template = json!({"spec": {"containers": [{"name": "main"}]}});
+        items.push(json!({"kind": "StatefulSet", "metadata": {"namespace": name, "name": "db"}, "spec": {"template": template}}));
+    }
+    let queues = "partitions: [{placementrules: [{name: tag, value: namespace, create: true}], queues: [{name: root, submitacl: '*'}]}]";
+    let snapshot = json!({"kind": "List", "items": items}).to_string();
+    preview(&[("all.json", &snapshot), ("q.yaml", queues)], "--snapshot all.json --queues q.yaml")
+        .assert_says(&[
+            "it can never start: it needs 100m cpu, and the limit of queue root.small is 50m",
+            "a new pod would wait, as the namespace's annotation",
+            "This affects 2 of 3",
+        ]);
 }
 
 const NAMESPACES: [&str; 3] = ["red", "green", "blue"];
@@ -213,19 +251,19 @@ fn deploy(plane: &Plane, random: &mut fastrand::Rng, name: &str) -> Vec<Probe> {
             (random_pod(random, name).0, format!("/apis/apps/v1/namespaces/{namespace}"));
         let template =
             json!({"metadata": {"labels": own["metadata"]["labels"]}, "spec": own["spec"]});
-        let deployment = json!({"metadata": {"name": name}, "spec": {"selector": {"matchLabels": {"app": name}}, "template": template}});
+        let deployment = json!({"metadata": {"name": name}, "spec": {"replicas": 2, "selector": {"matchLabels": {"app": name}}, "template": template}});
         plane
             .as_user(USERS[random.usize(..2)])
             .post(&format!("{apps}/deployments"), &deployment)
             .json();
-        let set = wait_for("the ReplicaSet to make a pod, or fail to", || {
+        let set = wait_for("the ReplicaSet to make its pods, or fail to", || {
             let set =
                 plane.items(&format!("{apps}/replicasets?labelSelector=app%3D{name}")).pop()?;
-            (set["status"]["replicas"] == 1 || set["status"]["conditions"].is_array())
+            (set["status"]["replicas"] == 2 || set["status"]["conditions"].is_array())
                 .then_some(set)
         });
         // One that is refused now must not get a pod between two looks at it.
-        if set["status"]["replicas"] != 1 {
+        if set["status"]["replicas"] != 2 {
             plane
                 .api
                 .merge(&format!("{apps}/deployments/{name}"), &json!({"spec": {"replicas": 0}}));

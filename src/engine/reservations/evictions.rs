@@ -7,17 +7,19 @@ use crate::engine::backoff::later;
 use crate::engine::effect::{EffectKind, Outcome};
 use crate::engine::event::ReservationName;
 use crate::engine::{Engine, PodEvent};
-use crate::model::{IndexMap, IndexSet, PodRef, PodUid, ReservationId};
+use crate::model::{GangEviction, IndexMap, IndexSet, PodRef, PodUid, ReservationId, keys};
 
 /// How long to try other pods after an eviction was refused. It is short, as the booking's start is near.
 const SPARED_FOR: SignedDuration = SignedDuration::from_secs(10);
 /// How long evictions wait for nominations that cannot be written.
 const NOMINATED_WITHIN: SignedDuration = SignedDuration::from_secs(5);
+/// How long they wait for a gang's marks, before other victims are chosen.
+const MARKED_WITHIN: SignedDuration = SignedDuration::from_secs(15);
 
 #[derive(Clone, Default)]
 pub struct Evictions {
-    /// Each victim, from when it is chosen until it has gone.
-    victims: IndexMap<PodUid, ReservationId>,
+    /// Each victim, from when it is chosen until it has gone. The rest of a gang goes for no Reservation in particular.
+    victims: IndexMap<PodUid, Option<ReservationId>>,
     unsent: IndexMap<ReservationId, Unsent>,
 }
 
@@ -27,6 +29,8 @@ struct Unsent {
     pods: Vec<PodRef>,
     /// Those whose dry runs have not passed.
     untried: IndexSet<PodUid>,
+    /// What each of a gang's pods has to show first.
+    marks: Vec<(PodUid, GangEviction)>,
 }
 
 impl Evictions {
@@ -40,8 +44,17 @@ impl Evictions {
 
     /// Returns the Reservation whose other victims were waiting for this one's dry run.
     pub fn forget(&mut self, uid: &PodUid) -> Option<ReservationId> {
-        let id = self.victims.swap_remove(uid)?;
+        let id = self.victims.swap_remove(uid)??;
         self.unsent.get_mut(&id)?.untried.swap_remove(uid).then_some(id)
+    }
+
+    pub fn reservation_of(&self, victim: &PodUid) -> Option<&ReservationId> {
+        self.victims.get(victim)?.as_ref()
+    }
+
+    pub fn await_mark(&mut self, uid: &PodUid, mark: GangEviction) -> Option<()> {
+        self.unsent.get_mut(self.victims.get(uid)?.as_ref()?)?.marks.push((uid.clone(), mark));
+        Some(())
     }
 
     #[cfg(test)]
@@ -51,14 +64,24 @@ impl Evictions {
 }
 
 impl Engine {
+    /// Returns false if it is one already.
+    pub(super) fn count_as_victim(&mut self, uid: &PodUid, id: Option<&ReservationId>) -> bool {
+        let is_new = !self.reservations.evictions.has(uid);
+        if is_new {
+            self.reservations.departing.set(uid, self.cache.position(uid));
+            self.reservations.evictions.victims.insert(uid.clone(), id.cloned());
+        }
+        is_new
+    }
+
     pub(super) fn begin_eviction(&mut self, pod: PodRef, id: &ReservationId, now: Timestamp) {
-        self.reservations.departing.set(&pod.uid, self.cache.position(&pod.uid));
+        self.count_as_victim(&pod.uid, Some(id));
         let evictions = &mut self.reservations.evictions;
-        evictions.victims.insert(pod.uid.clone(), id.clone());
         let unsent = evictions.unsent.entry(id.clone()).or_insert_with(|| Unsent {
             since: now,
             pods: Vec::new(),
             untried: IndexSet::default(),
+            marks: Vec::new(),
         });
         unsent.untried.insert(pod.uid.clone());
         unsent.pods.push(pod.clone());
@@ -78,6 +101,18 @@ impl Engine {
         }
         let all = &mut self.reservations.evictions.unsent;
         let Some(unsent) = all.get(id) else { return false };
+        let unmarked = unsent.marks.iter().find_map(|(uid, mark)| {
+            self.cache
+                .pod(uid)
+                .filter(|pod| pod.workload.as_ref().is_some_and(|own| own.eviction != Some(*mark)))
+        });
+        if let Some(pod) = unmarked.map(|pod| pod.id.clone()) {
+            if later(unsent.since, MARKED_WITHIN) <= now {
+                self.cancel_evictions(id);
+                self.spare_from_reclaim(&pod, false, now);
+            }
+            return true;
+        }
         let may_go = are_nominated || later(unsent.since, NOMINATED_WITHIN) <= now;
         if !(may_go && unsent.untried.is_empty()) {
             return true;
@@ -89,12 +124,17 @@ impl Engine {
         false
     }
 
-    fn cancel_evictions(&mut self, id: &ReservationId) {
-        let evictions = &mut self.reservations.evictions;
-        for pod in evictions.unsent.swap_remove(id).into_iter().flat_map(|unsent| unsent.pods) {
-            evictions.victims.swap_remove(&pod.uid);
-            self.cache.changes.mark_pod(pod.uid);
+    fn cancel_evictions(&mut self, id: &ReservationId) -> Option<()> {
+        let Unsent { pods, marks, .. } = self.reservations.evictions.unsent.swap_remove(id)?;
+        let marked: IndexSet<_> = marks.into_iter().map(|(uid, _)| uid).collect();
+        for pod in pods {
+            self.reservations.evictions.victims.swap_remove(&pod.uid);
+            self.cache.changes.mark_pod(pod.uid.clone());
+            if marked.contains(&pod.uid) {
+                self.send(pod, EffectKind::Annotate(vec![(keys::RECLAIMING, None)]));
+            }
         }
+        Some(())
     }
 
     pub(in crate::engine) fn dry_run_answered_for_reservation(
@@ -105,7 +145,7 @@ impl Engine {
     ) -> Option<()> {
         let is_refused = matches!(outcome, Outcome::Refused(_) | Outcome::Unknown(_));
         let evictions = &mut self.reservations.evictions;
-        let id = evictions.victims.get(&victim.uid)?.clone();
+        let id = evictions.victims.get(&victim.uid)?.clone()?;
         let untried = &mut evictions.unsent.get_mut(&id)?.untried;
         untried.swap_remove(&victim.uid).then_some(())?;
         if is_refused || untried.is_empty() {
@@ -113,7 +153,7 @@ impl Engine {
         }
         if is_refused {
             self.cancel_evictions(&id);
-            self.spare_from_reclaim(victim, outcome, now);
+            self.spare_from_reclaim(victim, matches!(outcome, Outcome::Unknown(_)), now);
         }
         Some(())
     }
@@ -127,13 +167,15 @@ impl Engine {
         if matches!(outcome, Outcome::Refused(_) | Outcome::Unknown(_))
             && let Some(id) = self.reservations.evictions.victims.swap_remove(&victim.uid)
         {
-            self.spare_from_reclaim(victim, outcome, now);
-            self.reservations.mark_changed(&id);
+            self.spare_from_reclaim(victim, matches!(outcome, Outcome::Unknown(_)), now);
+            self.cache.changes.mark_pod(victim.uid.clone());
+            if let Some(id) = id {
+                self.reservations.mark_changed(&id);
+            }
         }
     }
 
-    fn spare_from_reclaim(&mut self, victim: &PodRef, outcome: &Outcome, now: Timestamp) {
-        let is_unanswered = matches!(outcome, Outcome::Unknown(_));
+    fn spare_from_reclaim(&mut self, victim: &PodRef, is_unanswered: bool, now: Timestamp) {
         self.refusals.of_pod(victim, SPARED_FOR, now);
         self.refusals.of_namespace(&victim.namespace, is_unanswered, later(now, SPARED_FOR));
     }

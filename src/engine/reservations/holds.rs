@@ -22,6 +22,8 @@ pub struct StageHold {
     pub period: Arc<StagePeriod>,
     pub size: Resources,
     pub queue: QueuePath,
+    /// How many containers are of use only together.
+    pub gang: u32,
     /// Those with no pod on a node.
     pub unplaced: u32,
     /// Those with no pod past the Reservation.
@@ -31,11 +33,25 @@ pub struct StageHold {
     eligible: Eligible,
     /// Those where an anti-affinity, its own or another pod's, keeps out its first waiting pod.
     forbidden: BTreeSet<NodeName>,
-    /// In its lead time: how many containers lacked room and quota, and how many of them still would after
-    /// evictions. It is worked out again only when the first changes.
-    pub forecast: Option<([u32; 2], u32)>,
+    /// In its lead time, if it lacks room or quota.
+    pub forecast: Option<Forecast>,
+    /// Whether pods past the gate would take room that it frees by evictions, unless its own are nominated.
+    pub has_rivals: bool,
+    /// Whether they keep it from evicting for some of its containers.
+    pub is_limited_by_rivals: bool,
     /// The containers on each node whose room will be free in time.
     pub backed: BTreeMap<NodeName, u32>,
+}
+
+/// What evictions would do for a period. It is worked out again only when what it was made from changes.
+#[derive(Clone, Copy)]
+pub struct Forecast {
+    /// How many containers lacked room, and how many quota.
+    pub lacks: [u32; 2],
+    /// The generation of the budgets, and how many pods were warned, unschedulable and ready to be nominated.
+    pub basis: (u64, [usize; 3]),
+    /// How many containers would lack either even then.
+    pub left: u32,
 }
 
 /// The nodes on which room is of use to a stage.
@@ -80,14 +96,22 @@ impl StageHold {
         }
     }
 
+    /// What it would have on the node if every pod left, beside the periods that go before it.
+    fn room_if_emptied(&self, node: &Node, info: &NodeInfo) -> Resources {
+        let mut room = node.allocatable.clone();
+        for other in &info.holds {
+            if matches!(&other.usable_by, UsableBy::Stage(period) if period.goes_before(&self.period) && period.end > self.period.start)
+            {
+                room.subtract(&other.amount);
+            }
+        }
+        room
+    }
+
     /// How many containers have no free room.
     pub fn short(&self) -> u32 {
         self.unplaced.saturating_sub(self.backed.values().sum())
     }
-}
-
-pub fn goes_before(one: &StagePeriod, other: &StagePeriod) -> bool {
-    (one.start, one) < (other.start, other)
 }
 
 impl Engine {
@@ -115,7 +139,7 @@ impl Engine {
                     if *period == hold.period
                         || period.end <= time
                         || period.start >= hold.period.end => {}
-                UsableBy::Stage(period) if !goes_before(period, &hold.period) => {
+                UsableBy::Stage(period) if !period.goes_before(&hold.period) => {
                     later.add(&other.amount)
                 }
                 UsableBy::Waiter(_) | UsableBy::Order(..) => {}
@@ -156,13 +180,14 @@ impl Engine {
             let waiting = self
                 .pods_of_stage(id, booking, stage)
                 .find(|pod| self.cache.position(&pod.id.uid).is_none());
+            let period =
+                Arc::new(StagePeriod { reservation: id.clone(), stage: name.clone(), start, end });
+            let earlier = self.reservations.holds.get(&period);
             StageHold {
-                period: Arc::new(StagePeriod {
-                    reservation: id.clone(),
-                    stage: name.clone(),
-                    start,
-                    end,
-                }),
+                gang: booking.gangs.get(&stage).copied().unwrap_or(1),
+                has_rivals: earlier.is_some_and(|earlier| earlier.has_rivals),
+                is_limited_by_rivals: earlier.is_some_and(|earlier| earlier.is_limited_by_rivals),
+                period,
                 size: size.clone(),
                 queue: booking.queue.clone(),
                 unplaced,
@@ -229,12 +254,19 @@ impl Engine {
             let is_reclaiming = settings.reclaim != Reclaim::Never
                 && hold.period.start - settings.reclaim_time <= now.as_second();
             let mut nodes = self.place_hold(&mut hold, now);
-            if is_reclaiming && self.lacks(&hold, now) != [0; 2] && self.reclaim(&hold, now) {
-                nodes = self.place_hold(&mut hold, now);
+            if hold.needed_by(now) < hold.period.end {
+                if is_reclaiming && self.lacks(&hold, now) != [0; 2] && self.reclaim(&mut hold, now)
+                {
+                    nodes = self.place_hold(&mut hold, now);
+                }
+                shortage = self.shortage_of(&mut hold, is_reclaiming, now).or(shortage);
+            } else {
+                // In its last second there is nothing more to gain, and the room of other periods only seems free.
+                shortage = shortage.or_else(|| self.reservations.all.get(id)?.shortage.clone());
             }
-            shortage = self.shortage_of(&mut hold, is_reclaiming, now).or(shortage);
-            // Quota and pods' deadlines change what will be free, and no node's event says so.
-            needs_polling |= hold.unplaced > 0 && (is_open || is_reclaiming);
+            // Quota, budgets and pods' deadlines change what will be free, and no node's event says so.
+            needs_polling |=
+                hold.unplaced > 0 && (is_open || is_reclaiming || hold.forecast.is_some());
             self.nominate_for(&hold, now, &mut nominations);
             self.commit_hold(&hold.period.clone(), Some((hold, nodes)));
         }
@@ -310,8 +342,8 @@ impl Engine {
         }
         let rank = |(node, info)| {
             let [free, uncontested] = self.free_for_hold(hold, node, info, now);
-            let counts =
-                [&uncontested, &free, &node.allocatable].map(|room| room.holds(&hold.size));
+            let counts = [&uncontested, &free, &hold.room_if_emptied(node, info)]
+                .map(|room| room.holds(&hold.size));
             (
                 node.taints.len(),
                 Reverse((counts[0], counts[1], uncontested.cpu, uncontested.memory)),

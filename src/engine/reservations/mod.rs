@@ -6,12 +6,14 @@
 
 mod due;
 mod evictions;
+mod gangs;
 mod guard;
 mod holds;
 mod honoured;
 mod nominations;
 mod quota;
 mod reclaim;
+mod rivals;
 mod victims;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -215,6 +217,11 @@ impl Engine {
         self.reservations.reclaim.observe(uid, pod);
         if pod.is_none()
             && let Some(id) = self.reservations.evictions.forget(uid)
+        {
+            self.reservations.mark_changed(&id);
+        }
+        if pod.is_some_and(|pod| pod.workload.as_ref().is_some_and(|own| own.eviction.is_some()))
+            && let Some(id) = self.reservations.evictions.reservation_of(uid).cloned()
         {
             self.reservations.mark_changed(&id);
         }

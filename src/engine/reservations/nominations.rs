@@ -37,6 +37,23 @@ impl Engine {
         Some(needed.short_of(&self.free_on(node)).is_some())
     }
 
+    /// The stage's pods that are at the gate and have no node.
+    pub(super) fn pods_to_nominate<'a>(
+        &'a self,
+        hold: &StageHold,
+    ) -> impl Iterator<Item = &'a Pod> + use<'a> {
+        let id = &hold.period.reservation;
+        let of_stage = || {
+            let booking = self.reservations.all.get(id)?.standing.as_ref()?.booking()?;
+            let stage = booking.stages.iter().position(|(name, _)| *name == hold.period.stage)?;
+            Some(self.pods_of_stage(id, booking, stage))
+        };
+        of_stage()
+            .into_iter()
+            .flatten()
+            .filter(|pod| pod.is_gated() && self.cache.position(&pod.id.uid).is_none())
+    }
+
     /// Gives the stage's gated pods the nodes whose room will be free, if a released pod could take it.
     pub(super) fn nominate_for(
         &self,
@@ -44,22 +61,17 @@ impl Engine {
         now: Timestamp,
         into: &mut Nominations,
     ) -> Option<()> {
-        let id = &hold.period.reservation;
         if hold.period.start - self.policy.reservations.reclaim_time > now.as_second() {
             return None;
         }
         let nodes = hold.backed.keys().filter_map(|name| Some(self.cache.node_info(name)?.id));
         let nodes: NodeSet = nodes.collect();
         let mut released = self.parked.firsts().filter(|first| !first.class.pod.is_gated());
-        released.find(|first| !first.full.shared_with(&nodes).is_empty())?;
+        let is_contested =
+            hold.has_rivals || released.any(|first| !first.full.shared_with(&nodes).is_empty());
+        is_contested.then_some(())?;
 
-        let booking = self.reservations.all.get(id)?.standing.as_ref()?.booking()?;
-        let stage = booking.stages.iter().position(|(name, _)| *name == hold.period.stage)?;
-        let waiting = self.pods_of_stage(id, booking, stage).filter(|pod| {
-            pod.is_gated()
-                && self.cache.position(&pod.id.uid).is_none()
-                && !into.contains_key(&pod.id.uid)
-        });
+        let waiting = self.pods_to_nominate(hold).filter(|pod| !into.contains_key(&pod.id.uid));
         let mut uids: Vec<_> =
             waiting.filter_map(|pod| Some(&self.pods.get(&pod.id.uid)?.order)).collect();
         uids.sort_unstable();

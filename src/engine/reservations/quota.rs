@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::holds::{StageHold, goes_before};
+use super::holds::StageHold;
 use crate::engine::Engine;
 use crate::engine::backoff::later;
 use crate::engine::queue::Timer;
@@ -200,7 +200,7 @@ impl Engine {
                 .reservations
                 .holds
                 .values()
-                .filter(|other| goes_before(&other.period, &hold.period));
+                .filter(|other| other.period.goes_before(&hold.period));
             for other in
                 earlier.filter(|other| other.period.end > time && other.queue.is_within(path))
             {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::holds::StageHold;
+use super::rivals::Rivals;
 use super::victims::{Amounts, Candidate, Need, Victim, VictimOrder};
 use crate::cache::StagePeriod;
 use crate::engine::disruptions::SpentBudgets;
@@ -36,6 +37,10 @@ impl Reclaim {
         self.warned.retain(|_, own| **own != *period);
     }
 
+    pub fn warned(&self) -> usize {
+        self.warned.len()
+    }
+
     pub fn drop_index(&mut self) {
         self.index = None;
     }
@@ -57,18 +62,23 @@ impl Reclaim {
 
 impl Engine {
     /// Evicts for as many of the hold's containers as can be had. Returns whether it chose any pod.
-    pub(super) fn reclaim(&mut self, hold: &StageHold, now: Timestamp) -> bool {
-        let (victims, _) = self.plan_reclaim(hold, now);
-        let has_victims = !victims.is_empty();
-        for pod in victims {
-            self.begin_eviction(pod, &hold.period.reservation, now);
+    pub(super) fn reclaim(&mut self, hold: &mut StageHold, now: Timestamp) -> bool {
+        let (victims, _) = self.plan_reclaim(hold, &self.spent_budgets(), now);
+        for pod in &victims {
+            self.begin_eviction(pod.clone(), &hold.period.reservation, now);
         }
-        has_victims
+        self.mark_gangs(&victims, now);
+        !victims.is_empty()
     }
 
     /// Tells the pods that would be evicted. Returns how many containers would lack room even then.
-    pub(super) fn warn_victims(&mut self, hold: &StageHold, now: Timestamp) -> u32 {
-        let (victims, left) = self.plan_reclaim(hold, now);
+    pub(super) fn warn_victims(&mut self, hold: &mut StageHold, now: Timestamp) -> u32 {
+        let warned = self.reservations.reclaim.warned.iter();
+        let earlier = warned.filter(|(uid, period)| {
+            period.goes_before(&hold.period) && !self.reservations.evictions.has(uid)
+        });
+        let spent = self.budgets_spent_with(earlier.map(|(uid, _)| uid));
+        let (victims, left) = self.plan_reclaim(hold, &spent, now);
         let StagePeriod { reservation, start, .. } = &*hold.period;
         for pod in victims {
             let warned = &mut self.reservations.reclaim.warned;
@@ -116,7 +126,12 @@ impl Engine {
         spare.collect()
     }
 
-    fn need_of<'a>(&'a self, hold: &'a StageHold, now: Timestamp) -> Need<'a> {
+    fn need_of<'a>(
+        &'a self,
+        hold: &'a StageHold,
+        (rivals, count): (&'a Rivals, u32),
+        now: Timestamp,
+    ) -> Need<'a> {
         let usable = self.cache.node_infos().filter(|(node, _)| hold.can_use(node));
         let free = |(node, info)| {
             let [free, _] = self.free_for_hold(hold, node, info, now);
@@ -125,7 +140,8 @@ impl Engine {
         let spare = self.takes_only_replaceable_pods().then(|| self.spare_of_queues(hold, now));
         Need {
             each: &hold.size,
-            count: hold.unplaced,
+            count,
+            lost: &rivals.lost,
             with_quota: hold.unplaced.saturating_sub(hold.uncharged),
             nodes: usable.map(free).collect(),
             queues: self.quota_free_for(hold, now),
@@ -134,7 +150,35 @@ impl Engine {
     }
 
     /// The pods to evict, and how many containers lack room even then.
-    fn plan_reclaim(&mut self, hold: &StageHold, now: Timestamp) -> (Vec<PodRef>, u32) {
+    fn plan_reclaim(
+        &mut self,
+        hold: &mut StageHold,
+        spent: &SpentBudgets,
+        now: Timestamp,
+    ) -> (Vec<PodRef>, u32) {
+        let rivals = self.rivals_of(hold, now);
+        hold.has_rivals |= rivals.nominees.is_some();
+        hold.is_limited_by_rivals = rivals.limit(hold);
+        let wanted = rivals.nominees.unwrap_or(u32::MAX).min(hold.unplaced);
+        let (victims, starting) = self.victims_for(hold, (&rivals, wanted), spent, now);
+        // Room for a part of one of its gangs is of no use.
+        let left =
+            hold.unplaced.saturating_sub(starting).next_multiple_of(hold.gang).min(hold.unplaced);
+        let useful = hold.unplaced - left;
+        if useful < starting && !victims.is_empty() {
+            return (self.victims_for(hold, (&rivals, useful), spent, now).0, left);
+        }
+        (victims, left)
+    }
+
+    /// Takes how many containers to make room for, and returns how many then have it.
+    fn victims_for(
+        &mut self,
+        hold: &StageHold,
+        wanted: (&Rivals, u32),
+        spent: &SpentBudgets,
+        now: Timestamp,
+    ) -> (Vec<PodRef>, u32) {
         self.reservations.reclaim.index.get_or_insert_with(|| {
             let in_order = self.cache.index_pods(VictimOrder::of);
             let order_of = in_order.iter().map(|order| (order.uid().clone(), order.clone()));
@@ -152,16 +196,16 @@ impl Engine {
         let for_others = in_order.clone().filter(|order| !is_untold(order) && !own.contains(order));
         let all = own.iter().chain(in_order.filter(is_untold)).chain(for_others);
 
-        let (spent, mut unseen, mut considered) = (self.spent_budgets(), BTreeMap::new(), 0);
+        let (mut unseen, mut considered) = (BTreeMap::new(), 0);
         let candidates = all.filter_map(|order| {
             considered += 1;
-            self.candidate(self.cache.pod(order.uid())?, hold, (&spent, &mut unseen), now)
+            self.candidate(self.cache.pod(order.uid())?, hold, (spent, &mut unseen), now)
         });
-        let (victims, starting) = self.need_of(hold, now).victims_among(candidates);
+        let (victims, starting) = self.need_of(hold, wanted, now).victims_among(candidates);
         let victims = victims.into_iter().map(|pod| pod.id.clone()).collect();
         self.spend(2);
         self.counts.work += 4 * considered;
-        (victims, hold.unplaced.saturating_sub(starting.try_into().unwrap_or(u32::MAX)))
+        (victims, starting.try_into().unwrap_or(u32::MAX))
     }
 
     /// A gang takes the place of its last member, which has its highest priority. `unseen` counts down to that.

@@ -61,6 +61,8 @@ pub struct Need<'a> {
     pub with_quota: u32,
     /// The nodes that they can use.
     pub nodes: IndexMap<&'a NodeName, Resources>,
+    /// Those of them on which an eviction would make room only for others.
+    pub lost: &'a IndexSet<NodeName>,
     /// The queues whose limits are on them, with what is free of each limited resource.
     pub queues: Vec<(QueuePath, Amounts)>,
     /// The queues that have to keep their guarantees, with how much each can lose.
@@ -82,10 +84,11 @@ struct Reclaiming<'a> {
 
 impl<'a> Trial<Candidate<'a>> for Reclaiming<'a> {
     fn set_evicted(&mut self, victims: &Candidate<'a>, is_evicted: bool) {
-        let Need { each, nodes, queues, spare, .. } = &mut self.need;
+        let Need { each, nodes, lost, queues, spare, .. } = &mut self.need;
         let signed = |amount| if is_evicted { amount } else { Quantity::ZERO - amount };
         for Victim { pod, queue, budget } in victims {
-            if let Some(free) = pod.node.as_ref().and_then(|node| nodes.get_mut(node)) {
+            let node = pod.node.as_ref().filter(|node| !lost.contains(*node));
+            if let Some(free) = node.and_then(|node| nodes.get_mut(node)) {
                 self.on_nodes -= u64::from(free.holds(each));
                 let change = if is_evicted { Resources::add } else { Resources::subtract };
                 change(free, &pod.requests);
@@ -161,7 +164,8 @@ impl<'a> Need<'a> {
         candidates: impl Iterator<Item = Candidate<'a>>,
     ) -> (Vec<&'a Pod>, u64) {
         let (wanted, mut seen) = (self.count.into(), Vec::new());
-        let nodes: IndexSet<_> = self.nodes.keys().copied().collect();
+        let nodes: IndexSet<_> =
+            self.nodes.keys().copied().filter(|node| !self.lost.contains(*node)).collect();
         let limited: Vec<_> = self.queues.iter().map(|(path, _)| path.clone()).collect();
         let is_in_the_way = |Victim { pod, queue, .. }: &Victim<'_>| {
             pod.node.as_ref().is_some_and(|node| nodes.contains(node))

@@ -5,7 +5,7 @@ use crate::reservation::{Booking, Period, Shifts};
 use crate::samples::{Sample, at, compile, node, pod};
 use crate::sim::World;
 
-fn world(node_cpus: u32, max: u32, settings: &str) -> World {
+pub fn world(node_cpus: u32, max: u32, settings: &str) -> World {
     let queues =
         format!("partitions: [{{queues: [{{name: q, resources: {{max: {{vcore: {max}}}}}}}]}}]");
     let policy = format!("reservations: {{{settings}}}");
@@ -15,7 +15,7 @@ fn world(node_cpus: u32, max: u32, settings: &str) -> World {
 }
 
 /// From second 100 to 1,000.
-fn book(world: &mut World, name: &str, cpus: u32) {
+pub fn book(world: &mut World, name: &str, cpus: u32) {
     let booking = Booking {
         nodes: [].into(),
         owner: "ana".into(),
@@ -29,12 +29,13 @@ fn book(world: &mut World, name: &str, cpus: u32) {
         }],
         shifts: Shifts::Listed(vec![0]),
         recurs: false,
+        gangs: [].into(),
     };
     let namespace = pod("").facts().id.namespace;
     world.book(ReservationId { namespace, name: name.into() }, Some(booking));
 }
 
-fn queued(name: &str, cpus: u32) -> Sample {
+pub fn queued(name: &str, cpus: u32) -> Sample {
     let size = json!({"spec": {"containers": [{"resources": {"requests": {"cpu": cpus}}}]}});
     pod(name).with(size).annotate(keys::USER, "ana").annotate(keys::ASSIGNED_QUEUE, "root.q")
 }
@@ -93,11 +94,11 @@ fn a_deadline_does_not_let_a_pod_jump_the_line() {
     assert_eq!(["first", "second"].map(|name| world.outcome(name) == "gated"), [false, true]);
 }
 
-fn booked(name: &str, cpus: u32) -> Sample {
+pub fn booked(name: &str, cpus: u32) -> Sample {
     queued(name, cpus).gated().annotate(keys::RESERVATION, "r")
 }
 
-fn evicted(world: &World) -> String {
+pub fn evicted(world: &World) -> String {
     let mut names: Vec<_> = world.api.evicted.iter().map(|pod| pod.id.name().to_string()).collect();
     names.sort_unstable();
     names.join(" ")
@@ -320,12 +321,12 @@ fn nothing_is_evicted_from_a_node_that_an_anti_affinity_closes_to_the_booked_pod
     assert_eq!((evicted(&world).as_str(), world.engine.shortages().count()), ("", 1));
 }
 
-fn replica(name: &str, node: &str) -> Sample {
+pub fn replica(name: &str, node: &str) -> Sample {
     queued(name, 1).owned_by("ReplicaSet", "web").label("app", "web").on(node)
 }
 
 /// One container, from second 100.
-fn book_container(world: &mut World, cpus: u32) {
+pub fn book_container(world: &mut World, cpus: u32) {
     book(world, "r", 1);
     let (id, booking) = world.bookings.pop_first().unwrap();
     let stages = vec![("s".into(), Resources::from_pairs(&format!("cpu={cpus}")).unwrap())];

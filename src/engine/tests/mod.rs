@@ -5,6 +5,7 @@ mod placing;
 mod preemption;
 mod preemption_oracle;
 mod queueing;
+mod reclaiming;
 mod reporting;
 mod room;
 mod tenants;

@@ -228,3 +228,24 @@ fn no_room_is_kept_for_a_pending_pod_that_lacks_a_volume() {
     world.settle(1);
     assert_eq!(world.outcome("limited"), "pinned=n0");
 }
+
+#[test]
+fn a_pod_that_has_its_queues_quota_keeps_its_hold_while_the_queue_is_below_its_guarantee() {
+    let mut world = world(
+        &[4],
+        "[{name: free}, {name: owner, resources: {guaranteed: {vcore: 2}, max: {vcore: 3}}}]",
+    );
+    world.create(queued("small", "owner", 1).on("n0"));
+    for n in 0..3 {
+        world.create(queued(&format!("running{n}"), "free", 1).on("n0"));
+        world.create(queued(&format!("borrower{n}"), "free", 1).gated());
+    }
+    world.create(queued("large", "owner", 2).gated());
+    world.settle(1);
+    world.fail_for("large", "1 Insufficient cpu");
+    world.create(queued("blocked", "owner", 1).gated());
+    world.settle(1);
+    world.delete("running0");
+    world.settle(1);
+    assert_eq!((released(&world, "borrower"), released(&world, "large")), (0, 1));
+}

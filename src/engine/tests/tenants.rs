@@ -119,6 +119,7 @@ fn reservations_in_their_lead_time_cost_others_nothing() {
                 periods: vec![Period { stage: 0, span: 300..900, count: 1 }],
                 shifts: Shifts::Listed(vec![0]),
                 recurs: false,
+                gangs: [].into(),
             };
             world.book(
                 ReservationId { namespace: "heavy".into(), name: format!("r{n}").into() },

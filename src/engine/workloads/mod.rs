@@ -352,6 +352,7 @@ impl Engine {
         self.go_on_with_waves(&id);
         self.end_promises(&id, now);
         self.follow_partly_bound(&id, now);
+        self.finish_gang_eviction(&id, now);
         if self.workloads.all.get(&id).is_some_and(Workload::is_empty) {
             self.workloads.all.swap_remove(&id);
             self.queue.cancel(&Timer::Workload(id));

@@ -77,6 +77,22 @@ impl Stored {
 }
 
 impl Files {
+    pub fn has_config(&self) -> bool {
+        self.sources.config.is_some()
+    }
+
+    /// With the queues or the Spark conf of `given` in place of its own.
+    pub fn overlaid(&self, given: &Self) -> Self {
+        let Sources { config, spark_conf, queues } = given.sources.clone();
+        let own = self.sources.clone();
+        let sources = Sources {
+            config: config.or(own.config),
+            spark_conf: spark_conf.or(own.spark_conf),
+            queues: queues.or(own.queues),
+        };
+        Self { sources, files: self.files.clone().into_iter().chain(given.files.clone()).collect() }
+    }
+
     pub fn compile(&self) -> Compiled {
         Policy::compile(&self.sources, &|file| {
             self.files

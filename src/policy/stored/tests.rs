@@ -30,7 +30,9 @@ fn assert_copy_is_faithful(files: &[(&str, &str)]) -> Policy {
     let compiled = copy.compile();
     let again =
         compiled.policy.unwrap_or_else(|| panic!("{:?}\n{}", compiled.diagnostics, text_of(copy)));
-    assert_eq!(description(&again), description(&policy), "{}", text_of(copy));
+    // The copy has the queues themselves, without the ConfigMap that they came in.
+    let expected = description(&policy).replace(" (within its queues.yaml)", "");
+    assert_eq!(description(&again), expected, "{}", text_of(copy));
     assert_eq!(text_of(&again.stored.private), text_of(copy));
     assert_eq!(policy.stored.public.compile().policy.unwrap().stored.digest, policy.stored.digest);
     policy

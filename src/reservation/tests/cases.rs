@@ -113,6 +113,7 @@ fn run(case: &Value, period: Tick) -> Result<(), String> {
                 .collect(),
             shifts: Shifts::Listed(vec![0]),
             recurs: false,
+            gangs: [].into(),
         };
         plan.insert(old["id"].as_str().unwrap().into(), Arc::new(booking));
     }

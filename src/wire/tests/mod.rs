@@ -350,3 +350,32 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_rules_required_terms_are_taken_out_of_those_that_admission_joined_them_to() {
+    let requirement = |key: &str| json!({"key": key, "operator": "In", "values": ["a"]});
+    let requiring = |keys: &[&str]| {
+        let all: Vec<_> = keys.iter().map(|key| requirement(key)).collect();
+        let required = json!({"nodeSelectorTerms": [{"matchExpressions": all}]});
+        json!({"spec": {"affinity": {"nodeAffinity": {crate::model::target::REQUIRED: required}}}})
+    };
+    let injected = crate::webhook::Injected {
+        field: String::new(),
+        target: Some(crate::model::PodField::RequiredNodes),
+        value: json!([{"matchExpressions": [requirement("pool")]}]).to_string().into(),
+        rule: "rule".into(),
+        origin: crate::policy::Origin::default(),
+        overridden_by: None,
+    };
+    let none = json!({"spec": {"affinity": {"nodeAffinity": {}}}});
+    for (keys, is_enforced, expected) in [
+        (&["pool", "rack"][..], false, &none),
+        (&["own", "pool"], true, &requiring(&["own"])),
+        (&["pool"], true, &none),
+        (&["own"], false, &requiring(&["own"])),
+    ] {
+        let mut pod = requiring(keys);
+        super::next_pod::remove_setting(&mut pod, &injected, is_enforced);
+        assert_eq!(&pod, expected, "{keys:?}");
+    }
+}

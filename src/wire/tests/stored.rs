@@ -66,6 +66,8 @@ fn what_version_2_adds_to_a_pod_is_read() {
     );
     assert!(domains.racks.contains("rack-1") && domains.zones.contains("zone-a"));
     assert_eq!(queue_info.recovered_replicas, 3);
+    let eviction = pod.workload.as_ref().unwrap().eviction.unwrap();
+    assert_eq!(serde_json::json!(eviction).to_string(), annotations[keys::RECLAIMING]);
     assert_eq!(
         pod.unbound.clone().unwrap().preempting.unwrap().record(),
         annotations[keys::PREEMPTING]
