@@ -8,25 +8,22 @@ use tempfile::TempDir;
 
 use crate::feeder::{Cluster, Phase, PodId, Queued, queues};
 use crate::figures::{Reach, Series, interleave, judge, row, table};
-use crate::harness::{berth, run as output_of};
+use crate::harness::{Object, berth, run as output_of};
 use crate::options::Scale;
 
 /// As `kubectl get -o json` has it, but for the indentation.
 fn snapshot(cluster: &Cluster) -> String {
     let mut text = String::from(r#"{"kind": "List", "items": ["#);
-    let mut add = |kind: &str, write: &dyn Fn(&mut String)| {
-        let mut object = String::new();
-        write(&mut object);
-        write!(text, r#"{{"kind": "{kind}", {},"#, &object[1..]).unwrap();
-    };
     for namespace in cluster.namespaces() {
-        add("Namespace", &|out| *out = namespace.to_string());
+        write!(text, "{},", Object(namespace).with(json!({"kind": "Namespace"}))).unwrap();
     }
-    (0..cluster.nodes).for_each(|n| add("Node", &|out| cluster.write_node(out, n, 1)));
+    for n in 0..cluster.nodes {
+        cluster.write_node(&mut text, n, 1);
+        text.push(',');
+    }
     for place in 0..cluster.pods {
-        add("Pod", &|out| {
-            cluster.write_pod(out, PodId { place, generation: 0 }, Phase::Running, 1)
-        });
+        cluster.write_pod(&mut text, PodId { place, generation: 0 }, Phase::Running, 1);
+        text.push(',');
     }
     text.pop();
     text + "]}"

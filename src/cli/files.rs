@@ -21,13 +21,18 @@ pub fn read_bytes(file: &Path) -> io::Result<Vec<u8>> {
     io::stdin().read_to_end(&mut bytes).map(|_| bytes)
 }
 
+/// Lends the text, since a snapshot can be gigabytes long.
+fn with_text<T>(file: &Path, read: impl FnOnce(&str) -> T) -> Result<T> {
+    let decode = || anyhow::Ok(read(&text::decode(&read_bytes(file)?)?));
+    decode().with_context(|| format!("cannot read {}", file.display()))
+}
+
 pub fn read_text(file: &Path) -> Result<String> {
-    let read = || anyhow::Ok(text::decode(&read_bytes(file)?)?);
-    read().with_context(|| format!("cannot read {}", file.display()))
+    with_text(file, str::to_owned)
 }
 
 pub fn read_objects(file: &Path) -> Result<Vec<objects::Object<'_>>> {
-    Ok(objects::read(file, &read_text(file)?)?)
+    Ok(with_text(file, |text| objects::read(file, text))??)
 }
 
 /// A pod or a workload. The file may hold other objects beside it, such as its Service.

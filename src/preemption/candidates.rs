@@ -127,7 +127,7 @@ impl ClassId {
     }
 }
 
-/// It is small, since a search reads one for every pod in the cluster, and in no order.
+/// It is small, since a search reads one for every pod in the cluster.
 #[derive(Clone, PartialEq)]
 pub(super) struct Candidate {
     pub uid: PodUid,
@@ -309,6 +309,18 @@ impl Candidates {
     pub fn add(&mut self, pod: &Pod, class: ClassId, node: Option<usize>) {
         let node = node.and_then(|node| node.try_into().ok());
         self.pods.push(Candidate { uid: pod.id.uid.clone(), class, node, started: pod.started });
+    }
+
+    /// A stable counting sort. Pods on none of the `nodes` come last.
+    pub(super) fn sort_by_node(&mut self, nodes: usize) {
+        let (unsorted, mut next) = (self.pods.clone(), vec![0; nodes + 2]);
+        unsorted.iter().for_each(|pod| next[pod.node().unwrap_or(nodes) + 1] += 1);
+        (1..next.len()).for_each(|node| next[node] += next[node - 1]);
+        for pod in unsorted {
+            let place = &mut next[pod.node().unwrap_or(nodes)];
+            self.pods[*place] = pod;
+            *place += 1;
+        }
     }
 
     pub(super) fn class_of(&self, pod: usize) -> &Class {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use smol_str::SmolStr;
 
-use crate::model::{IndexMap, IndexSet, NodeName, Resources};
+use crate::model::{IndexSet, NodeName, Resources};
 
 /// Equal pods of the claimant.
 #[derive(Clone, PartialEq)]
@@ -25,7 +25,9 @@ pub(super) struct NodeRoom {
 #[derive(Clone, Default, PartialEq)]
 pub struct Nodes {
     pub(super) sets: Vec<PodsToPlace>,
-    pub(super) all: IndexMap<NodeName, NodeRoom>,
+    /// Apart from `all`, so that looking up the node of every pod in the cluster stays within the CPU's cache.
+    names: IndexSet<NodeName>,
+    pub(super) all: Vec<NodeRoom>,
     /// All the claimant's pods have to be in one of these.
     pub(super) domains: IndexSet<Option<SmolStr>>,
 }
@@ -41,9 +43,11 @@ impl Nodes {
     ) {
         for (name, domain, free) in usable {
             let domain = self.domains.insert_full(domain).0;
-            let node =
-                self.all.entry(name.clone()).or_insert(NodeRoom { free, domain, usable_by: 0 });
-            node.usable_by |= 1 << self.sets.len();
+            let (at, is_new) = self.names.insert_full(name.clone());
+            if is_new {
+                self.all.push(NodeRoom { free, domain, usable_by: 0 });
+            }
+            self.all[at].usable_by |= 1 << self.sets.len();
         }
         self.sets.push(set);
     }
@@ -53,7 +57,7 @@ impl Nodes {
     }
 
     pub fn place_of(&self, node: &NodeName) -> Option<usize> {
-        self.all.get_index_of(node)
+        self.names.get_index_of(node)
     }
 
     pub(super) fn is_usable(&self, node: usize, set: usize) -> bool {
@@ -81,7 +85,7 @@ impl<'a> Room<'a> {
     pub fn new(nodes: &'a Nodes) -> Self {
         let mut room = Self {
             nodes,
-            free: nodes.all.values().map(|node| node.free.clone()).collect(),
+            free: nodes.all.iter().map(|node| node.free.clone()).collect(),
             copies: vec![vec![0; nodes.sets.len()]; nodes.domains.len()],
             nodes_by_domain: BTreeMap::new(),
         };

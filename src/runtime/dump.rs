@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{DynamicObject, ListParams};
 use kube::{Api, Client};
+use rayon::prelude::*;
 use smol_str::SmolStr;
 use strum::VariantArray;
 
@@ -25,6 +26,9 @@ use crate::policy::Policy;
 use crate::reservation::{ReservationStore, resource};
 use crate::webhook::Via;
 use crate::wire::objects::{BadFile, Object};
+
+/// How many of a file's pods are parsed side by side.
+const PODS_AT_ONCE: usize = 1000;
 
 #[derive(Default)]
 pub struct ClusterDump {
@@ -65,9 +69,9 @@ impl ClusterDump {
     }
 
     /// Objects of other kinds are passed over, so the output of `kubectl get all,nodes` loads too.
-    pub fn of_objects(mut objects: Vec<Object<'_>>) -> Result<Self, BadFile> {
-        // Pods are grouped by their GameServers, so they go last.
-        objects.sort_by_key(|object| object.kind == "Pod");
+    pub fn of_objects(objects: Vec<Object<'_>>) -> Result<Self, BadFile> {
+        let (pods, objects): (Vec<_>, Vec<_>) =
+            objects.into_iter().partition(|object| object.kind == "Pod");
         let mut dump = Self::default();
         for object in objects {
             match object.kind.as_str() {
@@ -85,11 +89,6 @@ impl ClusterDump {
                 "ConfigMap" if object.name == install::LAST_GOOD_POLICY => {
                     dump.stored_policy = Some(object.read()?)
                 }
-                "Pod" => {
-                    let pod: PodObject = object.read()?;
-                    dump.inventory.add_pod(&pod, dump.cache.objects(), object.json);
-                    dump.take(pod);
-                }
                 other => match other.parse() {
                     Ok(kind) => {
                         if kind == WorkloadKind::Job {
@@ -99,6 +98,17 @@ impl ClusterDump {
                     }
                     Err(_) => *dump.passed_over.entry(object.kind).or_default() += 1,
                 },
+            }
+        }
+        // Pods are grouped by their GameServers, so they go last.
+        let mut pods = pods.into_iter().peekable();
+        while pods.peek().is_some() {
+            let batch: Vec<_> = pods.by_ref().take(PODS_AT_ONCE).collect();
+            let read: Vec<Result<PodObject, _>> = batch.par_iter().map(Object::read).collect();
+            for (pod, object) in read.into_iter().zip(batch) {
+                let pod = pod?;
+                dump.inventory.add_pod(&pod, dump.cache.objects(), object.json);
+                dump.take(pod);
             }
         }
         Ok(dump)

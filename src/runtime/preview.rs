@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 
+use rayon::prelude::*;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -79,7 +80,7 @@ impl Cluster {
             };
             one.occasions.iter().map(judge).collect()
         };
-        let before: Vec<_> = (inventory.workloads())
+        let before: Vec<_> = (inventory.workloads().collect::<Vec<_>>().into_par_iter())
             .map(|found| {
                 let all = cluster.submissions(&inventory, found, user.as_ref());
                 (found, all.into_iter().map(|one| (judge_before(&one), one)).collect::<Vec<_>>())
@@ -95,22 +96,22 @@ impl Cluster {
             engine.catch_up(now);
         });
 
-        let mut preview =
-            Preview { has_installed_policy, examined: before.len(), workloads: Vec::new() };
-        for ((namespace, name, workload), submissions) in before {
-            let mut found = WorkloadPreview {
-                namespace: namespace.clone(),
-                workload: name.clone(),
-                pods: workload.pods.len(),
-                assumed_user: None,
-                changes: Vec::new(),
-            };
-            for (judgements, submission) in submissions {
-                cluster.compare(&submission, &judgements, &mut found);
-            }
-            preview.workloads.extend((!found.changes.is_empty()).then_some(found));
-        }
-        Ok(preview)
+        let examined = before.len();
+        let changed =
+            before.into_par_iter().filter_map(|((namespace, name, workload), submissions)| {
+                let mut found = WorkloadPreview {
+                    namespace: namespace.clone(),
+                    workload: name.clone(),
+                    pods: workload.pods.len(),
+                    assumed_user: None,
+                    changes: Vec::new(),
+                };
+                for (judgements, submission) in submissions {
+                    cluster.compare(&submission, &judgements, &mut found);
+                }
+                (!found.changes.is_empty()).then_some(found)
+            });
+        Ok(Preview { has_installed_policy, examined, workloads: changed.collect() })
     }
 
     fn compare(

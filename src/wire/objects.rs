@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use rayon::prelude::*;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
@@ -30,14 +31,19 @@ pub struct Object<'a> {
 
 #[derive(Deserialize)]
 #[serde(expecting = "a Kubernetes object")]
-struct Head {
+struct Head<'a> {
     #[serde(default)]
     kind: SmolStr,
     metadata: Option<Named>,
-    items: Option<Vec<Box<RawValue>>>,
+    #[serde(borrow)]
+    items: Option<Vec<&'a RawValue>>,
 }
 
-fn typed<T: DeserializeOwned>(file: &Path, what: &str, json: &RawValue) -> Result<T, BadFile> {
+fn typed<'a, T: Deserialize<'a>>(
+    file: &Path,
+    what: &str,
+    json: &'a RawValue,
+) -> Result<T, BadFile> {
     // Tracking the path doubles the time, so it is left to a second reading.
     let read = serde_json::from_str(json.get()).or_else(|_| serde_path_to_error::deserialize(json));
     read.map_err(|error| {
@@ -64,21 +70,34 @@ impl Object<'_> {
 }
 
 pub fn read<'a>(file: &'a Path, text: &str) -> Result<Vec<Object<'a>>, BadFile> {
+    let bad_json = |cause| BadFile::Json { file: file.into(), cause };
+    // YAML can also start with a brace, but then hardly with a quoted key.
+    let is_json =
+        text.trim_start().strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with('"'));
+    let converted = if is_json { Vec::new() } else { yaml_documents(file, text)? };
+    let documents: Vec<&RawValue> = if is_json {
+        serde_json::Deserializer::from_str(text)
+            .into_iter()
+            .collect::<Result<_, _>>()
+            .map_err(bad_json)?
+    } else {
+        converted.iter().map(AsRef::as_ref).collect()
+    };
     let mut objects = Vec::new();
-    for json in documents(file, text)? {
-        collect(file, json, "", &mut objects)?;
+    for json in documents {
+        objects.extend(collect(file, json, "", objects.len() + 1)?);
     }
     Ok(objects)
 }
 
-/// The items of a `NodeList` carry no kind of their own.
+/// The items of a `NodeList` carry no kind of their own. `number` is that of the first object in the file.
 fn collect<'a>(
     file: &'a Path,
-    json: Box<RawValue>,
+    json: &RawValue,
     implied_kind: &str,
-    objects: &mut Vec<Object<'a>>,
-) -> Result<(), BadFile> {
-    let what = format!("object {}", objects.len() + 1);
+    number: usize,
+) -> Result<Vec<Object<'a>>, BadFile> {
+    let what = format!("object {number}");
     // serde would quote the text, and it may be a conf file that was given to the wrong flag.
     if !json.get().starts_with('{') {
         return Err(BadFile::Object {
@@ -87,29 +106,30 @@ fn collect<'a>(
             cause: "not a Kubernetes object".into(),
         });
     }
-    let head: Head = typed(file, &what, &json)?;
+    let head: Head<'_> = typed(file, &what, json)?;
     let kind = if head.kind.is_empty() { implied_kind.into() } else { head.kind };
     if let Some(item_kind) = kind.strip_suffix("List").or(head.items.is_some().then_some("")) {
-        drop(json);
-        return head
-            .items
+        let items = head.items.unwrap_or_default().into_par_iter().enumerate();
+        // Collected in order, so that the first fault in the file is the one that is named.
+        let items: Vec<_> =
+            items.map(|(at, item)| collect(file, item, item_kind, number + at)).collect();
+        return Ok(items
+            .into_iter()
+            .collect::<Result<Vec<_>, _>>()?
             .into_iter()
             .flatten()
-            .try_for_each(|item| collect(file, item, item_kind, objects));
+            .collect());
     }
-    objects.push(Object { file, kind, name: head.metadata.unwrap_or_default().name, json });
-    Ok(())
+    Ok(vec![Object {
+        file,
+        kind,
+        name: head.metadata.unwrap_or_default().name,
+        json: json.to_owned(),
+    }])
 }
 
-fn documents(file: &Path, text: &str) -> Result<Vec<Box<RawValue>>, BadFile> {
+fn yaml_documents(file: &Path, text: &str) -> Result<Vec<Box<RawValue>>, BadFile> {
     let bad_json = |cause| BadFile::Json { file: file.into(), cause };
-    // YAML can also start with a brace, but then hardly with a quoted key.
-    if text.trim_start().strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with('"')) {
-        return serde_json::Deserializer::from_str(text)
-            .into_iter()
-            .collect::<Result<_, _>>()
-            .map_err(bad_json);
-    }
     let mut options = yaml_options();
     // A snapshot of a large cluster is past every default limit on size.
     options.budget = serde_saphyr::budget! {

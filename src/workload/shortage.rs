@@ -1,5 +1,6 @@
 //! What a workload that does not fit is waiting for.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -19,6 +20,8 @@ pub struct Shortage {
     pub next_rung: Option<Timestamp>,
     /// Those of the pods whose coming and going can change where it fits.
     pub selectors: IndexSet<Arc<PodSelector>>,
+    /// Whether those pods have kept some rack or zone out of `wanted`.
+    pub is_narrowed: bool,
 }
 
 impl Shortage {
@@ -28,16 +31,24 @@ impl Shortage {
         let (mut wanted, mut selectors) = (NodeSet::default(), IndexSet::default());
         // A member with a bad annotation fits nowhere until it is changed.
         let Some(placers) = placers else {
-            return Self { wanted, missing: u64::MAX, next_rung: None, selectors };
+            return Self {
+                wanted,
+                missing: u64::MAX,
+                next_rung: None,
+                selectors,
+                is_narrowed: false,
+            };
         };
         selectors.extend(placers.iter().flat_map(Placer::selectors).cloned());
         // Counting cannot tell whether affinity and topology spread can be met, so that takes a trial.
         let emptied = (!selectors.is_empty()).then(|| Overlay::emptied(snapshot.cache));
+        let is_narrowed = Cell::new(false);
         let if_empty = |domain: Option<&Label>| {
             let nodes = usable_if_empty(sets, &placers, |node| node.is_in(domain))?;
             let trial = Snapshot { overlay: emptied.as_ref(), ..snapshot };
             let keeps_rules =
                 emptied.is_none() || place(sets, |node, _| node.is_in(domain), trial).is_some();
+            is_narrowed.set(is_narrowed.get() || !keeps_rules);
             if keeps_rules { Ok(nodes) } else { Err(1) }
         };
         // A new node can bring a new domain.
@@ -54,7 +65,8 @@ impl Shortage {
             }
         }
         let next_rungs = placers.iter().filter_map(|placer| placer.ladder.next_opens);
-        Self { wanted, missing, next_rung: next_rungs.chain(rungs.next_opens).min(), selectors }
+        let next_rung = next_rungs.chain(rungs.next_opens).min();
+        Self { wanted, missing, next_rung, selectors, is_narrowed: is_narrowed.get() }
     }
 }
 

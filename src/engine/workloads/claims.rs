@@ -84,6 +84,8 @@ pub struct Claim {
     templates: Vec<Pod>,
     counts: Vec<FitCount>,
     selectors: IndexSet<Arc<PodSelector>>,
+    /// Whether it might want more nodes once the pods of those selectors have changed.
+    is_narrowed: bool,
     /// The node label within one value of which all its room has to be.
     pub topology_key: Option<SmolStr>,
     /// Room that comes free before this does not bring a new trial at once.
@@ -93,7 +95,7 @@ pub struct Claim {
 impl Claim {
     pub fn new(
         id: Id,
-        Shortage { wanted, missing, selectors, .. }: Shortage,
+        Shortage { wanted, missing, selectors, is_narrowed, .. }: Shortage,
         mut sets: Vec<PodSet>,
         topology_key: Option<SmolStr>,
         next_trial: Timestamp,
@@ -108,7 +110,18 @@ impl Claim {
         let counts = sets.iter().take(COUNTED_SETS).map(count).collect();
         let templates = sets.into_iter().map(|set| set.template).collect();
         let own = NodeSet::default();
-        Self { id, wanted, own, missing, templates, counts, selectors, topology_key, next_trial }
+        Self {
+            id,
+            wanted,
+            own,
+            missing,
+            templates,
+            counts,
+            selectors,
+            is_narrowed,
+            topology_key,
+            next_trial,
+        }
     }
 
     pub fn total(&self) -> Resources {
@@ -181,7 +194,8 @@ impl Claims {
         selector: &Arc<PodSelector>,
     ) -> impl Iterator<Item = (Id, Timestamp)> {
         let affected = self.all.values().filter(move |claim| {
-            (!claim.own.is_empty() || claim.wanted.is_empty()) && claim.selectors.contains(selector)
+            (!claim.own.is_empty() || claim.wanted.is_empty() || claim.is_narrowed)
+                && claim.selectors.contains(selector)
         });
         affected.map(|claim| (claim.id.clone(), claim.next_trial))
     }

@@ -119,7 +119,7 @@ impl Compiler<'_> {
         kind: Kind,
         named_at: Option<SourceLocation<'_>>,
     ) -> Option<String> {
-        let reason = match (self.read)(file).map(|bytes| text::decode(&bytes)) {
+        let reason = match (self.read)(file).map(|bytes| text::decode(&bytes).map(String::from)) {
             Err(reason) => reason,
             // Spark reads past a bad byte, so one in a comment or in Spark's own keys does no harm.
             Ok(Err(bad)) if kind != Kind::SparkConf => bad.to_string(),

@@ -119,5 +119,5 @@ fn unzipped(base64: &str) -> Result<String, Box<dyn std::error::Error>> {
     if limited.limit() == 0 {
         return Err(format!("it unpacks to over {} MiB", MAX_UNZIPPED >> 20).into());
     }
-    Ok(text::decode(&bytes)?)
+    Ok(text::decode(&bytes).map(String::from)?)
 }
