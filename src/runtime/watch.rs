@@ -63,7 +63,9 @@ pub fn events<T: ApiResource>(
     let config = watcher::Config { field_selector: fields.map(Into::into), ..Default::default() };
     let is_rare = [GameServerObject::GROUP, DeviceClassObject::GROUP].contains(&T::GROUP);
     let longest = if is_rare { LONGEST_PAUSE_IF_RARE } else { LONGEST_PAUSE };
-    watcher(Api::all(client.clone()), config.page_size(PAGE)).backoff(backoff(longest))
+    // A node lists its images, which makes it several times the size of a pod.
+    let page = if T::PLURAL == NodeObject::PLURAL { PAGE / 5 } else { PAGE };
+    watcher(Api::all(client.clone()), config.page_size(page)).backoff(backoff(longest))
 }
 
 /// Returns only after a failure. A thread of its own keeps a long list from delaying requests, and
