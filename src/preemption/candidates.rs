@@ -314,7 +314,9 @@ impl Candidates {
     /// A stable counting sort. Pods on none of the `nodes` come last.
     pub(super) fn sort_by_node(&mut self, nodes: usize) {
         let (unsorted, mut next) = (self.pods.clone(), vec![0; nodes + 2]);
-        unsorted.iter().for_each(|pod| next[pod.node().unwrap_or(nodes) + 1] += 1);
+        for pod in &unsorted {
+            next[pod.node().unwrap_or(nodes) + 1] += 1;
+        }
         (1..next.len()).for_each(|node| next[node] += next[node - 1]);
         for pod in unsorted {
             let place = &mut next[pod.node().unwrap_or(nodes)];
