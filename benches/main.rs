@@ -4,6 +4,7 @@
 
 mod constant;
 mod executor;
+mod failover;
 mod feeder;
 mod figures;
 mod filtering;
@@ -36,6 +37,7 @@ fn main() {
     options.run(Row::Executor, || executor::run(scale));
     filtering::run(&options);
     options.run(Row::Memory, || memory::run(scale));
+    options.run(Row::Failover, || failover::run(scale));
     options.run(Row::Tenants, || tenants::run(scale));
     options.run(Row::Gang, || gang::run(scale));
     options.run(Row::Preemption, || preemption::run(scale));

@@ -8,6 +8,8 @@ use clap::{Parser, ValueEnum};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Row {
+    /// Plain pods through a quota, against the same with no berth
+    Quota,
     /// Spreading by the extender, against native topology spread
     Spreading,
     /// Spreading by the gate, from creation to binding, against the same
@@ -22,6 +24,8 @@ pub enum Row {
     Churn,
     /// Peak memory through a list and a relist, against a tenth of the cluster
     Memory,
+    /// A new leader's first release, against its first list
+    Failover,
     /// One tenant's admission and release beside another's backlog, against the same with none
     Tenants,
     /// The engine's time to place a gang of 1,000 on 5,000 nodes, against a tenth of both
@@ -55,6 +59,9 @@ pub struct Options {
     /// How many nodes of 8 GPUs to replay them on
     #[arg(long, value_name = "COUNT", default_value_t = 18)]
     pub trace_nodes: usize,
+    /// Save the API server's CPU profile of each batch of pods here, for `go tool pprof`
+    #[arg(long, value_name = "DIRECTORY")]
+    pub profiles: Option<PathBuf>,
     /// How this program starts itself as a peer
     #[arg(long, hide = true)]
     pub serve_constants: Option<PathBuf>,

@@ -41,7 +41,7 @@ const BACKLOGS: [(Backlog, usize, &str); 6] = [
 ];
 
 /// As admission leaves it.
-fn admitted(namespace: &str, name: &str, queue: &str) -> Object {
+pub fn admitted(namespace: &str, name: &str, queue: &str) -> Object {
     let pod =
         pod(name).ask("user", namespace).ask("assigned-queue", &format!("root.teams.{queue}"));
     pod.with(json!({"metadata": {"namespace": namespace}}))

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub use api::Api;
+use axum::Router;
 pub use cluster::{Cluster, PodId, Queued, SHUFFLE, node_name, queues};
 use serde_json::json;
 use tempfile::TempDir;
@@ -32,13 +33,20 @@ pub struct Feeder {
 impl Feeder {
     /// Returns once berth has taken in the whole cluster.
     pub fn start(cluster: Cluster) -> Self {
+        let feeder = Self::until_ready(cluster, &[], Router::new());
+        feeder.settle();
+        feeder
+    }
+
+    /// berth gets `more_flags`, and the feeder also serves `more_routes`.
+    pub fn until_ready(cluster: Cluster, more_flags: &[&str], more_routes: Router) -> Self {
         let directory = TempDir::new().unwrap();
         let file = |name| directory.path().join(name);
         Certificates::write(directory.path());
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let api = Arc::new(Api::new(cluster));
         let tls = Certificates::read(directory.path());
-        let address = server::spawn(&runtime, api.clone().routes(), Some(tls));
+        let address = server::spawn(&runtime, api.clone().routes().merge(more_routes), Some(tls));
         kubeconfig(&file("kubeconfig"), &format!("https://{address}"), &file("ca.crt"), &json!({}));
 
         let config = match api.cluster.queued {
@@ -58,9 +66,8 @@ impl Feeder {
         ];
         let mut flags = vec!["--tls-listen=127.0.0.1:0".to_owned()];
         flags.extend(files.map(|(flag, name)| format!("--{flag}={}", file(name).display())));
-        let feeder = Self { berth: Berth::serve(&flags), api, _runtime: runtime, directory };
-        feeder.settle();
-        feeder
+        flags.extend(more_flags.iter().map(ToString::to_string));
+        Self { berth: Berth::serve(&flags), api, _runtime: runtime, directory }
     }
 
     pub fn cluster(&self) -> &Cluster {
@@ -76,10 +83,14 @@ impl Feeder {
         self.api.listed_pod_bytes.load(Relaxed)
     }
 
-    /// Waits for berth to catch up, and checks that it read the cluster as it was meant.
-    pub fn settle(&self) {
+    pub fn wait_until_idle(&self) {
         wait_until("berth to watch", || RELISTED.iter().all(|kind| self.api.is_watched(kind)));
         wait_until_idle(&self.berth.process);
+    }
+
+    /// Waits for berth to catch up, and checks that it read the cluster as it was meant.
+    pub fn settle(&self) {
+        self.wait_until_idle();
         let charged = self.berth.metric(r#"berth_queue_usage{queue="root",resource="pods"}"#);
         // The pods that `/filter` was asked about are charged too.
         let listed = charged - self.berth.metric("berth_holds");

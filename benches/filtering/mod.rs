@@ -77,7 +77,7 @@ fn round_trip(servers: &Servers, scale: Scale) {
     let columns = ["Request", "berth's p50, ms", "The constant's p50, ms", "Ratio"];
     table(&servers.caption(calls), rounds, &columns);
     let mut reaches = Vec::new();
-    for (names, limit) in [(scale.of(500), 2.0), (scale.of(5000), 3.0)] {
+    for (names, limit) in [(scale.of(500), 1.5), (scale.of(5000), 3.0)] {
         let requests = servers.requests(names);
         for (is_tls, transport) in [(true, "TLS"), (false, "no TLS")] {
             let callers = servers.callers(is_tls, &requests);

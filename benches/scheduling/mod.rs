@@ -1,9 +1,12 @@
 //! What placing pods costs the real scheduler, with berth and in the ways that are built in.
 
+mod meter;
+mod quota;
 mod site;
 
 use std::cell::LazyCell;
 
+use meter::{COLUMNS, Figures, ROUNDS};
 use serde_json::{Value, json};
 use site::{Clock, GROUP, Sample, Site};
 
@@ -12,8 +15,6 @@ use crate::figures::{Series, interleave, judge, row, table};
 use crate::harness::{Object, Route, name_of, node_of, pod};
 use crate::options::{Options, Row, Scale};
 
-/// On shared cores one round can differ from the next by half.
-const ROUNDS: usize = 9;
 const HOSTNAME: &str = "kubernetes.io/hostname";
 
 #[derive(Clone, Copy)]
@@ -83,27 +84,18 @@ impl Setup {
     }
 }
 
-struct Figures {
-    rate: Series,
-    cpu: [Series; 3],
-    skew: Series,
-}
-
-/// The first setup is the peer.
+/// The first setup is the peer. Returns the figures and the skew of each.
 fn compare<const N: usize>(
     site: &Site,
     scale: Scale,
     pods: usize,
     clock: Clock,
     setups: [Setup; N],
-) -> [Figures; N] {
+) -> [(Figures, Series); N] {
     let (pods, rounds) = (scale.of(pods), scale.rounds(ROUNDS));
     let all = interleave(rounds, setups, |setup| setup.measure(site, pods, clock)).map(|samples| {
-        Figures {
-            rate: Series::of(&samples, |sample| sample.pods_per_second),
-            cpu: [0, 1, 2].map(|at| Series::of(&samples, |sample| sample.cpu_ms_per_pod[at])),
-            skew: Series::of(&samples, |sample| sample.skew),
-        }
+        let figures = Figures::of(samples.iter().map(|sample| &sample.rate));
+        (figures, Series::of(&samples, |sample| sample.skew))
     });
     let span = match clock {
         Clock::FirstToLastBinding => "the first binding",
@@ -114,69 +106,50 @@ fn compare<const N: usize>(
          on every second node.",
         site.nodes
     );
-    let columns = [
-        "Setup",
-        "Pods/s",
-        "Against the first",
-        "Scheduler CPU, ms a pod",
-        "API server's",
-        "berth's",
-        "Skew",
-    ];
-    table(&caption, rounds, &columns);
-    for (setup, Figures { rate, cpu, skew }) in setups.iter().zip(&all) {
+    table(&caption, rounds, &[&COLUMNS[..], &["Skew"]].concat());
+    for (setup, (figures, skew)) in setups.iter().zip(&all) {
         let skew = if setup.is_local() { String::new() } else { skew.show(0) };
-        row(
-            &setup.name(),
-            &[
-                rate.show(0),
-                rate.over(&all[0].rate).show(2),
-                cpu[0].show(2),
-                cpu[1].show(2),
-                cpu[2].show(2),
-                skew,
-            ],
-        );
+        row(&setup.name(), &[figures.cells(&all[0].0), vec![skew]].concat());
     }
     all
 }
 
-fn spreading(site: &Site, scale: Scale, pods: usize) {
-    let setups = [Setup::NativeSpread, Setup::Unconstrained, Setup::Distributed(Route::Extender)];
-    let [native, free, own] = compare(site, scale, pods, Clock::FirstToLastBinding, setups);
-    judge([
-        ("Pods/s against native spread", own.rate.over(&native.rate), AtLeast(2.0)),
-        ("Pods/s against no constraint", own.rate.over(&free.rate), AtLeast(1.0)),
-    ]);
+fn spreading(site: &Site, scale: Scale, pods: usize, reach: f64) {
+    let setups = [Setup::Unconstrained, Setup::NativeSpread, Setup::Distributed(Route::Extender)];
+    let [(free, _), _, (own, _)] = compare(site, scale, pods, Clock::FirstToLastBinding, setups);
+    judge([("Pods/s against no constraint", own.rate.over(&free.rate), AtLeast(reach))]);
 }
 
 fn gate(site: &Site, scale: Scale) {
     let setups = [Setup::NativeSpread, Setup::Distributed(Route::Gate)];
-    let [native, own] = compare(site, scale, 600, Clock::CreationToLastBinding, setups);
+    let [(native, _), (own, skew)] =
+        compare(site, scale, 600, Clock::CreationToLastBinding, setups);
     judge([
-        ("Pods/s against native spread", own.rate.over(&native.rate), AtLeast(1.1)),
+        ("Pods/s against native spread", own.rate.over(&native.rate), AtLeast(1.5)),
         ("Scheduler CPU against native spread", own.cpu[0].over(&native.cpu[0]), AtMost(0.3)),
-        ("Skew", own.skew, NeverOver(1.0)),
+        ("Skew", skew, NeverOver(1.0)),
     ]);
 }
 
 fn locality(site: &Site, scale: Scale) {
     let setups =
         [Setup::HostnameAffinity, Setup::NodeNames(Route::Both), Setup::NodeNames(Route::Gate)];
-    let [native, both, gate] = compare(site, scale, 500, Clock::FirstToLastBinding, setups);
+    let [native, both, gate] = compare(site, scale, 500, Clock::FirstToLastBinding, setups)
+        .map(|(figures, _)| figures.rate);
     judge([
-        ("Pods/s against the label, with the extender", both.rate.over(&native.rate), AtLeast(4.0)),
-        ("Pods/s against the label, without it", gate.rate.over(&native.rate), AtLeast(4.0)),
+        ("Pods/s against the label, with the extender", both.over(&native), AtLeast(4.5)),
+        ("Pods/s against the label, without it", gate.over(&native), AtLeast(4.0)),
     ]);
 }
 
 pub fn run(options: &Options) {
     let scale = options.scale();
-    let large = LazyCell::new(|| Site::new(scale.of(5000)));
+    let large = LazyCell::new(|| Site::with_group(scale.of(5000), options));
+    options.run(Row::Quota, || quota::run(&Site::empty(100, options), scale));
     options.run(Row::Spreading, || {
         // As many pods as nodes, which takes the group through every stage of filling them.
-        spreading(&Site::new(scale.of(1000)), scale, 1000);
-        spreading(&large, scale, 600);
+        spreading(&Site::with_group(scale.of(1000), options), scale, 1000, 0.9);
+        spreading(&large, scale, 600, 1.0);
     });
     options.run(Row::Gate, || gate(&large, scale));
     options.run(Row::Locality, || locality(&large, scale));

@@ -79,6 +79,8 @@ pub struct Cache {
     /// For each list that is under way, the objects that it has not shown yet.
     unlisted: HashMap<Kind, BTreeSet<SmolStr>>,
     pod_list_wanted: bool,
+    /// The watch of pods may not have shown the last leader's writes yet.
+    may_be_behind: bool,
     epoch: Epoch,
     pub changes: Changes,
 }

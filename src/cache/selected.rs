@@ -134,7 +134,9 @@ impl Selected {
     pub fn relabel_namespace(&mut self, changed: &mut IndexSet<Arc<PodSelector>>) {
         self.indexed.retain(|selector| {
             let is_stale = selector.reads_namespace_labels();
-            changed.extend(is_stale.then(|| selector.clone()));
+            if is_stale {
+                changed.insert(selector.clone());
+            }
             !is_stale
         });
         let terms = self.repelling.0.values().flat_map(IndexMap::keys).map(|term| &term.selector);

@@ -15,6 +15,8 @@ use crate::model::{Budget, GameServer, Job, NamespaceFacts, Node, NodeName, Pod,
 pub enum WatchEvent {
     /// What is known of pods is not to be trusted until they have been listed again.
     PodListWanted,
+    /// The watch has shown every write to pods from before this replica was elected.
+    PodsCaughtUp,
     ListStarted(Kind),
     /// Whatever the list did not show is gone.
     ListEnded(Kind),
@@ -38,7 +40,8 @@ impl Cache {
     /// A list is applied in place, so a relist needs no second copy of the cluster.
     pub fn apply(&mut self, event: WatchEvent, now: Timestamp) {
         match event {
-            WatchEvent::PodListWanted => self.want_pod_list(),
+            WatchEvent::PodListWanted => self.pod_list_wanted = true,
+            WatchEvent::PodsCaughtUp => self.may_be_behind = false,
             WatchEvent::ListStarted(kind) => self.begin_list(kind),
             WatchEvent::ListEnded(kind) => self.end_list(kind, now),
             WatchEvent::Pod(pod) => self.apply_pod(pod, now),
@@ -57,7 +60,9 @@ impl Cache {
             }
             WatchEvent::Job(Job { uid, ignores_disruptions }) => {
                 self.mark_listed(Kind::Jobs, &uid);
-                self.disruptable_jobs.extend(ignores_disruptions.then_some(uid));
+                if ignores_disruptions {
+                    self.disruptable_jobs.insert(uid);
+                }
             }
             WatchEvent::DeviceClass(name, resource) => {
                 self.mark_listed(Kind::DeviceClasses, &name);
@@ -73,26 +78,30 @@ impl Cache {
             }
             WatchEvent::PriorityClass(name, allows_preemption) => {
                 self.mark_listed(Kind::PriorityClasses, &name);
-                self.disruptions.opted_out_classes.remove(&name);
-                self.disruptions.opted_out_classes.extend((!allows_preemption).then_some(name));
+                if allows_preemption {
+                    self.disruptions.opted_out_classes.remove(&name);
+                } else {
+                    self.disruptions.opted_out_classes.insert(name);
+                }
             }
             WatchEvent::Deleted(kind, key) => self.remove(kind, &key, now),
         }
     }
 
-    pub fn want_pod_list(&mut self) {
-        self.pod_list_wanted = true;
+    /// The pods count as being listed until the watch has caught up, or a new list has ended.
+    pub fn await_current_pods(&mut self) {
+        self.may_be_behind = true;
     }
 
     /// For a copy that has to make do with the pods that it has.
     pub fn abandon_pod_list(&mut self) {
-        self.pod_list_wanted = false;
+        (self.pod_list_wanted, self.may_be_behind) = (false, false);
         self.unlisted.remove(&Kind::Pods);
     }
 
-    /// Whether a list of pods is wanted or under way.
+    /// Whether a list of pods is wanted or under way, or a new leader has yet to catch up.
     pub fn is_listing_pods(&self) -> bool {
-        self.unlisted.contains_key(&Kind::Pods) || self.pod_list_wanted
+        self.unlisted.contains_key(&Kind::Pods) || self.pod_list_wanted || self.may_be_behind
     }
 
     /// Brings a copy of the objects up to date, and says whether it changed. A kind that is being
@@ -114,7 +123,8 @@ impl Cache {
             Kind::PriorityClasses => self.disruptions.opted_out_classes.clone(),
             // Pods are too many to name again, so each has the number of the list that last showed it.
             Kind::Pods => {
-                (self.epoch, self.pod_list_wanted) = (self.epoch.wrapping_add(1), false);
+                self.epoch = self.epoch.wrapping_add(1);
+                (self.pod_list_wanted, self.may_be_behind) = (false, false);
                 BTreeSet::new()
             }
         };

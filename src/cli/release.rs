@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use clap::Args;
 use futures::{StreamExt, stream};
 use kube::Client;
@@ -15,7 +15,7 @@ use crate::runtime::release::{gated_pods, remove_gate};
 use crate::runtime::uninstall::{
     self, Objects, own_pods, wait_for_none, waiting_for_second_scheduler,
 };
-use crate::runtime::{cannot, install, placeholders};
+use crate::runtime::{cannot, describe, install, placeholders};
 
 const WRITES: usize = 8;
 /// How long the second scheduler may bind nothing before its pods are given up.
@@ -69,16 +69,14 @@ pub struct Removal {
 
 impl Removal {
     async fn release(&self, namespace: Option<&Namespace>) -> Result<()> {
-        let pods = gated_pods(&self.client, namespace)
-            .await
-            .map_err(|cause| anyhow!("cannot list pods: {cause}"))?;
+        let pods = gated_pods(&self.client, namespace).await.map_err(cannot("list pods"))?;
         let (is_dry, mut failed) = (self.is_dry_run, 0);
         let attempt =
             async |pod| (pod, if is_dry { Ok(()) } else { remove_gate(&self.client, pod).await });
         let mut outcomes = stream::iter(&pods).map(attempt).buffered(WRITES);
         while let Some((pod, outcome)) = outcomes.next().await {
-            if let Err(cause) = outcome {
-                eprint(format_args!("{}/{}: {cause}", pod.namespace, pod.name()));
+            if let Err(error) = outcome {
+                eprint(format_args!("{}/{}: {}", pod.namespace, pod.name(), describe(&error)));
                 failed += 1;
             } else {
                 print(&format!("{}/{}", pod.namespace, pod.name()))?;

@@ -163,11 +163,11 @@ impl Serve {
         self.start_logging();
         let (cluster, texts) = self.cluster().await?;
         let cluster = Arc::new(cluster);
-        let doors = self.doors(&cluster).await?;
+        let endpoints = self.endpoints(&cluster).await?;
         let (mut terminate, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let max_connections =
-            open_files::connections_for_each(doors.len()).min(self.max_connections.into());
+            open_files::connections_for_each(endpoints.len()).min(self.max_connections.into());
         if max_connections < self.max_connections.into() {
             tracing::warn!(max_connections, "the limit on open files lowers --max-connections");
         }
@@ -175,7 +175,7 @@ impl Serve {
             Service { cluster: cluster.clone(), draining: Arc::default(), max_connections };
 
         let (mut listeners, mut handles) = (JoinSet::new(), Vec::new());
-        for (flag, listener_kind, address) in doors {
+        for (flag, listener_kind, address) in endpoints {
             let listener = TcpListener::bind(address).with_context(|| {
                 format!("cannot listen on {address}; choose another with --{flag}")
             })?;
@@ -263,11 +263,11 @@ impl Serve {
         }
     }
 
-    async fn doors(
+    async fn endpoints(
         &self,
         cluster: &Arc<Cluster>,
     ) -> Result<Vec<(&'static str, Listener, SocketAddr)>> {
-        let mut doors =
+        let mut endpoints =
             Vec::from_iter(self.listen.map(|address| ("listen", Listener::Plain, address)));
         let files = self.tls_cert.clone().zip(self.tls_key.clone());
         let schedule = Schedule { lifetime: self.ca_lifetime, overlap: self.ca_overlap };
@@ -277,16 +277,16 @@ impl Serve {
             .map(|(cert, key)| tls::Source::Files { cert, key, client_ca: self.client_ca.clone() })
             .or_else(managed);
         if let Some((address, source)) = self.tls_listen.zip(source) {
-            doors.push((
+            endpoints.push((
                 "tls-listen",
                 Listener::Tls(source.follow(cluster.clone()).await?),
                 address,
             ));
         }
-        doors.extend(
+        endpoints.extend(
             self.metrics_listen.map(|address| ("metrics-listen", Listener::Metrics, address)),
         );
-        Ok(doors)
+        Ok(endpoints)
     }
 
     /// Only our own events: kube's hold whole response bodies, and so pods' environments.

@@ -1,6 +1,6 @@
 //! berth's own objects: its certificates and its Lease.
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 use k8s_openapi::api::coordination::v1::Lease;
@@ -76,7 +76,8 @@ impl Doctor<'_> {
             );
             return Ok(vec![fault("nobody is renewing the Lease berth", fix)]);
         };
-        let labelled = labelled_as_leader(&self.client).await.map_err(|why| anyhow!(why))?;
+        let labelled =
+            labelled_as_leader(&self.client).await.map_err(cannot("list berth's pods"))?;
         let leader = holder.rsplit_once('_').map_or(holder.as_str(), |(pod, _)| pod);
         let problem = format!(
             "{leader} leads, but the label {} is on {}",

@@ -38,12 +38,10 @@ fn probe(labels: &Labels) -> Value {
 }
 
 impl Doctor<'_> {
-    async fn dry_run(&self, namespace: &Namespace, pod: &Value) -> Result<Result<Pod, String>> {
+    async fn dry_run(&self, namespace: &Namespace, pod: &Value) -> kube::Result<Pod> {
         let options = PostParams { dry_run: true, field_manager: None };
-        let made = Api::namespaced(self.client.clone(), namespace)
-            .create(&options, &Pod::deserialize(pod)?)
-            .await;
-        Ok(made.map_err(|error| describe(&error)))
+        let pod = Pod::deserialize(pod).map_err(kube::Error::SerdeError)?;
+        Api::namespaced(self.client.clone(), namespace).create(&options, &pod).await
     }
 
     pub(super) async fn webhook(&self, installed: &Installation) -> Findings {
@@ -54,29 +52,36 @@ impl Doctor<'_> {
         // Only berth itself refuses this key, so that refusal is its answer.
         let mut pod = probe(&Labels::new());
         pod["metadata"]["annotations"] = json!({"berth.dev/doctor": ""});
-        Ok(vec![match self.dry_run(&self.namespace, &pod).await? {
-            Err(message) if message.contains("berth.dev/doctor: unknown key") => {
-                return Ok(Vec::new());
-            }
-            Err(message) if message.contains("x509") || message.contains("certificate") => fault(
-                format!("the API server does not trust berth: {message}"),
-                "make the webhooks' caBundle the CA of berth's certificate; --manage-certs does that by itself",
-            ),
-            Err(message) if message.contains("failed calling webhook") => fault(
-                format!("berth does not answer: {message}"),
-                "see that its pods are ready, and that the control plane can reach their port https; the chart's values ports.https and hostNetwork change it",
-            ),
-            Err(message) => {
-                bail!("cannot try a pod in {}; choose another with -n: {message}", self.namespace)
-            }
-            Ok(_) => fault(
-                format!(
-                    "a pod that asks for something in {} got past the webhooks",
-                    self.namespace
+        Ok(vec![
+            match self.dry_run(&self.namespace, &pod).await.map_err(|error| describe(&error)) {
+                Err(message) if message.contains("berth.dev/doctor: unknown key") => {
+                    return Ok(Vec::new());
+                }
+                Err(message) if message.contains("x509") || message.contains("certificate") => {
+                    fault(
+                        format!("the API server does not trust berth: {message}"),
+                        "make the webhooks' caBundle the CA of berth's certificate; --manage-certs does that by itself",
+                    )
+                }
+                Err(message) if message.contains("failed calling webhook") => fault(
+                    format!("berth does not answer: {message}"),
+                    "see that its pods are ready, and that the control plane can reach their port https; the chart's values ports.https and hostNetwork change it",
                 ),
-                "apply the chart's webhook configuration again",
-            ),
-        }])
+                Err(message) => {
+                    bail!(
+                        "cannot try a pod in {}; choose another with -n: {message}",
+                        self.namespace
+                    )
+                }
+                Ok(_) => fault(
+                    format!(
+                        "a pod that asks for something in {} got past the webhooks",
+                        self.namespace
+                    ),
+                    "apply the chart's webhook configuration again",
+                ),
+            },
+        ])
     }
 
     pub(super) async fn scope(&self) -> Findings {
@@ -145,7 +150,7 @@ impl Doctor<'_> {
     ) -> Result<Option<&'n Namespace>> {
         let mut refusal = String::new();
         for namespace in kind.iter().take(TRIES) {
-            match self.dry_run(namespace, pod).await? {
+            match self.dry_run(namespace, pod).await.map_err(|error| describe(&error)) {
                 Ok(made) => {
                     let was_sent =
                         made.annotations().keys().any(|key| key.starts_with(keys::PREFIX));

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::pin::pin;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use futures::TryStreamExt;
 use jiff::Timestamp;
 use kube::api::ListParams;
@@ -13,6 +13,7 @@ use super::Doctor;
 use crate::model::object::PodObject;
 use crate::model::options::{Level, SchedulingOptions};
 use crate::model::{Namespace, Pod, PodRef, Release, Role, SchedulerName, Topology, User, keys};
+use crate::runtime::cannot;
 use crate::runtime::pages::pods_where;
 
 #[derive(Default)]
@@ -35,9 +36,7 @@ impl PodSurvey {
     pub async fn take(doctor: &Doctor<'_>, installed: Option<Timestamp>) -> Result<Self> {
         let (mut survey, recent) = (Self::default(), Timestamp::now().checked_sub(doctor.grace)?);
         let mut pods = pin!(pods_where(&doctor.client, None, ListParams::default()));
-        while let Some(mut object) =
-            pods.try_next().await.map_err(|why| anyhow!("cannot list pods: {why}"))?
-        {
+        while let Some(mut object) = pods.try_next().await.map_err(cannot("list pods"))? {
             let pod = Pod::from(object.clone());
             if pod.is_finished() || pod.is_terminating() {
                 continue;

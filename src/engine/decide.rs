@@ -136,7 +136,9 @@ impl Engine {
         if let Some(terms) = &terms {
             annotations.push((keys::NARROWED, narrowing::record(own, terms)));
         }
-        annotations.extend(unbound.preempting.is_some().then_some((keys::PREEMPTING, None)));
+        if unbound.preempting.is_some() {
+            annotations.push((keys::PREEMPTING, None));
+        }
         // A gang's nominations are its plan, which the next leader reads.
         let keeps_nomination = matches!(release, Release::Nominated(_))
             || matches!(pod.workload_role(), Some(MemberRole::Gang(_)))

@@ -19,7 +19,7 @@ use crate::quota::Entitlement;
 
 /// A hold on which nothing has come free for this long is lifted for as long, since the pods in its way
 /// may never end. Each later hold for the same waiter gets twice the time.
-const PATIENCE: SignedDuration = SignedDuration::from_mins(15);
+const HOLD_TIMEOUT: SignedDuration = SignedDuration::from_mins(15);
 /// The least time between two choices of a hold's nodes.
 const CHOICE_PERIOD: SignedDuration = SignedDuration::from_secs(1);
 
@@ -62,7 +62,7 @@ struct Attempt {
     held: Option<Held>,
     /// When to lift it, or to try again.
     until: Timestamp,
-    patience: SignedDuration,
+    timeout: SignedDuration,
 }
 
 #[derive(Clone)]
@@ -205,7 +205,7 @@ impl Engine {
         let (mut attempts, mut taken, mut changes) =
             (BTreeMap::new(), NodeSet::default(), Vec::new());
         for candidate in self.candidates() {
-            let new = || Attempt { held: None, until: now, patience: PATIENCE };
+            let new = || Attempt { held: None, until: now, timeout: HOLD_TIMEOUT };
             let known = earlier.remove(&candidate.waiter);
             let is_first = candidate.nodes.shared_with(&taken).is_empty();
             let Some(mut attempt) = known.or_else(|| is_first.then(new)) else { continue };
@@ -269,11 +269,11 @@ impl Attempt {
         let Some((nodes, lacking)) =
             nearest.filter(|(_, lacking)| now < self.until || has_progressed(*lacking))
         else {
-            (self.until, self.patience) = (later(now, PATIENCE), self.patience.saturating_mul(2));
+            (self.until, self.timeout) = (later(now, HOLD_TIMEOUT), self.timeout.saturating_mul(2));
             return Some(None);
         };
         if has_progressed(lacking) {
-            self.until = later(now, self.patience);
+            self.until = later(now, self.timeout);
         }
         self.held = Some(Held {
             usable: candidate.nodes.clone(),

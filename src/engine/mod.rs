@@ -318,6 +318,7 @@ impl Engine {
             Timer::Guard => self.reservations.guard.is_stale = true,
             Timer::LateHolds => self.late_holds.needs_review = true,
             Timer::QuotaLapse(uid) => self.cache.changes.mark_pod(uid),
+            Timer::QuotaReport(uid) => _ = self.quota.unreported.insert(uid),
             Timer::Workload(id) => self.workloads.mark_changed(&id),
             Timer::QuotaLine(id) => self.workloads.recheck_quota_wait(&id),
             Timer::Reservation(id) => self.reservations.mark_changed(&id),
@@ -370,7 +371,7 @@ impl Engine {
         let mut cache = std::mem::take(&mut self.cache);
         cache.forget_decisions();
         if is_leader {
-            cache.want_pod_list();
+            cache.await_current_pods();
         }
         let (lanes, published) = (self.lanes.successor(), self.published.after_reset());
         *self = Self {
@@ -426,6 +427,7 @@ impl Engine {
         self.repeat_wait_reports(now);
         self.cache.keep_selectors_of(self.pods.keys());
         self.quota.recovery.expire(now);
+        self.quota.prompt_reports.clear();
         self.lanes.expire();
         self.counts.expired_assumptions += self.cache.expire(now) as u64;
     }

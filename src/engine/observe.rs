@@ -108,6 +108,7 @@ impl Engine {
         self.queue.deactivate(&tracked.id.namespace, tracked.order.clone(), Task::Pod);
         self.queue.cancel(&Timer::Pod(uid.clone()));
         self.queue.cancel(&Timer::Guess(uid.clone()));
+        self.queue.cancel(&Timer::QuotaReport(uid.clone()));
         self.pending.remove(&tracked.order);
         if self.cache.pod(uid).is_some_and(|pod| !pod.is_terminating()) {
             self.note_passing(&tracked.order);

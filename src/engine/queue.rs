@@ -28,6 +28,8 @@ pub enum Timer {
     Guard,
     /// A pod that is stuck terminating stops counting against its quota.
     QuotaLapse(PodUid),
+    /// A pod has waited for quota long enough to be told, however many others wait.
+    QuotaReport(PodUid),
     Workload(Arc<WorkloadId>),
     /// The first of a line for quota may have lost its place.
     QuotaLine(Arc<WorkloadId>),

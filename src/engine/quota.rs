@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
+use super::Engine;
 use super::approval::Approvals;
 use super::backoff::later;
 use super::effect::EffectKind;
 use super::queue::Timer;
 use super::recovery::Recovery;
-use super::{Engine, PodEvent};
 use crate::model::{
-    Assignment, BadQuota, IndexSet, Namespace, NamespaceFacts, Pod, PodUid, QueueInfo, QueuePath,
-    User, keys,
+    Assignment, BadQuota, IndexMap, IndexSet, Namespace, NamespaceFacts, Pod, PodUid, QueueInfo,
+    QueuePath, User, keys,
 };
 use crate::policy::{Policy, Queues};
 use crate::quota::{
@@ -21,8 +21,6 @@ use crate::quota::{
 
 /// How long past its grace period a pod that will not go still holds quota.
 pub const STUCK_TERMINATING: SignedDuration = SignedDuration::from_mins(5);
-/// How many pods one step tells why they wait.
-const REPORTS_PER_STEP: usize = 64;
 
 /// What one turn at granting quota came to.
 #[derive(PartialEq, Eq)]
@@ -39,6 +37,8 @@ pub struct QuotaState {
     pub recovery: Recovery,
     /// Pods that have begun to wait for quota, and have had no Event about it.
     pub unreported: IndexSet<PodUid>,
+    /// How many of each namespace's pods were told at once, since the last [`super::Input::Expire`].
+    pub prompt_reports: IndexMap<Namespace, u32>,
 }
 
 impl QuotaState {
@@ -343,32 +343,6 @@ impl Engine {
             }
         }
         Granted::Something
-    }
-
-    /// Tells some of the pods that were left waiting which limit stops them.
-    pub(super) fn report_quota_waits(&mut self, now: Timestamp) {
-        if self.quota.cache.may_grant()
-            || self.workloads.has_changed()
-            || self.reservations.has_work()
-        {
-            return;
-        }
-        let count = self.quota.unreported.len().min(REPORTS_PER_STEP);
-        for uid in self.quota.unreported.split_off(self.quota.unreported.len() - count) {
-            if let Some(limit) = self.limit_ahead_of(&uid) {
-                self.emit(&uid, PodEvent::WaitingInLine(format!("quota in {limit}")));
-            } else if self.quota.stage_of(&uid) == Some(Stage::Waiting)
-                && !self.borrow_held_quota(&uid, now)
-            {
-                match self.shortfall_of(&uid) {
-                    Some(shortfall) if shortfall.can_never_fit() => {
-                        self.emit(&uid, PodEvent::NeverFitsQuota(shortfall))
-                    }
-                    Some(shortfall) => self.emit(&uid, PodEvent::WaitingForQuota(shortfall)),
-                    None => {}
-                }
-            }
-        }
     }
 
     /// Those that a new pod would be under. A queue that it would make has its limits from the start.

@@ -9,14 +9,22 @@ use super::backoff::later;
 use super::effect::EffectKind;
 use super::event::Reason;
 use super::pod::WaitReport;
+use super::queue::Timer;
 use super::{Engine, PodEvent};
 use crate::model::{IndexMap, MemberRole, PodUid};
+use crate::quota::{Shortfall, Stage};
 
 const REPEAT_PERIOD: SignedDuration = SignedDuration::from_mins(50);
 /// The least time between two Events of a pod that goes back and forth between reasons.
 const CORRECTION_PERIOD: SignedDuration = SignedDuration::from_mins(5);
 /// How many owners of one gang's pods are told.
 const MOST_OWNERS: usize = 16;
+/// How many pods one step tells why they wait for quota.
+const REPORTS_PER_STEP: usize = 64;
+/// Of a burst in one namespace, this many pods are told at once that they wait for quota. The others are told
+/// after [`BRIEF_WAIT`], since each Event is a write to the API server and many pods have gone by then.
+const PROMPT_REPORTS: u32 = 20;
+const BRIEF_WAIT: SignedDuration = SignedDuration::from_secs(10);
 
 impl Engine {
     /// Gives an unbound pod an Event, unless it has had one for that reason.
@@ -33,6 +41,52 @@ impl Engine {
             pod.emitted.push(reason);
             self.send_event(uid, event);
         }
+    }
+
+    /// Tells some of the pods that were left waiting which limit stops them.
+    pub(super) fn report_quota_waits(&mut self, now: Timestamp) {
+        if self.quota.cache.may_grant()
+            || self.workloads.has_changed()
+            || self.reservations.has_work()
+        {
+            return;
+        }
+        let count = self.quota.unreported.len().min(REPORTS_PER_STEP);
+        for uid in self.quota.unreported.split_off(self.quota.unreported.len() - count) {
+            if let Some(limit) = self.limit_ahead_of(&uid) {
+                self.emit(&uid, PodEvent::WaitingInLine(format!("quota in {limit}")));
+            } else if self.quota.stage_of(&uid) == Some(Stage::Waiting)
+                && !self.borrow_held_quota(&uid, now)
+            {
+                match self.shortfall_of(&uid) {
+                    Some(shortfall) if shortfall.can_never_fit() => {
+                        self.emit(&uid, PodEvent::NeverFitsQuota(shortfall))
+                    }
+                    Some(shortfall) => _ = self.report_shortfall(&uid, shortfall, now),
+                    None => {}
+                }
+            }
+        }
+    }
+
+    fn report_shortfall(
+        &mut self,
+        uid: &PodUid,
+        shortfall: Shortfall,
+        now: Timestamp,
+    ) -> Option<()> {
+        let (pod, tracked) = (self.cache.pod(uid)?, self.pods.get(uid)?);
+        let due = later(self.cache.waiting_since(pod, now), BRIEF_WAIT);
+        if now < due && !tracked.emitted.contains(&Reason::WaitingForQuota) {
+            let told = self.quota.prompt_reports.entry(pod.id.namespace.clone()).or_default();
+            if *told == PROMPT_REPORTS {
+                self.queue.wake_at(due, Timer::QuotaReport(uid.clone()));
+                return None;
+            }
+            *told += 1;
+        }
+        self.emit(uid, PodEvent::WaitingForQuota(shortfall));
+        Some(())
     }
 
     fn send_event(&mut self, uid: &PodUid, event: PodEvent) -> Option<()> {

@@ -249,7 +249,9 @@ impl<'a> Solver<'a> {
             if let Some(short) = self.room.fit().filter(|_| self.losses.has_quota()) {
                 self.short = short;
                 self.short.raise_to(&self.search.candidates.short_of_quota());
-                sufficient.extend(self.is_allowed().then(|| subset(bits)));
+                if self.is_allowed() {
+                    sufficient.push(subset(bits));
+                }
             }
         }
         if let Some(last) = count.checked_sub(1) {
@@ -288,7 +290,9 @@ impl<'a> Solver<'a> {
                 taken = spare_needless(self, taken);
             }
             self.set_all_evicted(&taken, false);
-            all.extend(fits.then_some(taken));
+            if fits {
+                all.push(taken);
+            }
         }
         all.sort_by_cached_key(|units| self.cost_of(units));
         all

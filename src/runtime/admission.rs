@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::time::Duration;
 
-use futures::{TryFutureExt, TryStreamExt};
+use futures::TryStreamExt;
 use kube::Api;
 use kube::api::ListParams;
 
@@ -255,23 +255,18 @@ impl Cluster {
 }
 
 async fn look_up<T: Watched>(api: Api<Partial<T>>, name: &str) -> Result<Option<T>, LookupFailed> {
-    let found = within(
-        LOOKUP_TIMEOUT,
-        format!("{} {name}", T::PLURAL),
-        api.get_opt(name).map_err(|error| describe(&error)),
-    )
-    .await?;
+    let found = within(LOOKUP_TIMEOUT, format!("{} {name}", T::PLURAL), api.get_opt(name)).await?;
     Ok(found.map(|partial| partial.object))
 }
 
 pub(super) async fn within<T>(
     limit: Duration,
     what: String,
-    request: impl Future<Output = Result<T, String>>,
+    request: impl Future<Output = kube::Result<T>>,
 ) -> Result<T, LookupFailed> {
     match tokio::time::timeout(limit, request).await {
         Ok(Ok(found)) => Ok(found),
-        Ok(Err(cause)) => Err(LookupFailed { what, cause }),
+        Ok(Err(error)) => Err(LookupFailed { what, cause: describe(&error) }),
         Err(elapsed) => Err(LookupFailed { what, cause: elapsed.to_string() }),
     }
 }

@@ -37,7 +37,7 @@ pub(super) struct Leadership {
     pub candidate: Option<Candidate>,
     pub fence: Arc<LeaderFence>,
     pub forward: forward::Leader,
-    /// Whether the lists that a new leader needs are in.
+    /// Whether a new leader has caught up with the pods, and listed the Reservations.
     has_fresh_lists: AtomicBool,
     /// Whether the engine has worked out from them what the last leader had promised.
     has_rebuilt: AtomicBool,
@@ -92,9 +92,13 @@ impl Cluster {
             }
             tracing::info!("elected");
             self.reset();
+            let lead = async {
+                self.catch_up(&fenced).await;
+                self.lead(&fenced, Arc::default()).await;
+            };
             // Whether no write of ours can still land.
             let is_quiet = tokio::select! {
-                () = self.lead(&fenced, Arc::default()) => return,
+                () = lead => return,
                 () = self.keep_label(&fenced, pod, period) => return,
                 () = election.keep() => false,
                 () = self.stall(period * LIST_TIMEOUT_LEASES) => true,
@@ -124,9 +128,6 @@ impl Cluster {
         self.engine.change(|engine, now| {
             self.leadership.stop_deciding();
             engine.apply(Input::Leading(is_leader), now);
-            if is_leader {
-                self.lists.wanted.notify_one();
-            }
         });
     }
 
@@ -187,8 +188,8 @@ impl Cluster {
     async fn keep_label(&self, client: &Client, own: Option<&PodName>, period: Duration) {
         loop {
             let moved = move_label(client, own).await;
-            if let Err(cause) = &moved {
-                tracing::warn!(cause, "cannot move the leader's label; retrying");
+            if let Err(error) = &moved {
+                tracing::warn!(cause = describe(error), "cannot move the leader's label; retrying");
                 self.metrics.write_errors.inc();
             }
             sleep(if moved.is_ok() { period } else { period / 10 }).await;
@@ -196,18 +197,18 @@ impl Cluster {
     }
 }
 
-pub async fn labelled_as_leader(client: &Client) -> Result<Vec<PodName>, String> {
+pub async fn labelled_as_leader(client: &Client) -> kube::Result<Vec<PodName>> {
     let labelled = ListParams::default().labels(install::LEADER_LABEL);
     let pods = pods_where(client, Some(&install::NAMESPACE.into()), labelled);
     pods.map_ok(|pod| (*pod.metadata.name).into()).try_collect().await
 }
 
-async fn move_label(client: &Client, own: Option<&PodName>) -> Result<(), String> {
+async fn move_label(client: &Client, own: Option<&PodName>) -> kube::Result<()> {
     let Some(own) = own else { return Ok(()) };
     let names = labelled_as_leader(client).await?;
     let others = names.iter().filter(|name| *name != own).map(|name| (name, None));
     for (pod, value) in others.chain((!names.contains(own)).then_some((own, Some("true")))) {
-        label(client, Some(pod), value).await.map_err(|error| describe(&error))?;
+        label(client, Some(pod), value).await?;
     }
     Ok(())
 }

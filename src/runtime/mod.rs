@@ -5,6 +5,7 @@ pub mod alone;
 mod api;
 pub mod authority;
 mod callers;
+mod catch_up;
 mod dump;
 mod executor;
 pub mod explain;
@@ -35,6 +36,7 @@ use std::sync::atomic::AtomicU64;
 
 use jiff::Timestamp;
 use kube::Client;
+use smol_str::SmolStr;
 use tokio::sync::{Notify, SetOnce};
 
 use crate::cache::{Cache, WatchEvent};
@@ -96,6 +98,8 @@ struct Lists {
     wanted: Notify,
     /// A list of pods has ended.
     pods_ended: Notify,
+    /// The last mark of an election that the watch has shown on this replica's pod.
+    own_mark: tokio::sync::watch::Sender<SmolStr>,
     /// Grows while a list is getting somewhere.
     objects: AtomicU64,
     outage: parking_lot::Mutex<Option<Outage>>,
@@ -185,10 +189,8 @@ impl Cluster {
             let fenced = self.leadership.fence.client(clients);
             tasks.spawn(watch::follow_all(self.clone(), clients.retrying.clone()));
             tasks.spawn(self.clone().sweep_callers());
-            let pod =
-                self.leadership.candidate.as_ref().and_then(|candidate| candidate.pod.clone());
-            if let Some(pod) = pod.filter(|_| self.publishes_policy) {
-                tasks.spawn(self.clone().report_policy(clients.retrying.clone(), pod));
+            if let Some(pod) = self.own_pod().filter(|_| self.publishes_policy) {
+                tasks.spawn(self.clone().report_policy(clients.retrying.clone(), pod.clone()));
             }
             if self.placeholder_image.is_some() {
                 tasks.spawn(self.clone().sweep_placeholders(fenced.clone()));

@@ -7,7 +7,6 @@ use kube::api::ListParams;
 use kube::{Api, Client};
 use serde::de::DeserializeOwned;
 
-use super::describe;
 use super::resource::{ApiResource, Partial};
 use crate::model::Namespace;
 use crate::model::object::PodObject;
@@ -45,6 +44,6 @@ pub fn pods_where(
     client: &Client,
     namespace: Option<&Namespace>,
     selection: ListParams,
-) -> impl Stream<Item = Result<PodObject, String>> + use<> {
-    pages(client, namespace, selection).map_err(|error| describe(&error))
+) -> impl Stream<Item = kube::Result<PodObject>> + use<> {
+    pages(client, namespace, selection)
 }

@@ -5,7 +5,6 @@ use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, Client};
 use serde_json::json;
 
-use super::describe;
 use super::pages::pods_where;
 use super::resource::Partial;
 use crate::model::object::PodObject;
@@ -14,7 +13,7 @@ use crate::model::{Namespace, PodRef, keys};
 pub async fn gated_pods(
     client: &Client,
     namespace: Option<&Namespace>,
-) -> Result<Vec<PodRef>, String> {
+) -> kube::Result<Vec<PodRef>> {
     let gated =
         async |pod: PodObject| Ok(pod.spec.has_our_gate().then(|| PodRef::of(&pod.metadata)));
     pods_where(client, namespace, ListParams::default().fields("spec.nodeName="))
@@ -24,11 +23,11 @@ pub async fn gated_pods(
 }
 
 /// Other gates stay, and so does the node affinity that admission wrote.
-pub async fn remove_gate(client: &Client, pod: &PodRef) -> Result<(), String> {
+pub async fn remove_gate(client: &Client, pod: &PodRef) -> kube::Result<()> {
     let patch = json!({"spec": {"schedulingGates": [{"name": keys::GATE, "$patch": "delete"}]}});
     let api = Api::<Partial<PodObject>>::namespaced_with(client.clone(), &pod.namespace, &());
     match api.patch(&pod.name(), &PatchParams::default(), &Patch::Strategic(patch)).await {
         Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
-        result => result.map(drop).map_err(|error| describe(&error)),
+        result => result.map(drop),
     }
 }

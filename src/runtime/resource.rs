@@ -25,7 +25,7 @@ pub trait ApiResource: DeserializeOwned + Clone + Debug + Send + Sync + 'static 
     fn metadata(&self) -> &Metadata;
 }
 
-macro_rules! served {
+macro_rules! api_resource {
     ($type:ty, $plural:literal $(, $group:literal, $version:literal)?) => {
         impl ApiResource for $type {
             const PLURAL: &'static str = $plural;
@@ -41,16 +41,16 @@ macro_rules! served {
         }
     };
 }
-served!(PodObject, "pods");
-served!(NodeObject, "nodes");
-served!(NamespaceObject, "namespaces");
-served!(GameServerObject, "gameservers", "agones.dev", "v1");
-served!(JobObject, "jobs", "batch", "v1");
-served!(BudgetObject, "poddisruptionbudgets", "policy", "v1");
-served!(PriorityClassObject, "priorityclasses", "scheduling.k8s.io", "v1");
-served!(DeviceClassObject, "deviceclasses", "resource.k8s.io", "v1");
-served!(ResourceSliceObject, "resourceslices", "resource.k8s.io", "v1");
-served!(crate::reservation::resource::Object, "reservations", "berth.dev", "v1alpha1");
+api_resource!(PodObject, "pods");
+api_resource!(NodeObject, "nodes");
+api_resource!(NamespaceObject, "namespaces");
+api_resource!(GameServerObject, "gameservers", "agones.dev", "v1");
+api_resource!(JobObject, "jobs", "batch", "v1");
+api_resource!(BudgetObject, "poddisruptionbudgets", "policy", "v1");
+api_resource!(PriorityClassObject, "priorityclasses", "scheduling.k8s.io", "v1");
+api_resource!(DeviceClassObject, "deviceclasses", "resource.k8s.io", "v1");
+api_resource!(ResourceSliceObject, "resourceslices", "resource.k8s.io", "v1");
+api_resource!(crate::reservation::resource::Object, "reservations", "berth.dev", "v1alpha1");
 
 pub trait Watched: ApiResource {
     const KIND: Kind;

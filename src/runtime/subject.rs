@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use futures::{TryFutureExt, TryStreamExt};
+use futures::TryStreamExt;
 use k8s_openapi::api::core;
 use kube::api::{Api, ApiResource, DynamicObject, ListParams};
 use serde::Deserialize;
@@ -12,7 +12,7 @@ use super::admission::within;
 use super::inventory::{Inventory, owners_of};
 use super::pages::pods_where;
 use super::resource::{self, Watched};
-use super::{Cluster, LookupFailed, Source, describe};
+use super::{Cluster, LookupFailed, Source};
 use crate::explain::Workload;
 use crate::model::object::PodObject;
 use crate::model::{Namespace, WorkloadName};
@@ -128,7 +128,7 @@ impl Cluster {
                 let pods = || ApiResource::erase::<core::v1::Pod>(&());
                 let kind = name.known_kind().map_or_else(pods, resource::of_workloads);
                 let api = Api::<DynamicObject>::namespaced_with(client, namespace, &kind);
-                let reading = api.get_opt(&name.name).map_err(|error| describe(&error));
+                let reading = api.get_opt(&name.name);
                 within(READ_TIMEOUT, name.to_string(), reading).await?.map(|object| json!(object))
             }
             None => self.inventory().and_then(|all| all.object(namespace, name)),

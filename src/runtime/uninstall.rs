@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use futures::TryStreamExt;
 use http::Request;
 use k8s_openapi::api::core::v1::Secret;
@@ -218,7 +218,7 @@ async fn pods(
 ) -> Result<Vec<PodRef>> {
     let pods = pods_where(client, namespace.map(Into::into).as_ref(), selection);
     let pods = pods.map_ok(|pod| PodRef::of(&pod.metadata)).try_collect().await;
-    pods.map_err(|cause| anyhow!("cannot list pods: {cause}"))
+    pods.map_err(cannot("list pods"))
 }
 
 /// Returns the pods that are still listed once their number has not fallen for `patience`.

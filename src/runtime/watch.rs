@@ -140,7 +140,11 @@ async fn follow<T: Watched>(cluster: &Cluster, client: &Client, listed: &SetOnce
             Ok(Event::Init) => apply(WatchEvent::ListStarted(T::KIND)),
             Ok(Event::Apply(partial) | Event::InitApply(partial)) => {
                 let claim = partial.object.as_pod().map(|pod| cluster.callers.claim_of(pod));
+                let mark = partial.object.as_pod().and_then(|pod| cluster.mark_on(pod));
                 apply(partial.object.applied());
+                if let Some(mark) = mark {
+                    cluster.lists.own_mark.send_replace(mark);
+                }
                 if let Some(claim) = claim {
                     cluster.callers.record(claim);
                 }

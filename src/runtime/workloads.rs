@@ -80,7 +80,7 @@ pub async fn count_finished(client: &Client, gang: &WorkloadId) -> Result<Reply,
         std::future::ready(Ok(counts))
     };
     let counted = pods_where(client, Some(&gang.namespace), ended).try_fold(BTreeMap::new(), count);
-    counted.await.map(Reply::Finished).map_err(Outcome::Unknown)
+    counted.await.map(Reply::Finished).map_err(|error| Outcome::Unknown(describe(&error)))
 }
 
 pub async fn create_all(

@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::api::ApiServer;
-use crate::cache::Cache;
+use crate::cache::{Cache, WatchEvent};
 use crate::engine::{Effect, EffectId, Engine, Input, Standing};
 use crate::model::{Namespace, ReservationId, keys};
 use crate::place::{CandidateNode, Verdict};
@@ -55,7 +55,7 @@ impl World {
     pub fn reload(&mut self, policy: Policy) {
         // The runtime lists the pods again if it had trimmed away what this policy reads.
         if policy.reads_more_than(self.engine.policy()) {
-            self.apply(Input::Watch(crate::cache::WatchEvent::PodListWanted));
+            self.apply(Input::Watch(WatchEvent::PodListWanted));
             self.api.relist();
         }
         self.apply(Input::Policy(policy.into()));
@@ -119,15 +119,16 @@ impl World {
     /// A new process takes over, and has made its lists.
     pub fn restart(&mut self) {
         self.engine = Engine::new(self.engine.policy().clone(), Cache::default());
+        self.api.relist();
         self.elect();
         self.deliver(usize::MAX);
     }
 
-    /// The engine is elected, keeping whatever it has in its cache. Its lists are yet to be delivered.
+    /// The engine is elected, keeping whatever it has in its cache. Its watch has yet to catch up.
     pub fn elect(&mut self) {
         self.in_flight.clear();
         self.apply(Input::Leading(true));
-        self.api.relist();
+        self.api.watch.push_back(WatchEvent::PodsCaughtUp);
         for (id, booking) in self.bookings.clone() {
             self.apply(Input::Reservation(id, Some(Standing::Booked(booking))));
         }

@@ -165,6 +165,7 @@ fn the_scheduler_leaves_a_deposed_leader_that_stays_alive() {
     assert!((1..=2).contains(&leader.berth.answered("filter", "unavailable")));
 }
 
+const POD_LISTS: &str = r#"berth_lists_total{resource="pods"}"#;
 const QUOTA: usize = 10;
 const QUEUED: usize = 60;
 
@@ -224,6 +225,7 @@ fn a_burst_outlives_its_leader(signal: &str) {
     wait_until("the label to move", || plane.labelled_leaders() == [survivor]);
     let lease = plane.api.get(LEASE).json();
     assert!(lease["spec"]["holderIdentity"].as_str().unwrap().starts_with(survivor), "{lease}");
+    assert_eq!(follower.berth.metric(POD_LISTS), 1, "catching up would have done");
     if signal == "STOP" {
         assert!(!leader.leads() && leader.berth.http.get("/readyz").is_success());
     }
@@ -239,6 +241,28 @@ fn a_burst_outlives_a_killed_leader() {
 #[ignore = "needs the control plane: use tests/run"]
 fn a_burst_outlives_a_leader_stopped_past_its_lease() {
     a_burst_outlives_its_leader("STOP");
+}
+
+#[test]
+#[ignore = "needs the control plane: use tests/run"]
+fn a_new_leader_whose_watch_does_not_show_its_own_pod_lists_again() {
+    let plane = Plane::start(Version::V1_34, nodes([4]));
+    plane.register_webhooks(&[], None);
+    let mut replicas = pair(&plane, &["--via=gate", "--lease-seconds=4"]);
+    wait_until("a leader", || replicas.iter().any(Replica::leads));
+    let survivor = ["a", "b"][usize::from(replicas[0].leads())];
+    replicas.sort_by_key(Replica::leads);
+    let ([follower, leader], service) = (&mut replicas, plane.service());
+    service.select([&*follower]);
+    plane.wait_for_webhook();
+
+    // The watch leaves out pods that have ended.
+    let ended = json!({"status": {"phase": "Failed"}});
+    plane.api.merge(&format!("{HOME}/pods/{survivor}/status"), &ended);
+    leader.berth.process.kill();
+    plane.create(&pod("p").distributed());
+    wait_until("the release", || !is_gated(&plane.pod("p")));
+    assert_eq!(follower.berth.metric(POD_LISTS), 2);
 }
 
 #[test]

@@ -24,7 +24,7 @@ pub const LONGEST_BACKOFF: SignedDuration = SignedDuration::from_mins(10);
 /// How long evictions wait for nominations that cannot be written.
 const NOMINATED_WITHIN: SignedDuration = SignedDuration::from_secs(5);
 /// How long the record may take to be written, or a new leader to put the claimant together again.
-const PATIENCE: SignedDuration = SignedDuration::from_secs(30);
+const RECORD_TIMEOUT: SignedDuration = SignedDuration::from_secs(30);
 /// The least time between two checks of a plan's nodes, while it evicts.
 const CHECK_PERIOD: SignedDuration = SignedDuration::from_secs(1);
 
@@ -162,7 +162,7 @@ impl Engine {
             .get(first)
             .filter(|plan| plan.record.until > now)
             .ok_or(End::Failed)?;
-        let (until, patience_ends) = (plan.record.until, later(plan.since, PATIENCE));
+        let (until, deadline) = (plan.record.until, later(plan.since, RECORD_TIMEOUT));
         let next = match &plan.phase {
             _ if self.is_evicting_for(first) => return Ok(until),
             Phase::DryRun(untried) if !untried.is_empty() => return Ok(until),
@@ -172,7 +172,7 @@ impl Engine {
                 Phase::Recording
             }
             Phase::Recording if self.correct_preemption_record(first).is_some() => {
-                return (now < patience_ends).then_some(patience_ends).ok_or(End::Failed);
+                return (now < deadline).then_some(deadline).ok_or(End::Failed);
             }
             Phase::Recording => {
                 let is_nominated = |(uid, _): &(PodUid, NodeName)| {
@@ -188,7 +188,7 @@ impl Engine {
                 Phase::Evicting
             }
             Phase::Adopted if self.claim_of(first, now).is_none() => {
-                return (now < patience_ends)
+                return (now < deadline)
                     .then(|| later(now, SignedDuration::from_millis(100)))
                     .ok_or(End::Failed);
             }

@@ -1,5 +1,6 @@
 use serde_json::json;
 
+use crate::engine::Input;
 use crate::model::{Quantity, keys};
 use crate::samples::{Sample, at, compile, pod};
 use crate::sim::World;
@@ -140,4 +141,23 @@ fn waiting_pods_follow_a_lowered_limit_and_go_when_queues_are_turned_off() {
     world.reload(compile(&[]).policy.unwrap());
     world.settle(0);
     assert_eq!(world.outcome("q"), "unplaced");
+}
+
+#[test]
+fn a_new_leader_counts_its_predecessors_last_release_before_it_grants_quota() {
+    let mut world = world("[{name: small, resources: {max: {vcore: 1}}}]");
+    world.apply(Input::Leading(false));
+    for name in ["older", "younger"] {
+        world.create(admitted(name, "ana", "root.small"));
+    }
+    world.deliver(usize::MAX);
+    world.edit("younger", |pod| pod.with(json!({"spec": {"schedulingGates": null}})));
+    world.elect();
+    world.step();
+    assert!(world.in_flight.is_empty());
+    world.settle(0);
+    assert_eq!(world.outcome("older"), "gated");
+    world.delete("younger");
+    world.settle(0);
+    assert_ne!(world.outcome("older"), "gated");
 }

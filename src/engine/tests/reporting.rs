@@ -1,5 +1,7 @@
 //! What a waiting pod and its owner are told.
 
+use serde_json::json;
+
 use super::gangs::gang;
 use super::workloads::{WHOLE, member, world};
 use crate::engine::Input;
@@ -37,4 +39,26 @@ fn a_reason_is_given_again_before_its_event_expires_and_only_while_it_holds() {
     world.delete("holder");
     wait(&mut world, 120);
     assert_eq!(world.reasons("waiter").len(), 2);
+}
+
+#[test]
+fn of_a_burst_only_the_first_are_told_at_once_and_those_that_go_soon_never() {
+    let mut world = world([node("a", 64)], WHOLE, Some(1));
+    world.create(member("holder", "h"));
+    world.settle(0);
+    let names: Vec<_> = (0..50).map(|n| format!("p{n:02}")).collect();
+    for name in &names {
+        world.create(member(name, name));
+    }
+    let told = |world: &World| names.iter().filter(|name| !world.reasons(name).is_empty()).count();
+    world.settle(0);
+    assert_eq!(told(&world), 20);
+
+    world.create(member("neighbour", "n").with(json!({"metadata": {"namespace": "other"}})));
+    let untold = names.iter().find(|name| world.reasons(name).is_empty()).unwrap();
+    world.delete(untold);
+    world.settle(5);
+    assert_eq!((told(&world), world.reasons("neighbour")), (20, vec!["WaitingForQuota"]));
+    world.settle(6);
+    assert_eq!(told(&world), 49);
 }

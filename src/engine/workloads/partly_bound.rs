@@ -11,7 +11,7 @@ use crate::engine::{Engine, PodEvent};
 use crate::model::{Controller, Pod};
 
 /// Time for an autoscaler to add a node.
-const PATIENCE: SignedDuration = SignedDuration::from_mins(5);
+const BINDING_TIMEOUT: SignedDuration = SignedDuration::from_mins(5);
 
 fn is_made_again_at_no_cost(pod: &Pod) -> bool {
     let lifetime = pod.lifetime.as_ref().filter(|lifetime| lifetime.is_evictable);
@@ -30,7 +30,7 @@ impl Engine {
             return workload.gathering.as_mut()?.stuck_since.take().map(drop);
         };
         let since = workload.gathering.get_or_insert_default().stuck_since.get_or_insert(now);
-        let due = later(*since, PATIENCE);
+        let due = later(*since, BINDING_TIMEOUT);
         if now < due {
             self.queue.wake_at(due, Timer::Workload(id.clone()));
             return None;
@@ -42,7 +42,7 @@ impl Engine {
         }
 
         self.workloads.all.get_mut(id)?.gathering.as_mut()?.stuck_since = Some(now);
-        self.queue.wake_at(later(now, PATIENCE), Timer::Workload(id.clone()));
+        self.queue.wake_at(later(now, BINDING_TIMEOUT), Timer::Workload(id.clone()));
         self.counts.partly_bound_gangs += 1;
         let started = self.workloads.members(id).filter(|uid| !self.awaits_workload(uid));
         let started: Vec<&Pod> = started.filter_map(|uid| self.cache.pod(uid)).collect();
@@ -51,7 +51,10 @@ impl Engine {
                 self.send(pod, EffectKind::Evict(PodEvent::GangEvicted { bound, size }));
             }
         } else {
-            self.emit(&first_unbound, PodEvent::GangPartlyBound { bound, size, after: PATIENCE });
+            self.emit(
+                &first_unbound,
+                PodEvent::GangPartlyBound { bound, size, after: BINDING_TIMEOUT },
+            );
         }
         Some(())
     }

@@ -111,12 +111,10 @@ impl Compiler<'_> {
                 });
         }
         let is_named = |key: &str| sources.iter().any(|source| source.contains(key));
-        step.conf = conf
-            .iter()
-            .filter(|(key, _)| is_named(key))
-            .inspect(|(_, written)| self.check_encoding(written))
-            .map(|(key, written)| (key.into(), written.value.as_str().into()))
-            .collect();
+        for (key, written) in conf.iter().filter(|(key, _)| is_named(key)) {
+            self.check_encoding(written);
+            step.conf.insert(key.into(), written.value.as_str().into());
+        }
         Some(Step { role: *role, ..step })
     }
 

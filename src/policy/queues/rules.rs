@@ -23,7 +23,11 @@ impl Checker<'_> {
                 filter: Filter::default(),
             }];
         }
-        let checked = |rule| self.rule(rule, false).inspect(|_| self.fixed_prefix(rule, tree));
+        let checked = |written| {
+            let rule = self.rule(written, false)?;
+            self.fixed_prefix(written, tree);
+            Some(rule)
+        };
         written.iter().filter_map(checked).collect()
     }
 

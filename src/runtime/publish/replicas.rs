@@ -1,6 +1,6 @@
 //! Which policy each replica has, as an annotation on its pod.
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use futures::TryStreamExt;
 use jiff::Timestamp;
 use kube::api::{ListParams, Patch, PatchParams};
@@ -51,7 +51,7 @@ pub async fn ready(client: &Client) -> Result<Vec<Replica>> {
     let selection = ListParams::default().labels(install::REPLICAS);
     let pods = pods_where(client, Some(&install::NAMESPACE.into()), selection);
     let replicas = pods.try_filter_map(replica).try_collect().await;
-    replicas.map_err(|cause| anyhow!("cannot list berth's pods: {cause}"))
+    replicas.map_err(cannot("list berth's pods"))
 }
 
 pub async fn report(client: &Client, pod: &PodName, status: &PolicyStatus) -> Result<()> {
@@ -63,7 +63,7 @@ pub async fn refresh_files(client: &Client, pod: &PodName) -> Result<()> {
     annotate(client, pod, REFRESHED, &Timestamp::now().to_string()).await
 }
 
-async fn annotate(client: &Client, pod: &PodName, key: &str, value: &str) -> Result<()> {
+pub async fn annotate(client: &Client, pod: &PodName, key: &str, value: &str) -> Result<()> {
     let api = Api::<Partial<PodObject>>::namespaced_with(client.clone(), install::NAMESPACE, &());
     let patch = Patch::Merge(json!({"metadata": {"annotations": {key: value}}}));
     api.patch(pod, &PatchParams::default(), &patch)

@@ -1,0 +1,58 @@
+//! How a new leader makes sure that it knows every write of its predecessor.
+//!
+//! A watch shows the writes to pods in the order in which they were made. So the leader marks its own
+//! pod, and once the watch has shown that mark, it has shown all that went before. Listing would take far longer.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
+use kube::Client;
+use smol_str::{SmolStr, ToSmolStr};
+use tokio::time::timeout;
+
+use super::publish::replicas;
+use super::{Cluster, install};
+use crate::cache::WatchEvent;
+use crate::engine::Input;
+use crate::model::PodName;
+use crate::model::object::{Metadata, PodObject};
+
+const ELECTED: &str = "berth.dev/elected";
+/// A watch that is further behind than this may be on a dead connection.
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(2);
+
+impl Cluster {
+    /// Returns once the pods are current, or a new list of them has been asked for.
+    pub(super) async fn catch_up(&self, client: &Client) {
+        let caught_up = timeout(CATCH_UP_TIMEOUT, self.await_own_mark(client)).await;
+        match caught_up.context("the watch is behind").flatten() {
+            Ok(()) => self.engine.apply(Input::Watch(WatchEvent::PodsCaughtUp)),
+            Err(cause) => {
+                tracing::info!(cause = format!("{cause:#}"), "listing the cluster again");
+                self.lists.wanted.notify_one();
+            }
+        }
+    }
+
+    async fn await_own_mark(&self, client: &Client) -> Result<()> {
+        let pod = self.own_pod().context("there is no --pod-name")?;
+        // The mark says nothing of the watches of other resources.
+        ensure!(self.outage().is_none(), "a watch is failing");
+        let (mark, mut shown) = (Timestamp::now().to_smolstr(), self.lists.own_mark.subscribe());
+        replicas::annotate(client, pod, ELECTED, &mark).await?;
+        shown.wait_for(|shown| *shown == mark).await?;
+        Ok(())
+    }
+
+    pub(super) fn own_pod(&self) -> Option<&PodName> {
+        self.leadership.candidate.as_ref()?.pod.as_ref()
+    }
+
+    /// `None` unless this is the replica's own pod, and it has been elected.
+    pub(super) fn mark_on(&self, pod: &PodObject) -> Option<SmolStr> {
+        let Metadata { namespace, name, annotations, .. } = &pod.metadata;
+        let is_own = &**namespace == install::NAMESPACE && **name == **self.own_pod()?;
+        is_own.then(|| annotations.get(ELECTED).cloned())?
+    }
+}
