@@ -1,8 +1,9 @@
 //! The manual's examples and links.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
-use crate::harness::{berth, repository, run};
+use crate::harness::{Berth, berth, repository, run};
 
 fn pages() -> Vec<(PathBuf, String)> {
     let docs = std::fs::read_dir(repository("docs")).unwrap().map(|entry| entry.unwrap().path());
@@ -21,14 +22,44 @@ pub fn blocks(language: &str) -> Vec<String> {
     pages().into_iter().flat_map(of_page).collect()
 }
 
-#[test]
-fn commands_on_the_examples_run_and_print_what_is_shown() {
-    let output = |line: &str| run(berth().args(line.split_whitespace().skip(1))).ok();
-    let scripts = blocks("sh").concat();
-    let offline =
-        scripts.lines().filter(|line| line.starts_with("berth ") && line.contains("examples/"));
-    assert!(offline.map(output).filter(|text| !text.is_empty()).count() >= 5);
+/// `real_nodes::manual` runs those.
+pub fn is_for_a_cluster(block: &str) -> bool {
+    block.contains("kubectl ") || block.contains("helm ")
+}
 
+/// Runs `script` with berth and the programs of these folders, and stops at its first failure.
+pub fn shell(script: &str, folders: &[PathBuf]) -> Command {
+    let own = Path::new(env!("CARGO_BIN_EXE_berth")).with_file_name("");
+    let folders = folders.iter().cloned().chain([own, "/usr/bin".into(), "/bin".into()]);
+    let mut bash = Command::new("/bin/bash");
+    bash.env_clear().env("PATH", std::env::join_paths(folders).unwrap()).args(["-ec", script]);
+    bash
+}
+
+#[test]
+fn commands_for_no_cluster_run() {
+    // These make the binary, or run the tests that this is one of.
+    let builds_or_tests = ["docker build ", "cargo install ", "cargo test ", "tests/run "];
+    let directory = tempfile::tempdir().unwrap();
+    std::os::unix::fs::symlink(repository("examples"), directory.path().join("examples")).unwrap();
+    let scripts = blocks("sh");
+    let lines = scripts.iter().filter(|block| !is_for_a_cluster(block)).flat_map(|b| b.lines());
+    let mut count = 0;
+    for line in lines.filter(|line| !builds_or_tests.iter().any(|words| line.contains(words))) {
+        if let Some(rest) = line.strip_prefix("berth serve ") {
+            let flags: Vec<_> = rest.split_whitespace().take_while(|word| *word != "#").collect();
+            assert!(Berth::serve(&flags).http.get("/").is_success());
+        } else {
+            assert_ne!(run(shell(line, &[]).current_dir(&directory)).ok(), "", "{line}");
+        }
+        count += 1;
+    }
+    assert!(count >= 9, "only {count} were found");
+}
+
+#[test]
+fn sessions_print_what_is_shown() {
+    let output = |line: &str| run(berth().args(line.split_whitespace().skip(1))).ok();
     let sessions = blocks("console").concat();
     for session in sessions.split("$ ").skip(1) {
         let (command, shown) = session.split_once('\n').unwrap();
@@ -66,6 +97,10 @@ fn policies_reservations_and_annotations_are_valid() {
                 format!("metadata: {{annotations: {annotations}}}\nspec: {{containers: [{{}}]}}"),
             )
         } else {
+            // `gangs` and `real_nodes::manual` run the first three. The last is for Apache's Spark operator.
+            let elsewhere =
+                ["gang-size", "# my-values.yaml", "secondScheduler:", "applicationTolerations:"];
+            assert!(elsewhere.iter().any(|words| block.contains(words)), "no test runs\n{block}");
             continue;
         };
         std::fs::write(directory.path().join("example.yaml"), text).unwrap();
