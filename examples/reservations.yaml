@@ -1,11 +1,11 @@
-# berth plan -f examples/reservations.yaml --capacity cpu=100,memory=400Gi --now 2027-01-01T00:00:00Z
-# To apply these to a cluster, move their dates into the coming year. The third is refused on purpose.
+# berth plan -f examples/reservations.yaml --capacity cpu=100,memory=400Gi
+# All three repeat daily from their first dates. The third is refused on purpose.
 apiVersion: berth.dev/v1alpha1
 kind: Reservation
 metadata: {name: nightly}
 spec:
-  arrival: "2027-01-04T00:00:00Z"
-  deadline: "2027-01-04T06:00:00Z"
+  arrival: "2026-01-05T00:00:00Z"
+  deadline: "2026-01-05T06:00:00Z"
   interpreter: Order
   repeat: {every: 24h}
   stages:
@@ -16,9 +16,10 @@ apiVersion: berth.dev/v1alpha1
 kind: Reservation
 metadata: {name: report}
 spec:
-  arrival: "2027-01-04T00:00:00Z"
-  deadline: "2027-01-04T06:00:00Z"
+  arrival: "2026-01-05T00:00:00Z"
+  deadline: "2026-01-05T06:00:00Z"
   direction: Late
+  repeat: {every: 24h}
   stages:
     - {name: render, count: 10, duration: 30m, resources: {cpu: 2, memory: 2Gi}}
 ---
@@ -26,7 +27,8 @@ apiVersion: berth.dev/v1alpha1
 kind: Reservation
 metadata: {name: too-much}
 spec:
-  arrival: "2027-01-04T00:00:00Z"
-  deadline: "2027-01-04T06:00:00Z"
+  arrival: "2026-01-05T00:00:00Z"
+  deadline: "2026-01-05T06:00:00Z"
+  repeat: {every: 24h}
   stages:
     - {name: all, count: 90, gang: 90, duration: 4h, resources: {cpu: 1}}

@@ -88,9 +88,9 @@ impl Cache {
         }
     }
 
-    /// The pods count as being listed until the watch has caught up, or a new list has ended.
-    pub fn await_current_pods(&mut self) {
-        self.may_be_behind = true;
+    /// If so, the pods count as being listed until the watch has caught up, or a new list has ended.
+    pub fn set_may_be_behind(&mut self, may_be_behind: bool) {
+        self.may_be_behind = may_be_behind;
     }
 
     /// For a copy that has to make do with the pods that it has.

@@ -370,9 +370,7 @@ impl Engine {
     fn reset(&mut self, is_leader: bool) {
         let mut cache = std::mem::take(&mut self.cache);
         cache.forget_decisions();
-        if is_leader {
-            cache.await_current_pods();
-        }
+        cache.set_may_be_behind(is_leader);
         let (lanes, published) = (self.lanes.successor(), self.published.after_reset());
         *self = Self {
             is_leader,

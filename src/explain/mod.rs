@@ -127,6 +127,9 @@ pub struct Gang {
 #[serde(rename_all = "camelCase")]
 pub struct Asks {
     pub strategy: Option<SmolStr>,
+    pub spread_by: Option<SmolStr>,
+    pub max_per_node: Option<SmolStr>,
+    pub max_skew: Option<SmolStr>,
     pub fleet: Option<SmolStr>,
     pub reservation: Option<SmolStr>,
     pub stage: Option<SmolStr>,
@@ -218,7 +221,11 @@ impl Explanation {
         let options = SchedulingOptions::read(&pod.metadata.annotations).unwrap_or_default();
         let strategy =
             options.spread.map(|spread| spread.strategy).or(server.map(|own| own.strategy));
+        let written = |key| pod.metadata.annotations.get(key).cloned();
         self.asks = Asks {
+            spread_by: written(keys::SPREAD_BY),
+            max_per_node: written(keys::MAX_PER_NODE),
+            max_skew: written(keys::MAX_SKEW),
             strategy: strategy.map(|strategy| strategy.as_str().into()),
             fleet: server.and_then(|server| server.fleet.clone()),
             reservation: options.reservation,
@@ -397,6 +404,10 @@ impl Simulation {
             };
             if lacks_room {
                 into.holders = holders::of_room(&self.engine, &placer);
+                if !placer.no_fit(|_| true).has_usable_node {
+                    into.notes
+                        .push("no node could run the pod even with all its other pods gone".into());
+                }
             }
             self.survey(&placer, into);
         }

@@ -47,9 +47,10 @@ impl Explanation {
         let node = self.node.as_deref().unwrap_or_default();
         let fate = match self.outcome {
             Outcome::Denied => format!("is denied: {}", self.denial.as_deref().unwrap_or_default()),
-            Outcome::Waits => {
-                format!("waits for {}", self.wait.as_ref().map_or("", |wait| in_words(wait.reason)))
-            }
+            Outcome::Waits => match &self.wait {
+                Some(wait) => format!("waits for {}", in_words(wait.reason)),
+                None => "waits at the gate".into(),
+            },
             Outcome::Placed => format!("goes to {node}"),
             Outcome::LeftToScheduler => "is left to the scheduler to place".into(),
             Outcome::Unschedulable => "cannot be placed by the scheduler".into(),
@@ -152,9 +153,13 @@ impl Explanation {
     }
 
     fn asked_for(&self) -> Vec<(String, String)> {
-        let super::Asks { strategy, fleet, reservation, stage } = &self.asks;
+        let super::Asks { strategy, spread_by, max_per_node, max_skew, fleet, reservation, stage } =
+            &self.asks;
         let all = [
             ("strategy", strategy),
+            ("spread by", spread_by),
+            ("max per node", max_per_node),
+            ("max skew", max_skew),
             ("Fleet", fleet),
             ("Reservation", reservation),
             ("stage", stage),

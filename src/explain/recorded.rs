@@ -8,7 +8,7 @@ use crate::model::object::PodObject;
 use crate::model::{Namespace, Pod, PodUid, keys};
 
 const SOURCE: &str = "you may not read the whole cluster, so this is what berth has recorded on the pod and in Events";
-const UNTOLD: &str = "berth has given no reason yet. If that lasts, berth may be down; an administrator can run `berth doctor`";
+const UNTOLD: &str = "berth has given no reason yet, which in a burst of pods can take 10 s. If that lasts, berth may be down; an administrator can run `berth doctor`";
 
 /// An Event, about a pod or its owner.
 pub struct RecordedEvent {
@@ -91,19 +91,23 @@ impl Explanation {
             Some(unbound) if unbound.gated_by_us || unbound.gated_by_others => {
                 let gates =
                     object.spec.scheduling_gates.iter().filter(|gate| gate.name != keys::GATE);
-                let (reason, details) =
-                    match last_wait.and_then(|event| Some((event.wait()?, event))) {
-                        _ if unbound.gated_by_others => (
-                            Wait::OtherGate,
-                            gates
-                                .map(|gate| format!("the gate {} is not berth's", gate.name))
-                                .collect(),
-                        ),
-                        Some((reason, event)) => (reason, vec![event.in_words()]),
-                        None => (Wait::Release, vec![UNTOLD.into()]),
-                    };
+                let known = if unbound.gated_by_others {
+                    let foreign =
+                        gates.map(|gate| format!("the gate {} is not berth's", gate.name));
+                    Some((Wait::OtherGate, foreign.collect()))
+                } else {
+                    last_wait.and_then(|event| Some((event.wait()?, vec![event.in_words()])))
+                };
+                if known.is_none() {
+                    said.notes.push(UNTOLD.into());
+                }
                 said.outcome = Outcome::Waits;
-                said.wait = Some(Waiting { reason, details, place: None, queue_length: None });
+                said.wait = known.map(|(reason, details)| Waiting {
+                    reason,
+                    details,
+                    place: None,
+                    queue_length: None,
+                });
             }
             Some(unbound) => {
                 said.node = unbound.released.as_ref().and_then(|how| how.node()).cloned();

@@ -31,6 +31,12 @@ fn admitted(n: usize, (asks, cpu, queue): (usize, u32, u32)) -> Sample {
     ASKS[asks].iter().fold(sized, |pod, (key, value)| pod.annotate(key, value)).gated()
 }
 
+#[test]
+fn a_pod_that_has_had_no_event_is_not_said_to_wait_for_anything_in_particular() {
+    let said = Explanation::recorded(&pod("p").gated().object(), &[], &[]);
+    assert_eq!(said.headline(), "default/p waits at the gate");
+}
+
 proptest! {
     #![proptest_config(seeded(200))]
 

@@ -1,11 +1,12 @@
-//! How a new leader makes sure that it knows every write of its predecessor.
+//! How a new leader makes sure that it knows every write of its predecessor, and the cluster as it is now.
 //!
 //! A watch shows the writes to pods in the order in which they were made. So the leader marks its own
-//! pod, and once the watch has shown that mark, it has shown all that went before. Listing would take far longer.
+//! pod, and once the watch has shown that mark, it has shown all that went before. Listing them would take far longer.
+//! The mark says nothing of the other watches, so those resources are listed again.
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use jiff::Timestamp;
 use kube::Client;
 use smol_str::{SmolStr, ToSmolStr};
@@ -23,11 +24,16 @@ const ELECTED: &str = "berth.dev/elected";
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Cluster {
-    /// Returns once the pods are current, or a new list of them has been asked for.
+    /// Returns once the cache is current, or a new list of everything has been asked for.
     pub(super) async fn catch_up(&self, client: &Client) {
+        self.lists.others_wanted.send_modify(|round| *round += 1);
+        let round = *self.lists.others_wanted.borrow();
         let caught_up = timeout(CATCH_UP_TIMEOUT, self.await_own_mark(client)).await;
         match caught_up.context("the watch is behind").flatten() {
-            Ok(()) => self.engine.apply(Input::Watch(WatchEvent::PodsCaughtUp)),
+            Ok(()) => {
+                self.lists.others_listed.subscribe().wait_for(|listed| *listed == round).await.ok();
+                self.engine.apply(Input::Watch(WatchEvent::PodsCaughtUp));
+            }
             Err(cause) => {
                 tracing::info!(cause = format!("{cause:#}"), "listing the cluster again");
                 self.lists.wanted.notify_one();
@@ -37,8 +43,6 @@ impl Cluster {
 
     async fn await_own_mark(&self, client: &Client) -> Result<()> {
         let pod = self.own_pod().context("there is no --pod-name")?;
-        // The mark says nothing of the watches of other resources.
-        ensure!(self.outage().is_none(), "a watch is failing");
         let (mark, mut shown) = (Timestamp::now().to_smolstr(), self.lists.own_mark.subscribe());
         replicas::annotate(client, pod, ELECTED, &mark).await?;
         shown.wait_for(|shown| *shown == mark).await?;

@@ -96,6 +96,9 @@ struct Lists {
     reservations: Arc<SetOnce<()>>,
     /// Asks the watches to list again.
     wanted: Notify,
+    /// How often a new list of everything but pods has been asked for, and the last of those that has ended.
+    others_wanted: tokio::sync::watch::Sender<u64>,
+    others_listed: tokio::sync::watch::Sender<u64>,
     /// A list of pods has ended.
     pods_ended: Notify,
     /// The last mark of an election that the watch has shown on this replica's pod.

@@ -85,7 +85,11 @@ pub const REST_OF_THE_CHART: [Objects; 18] = [
     at_home(MONITORING, "prometheusrules", &[install::NAME]),
     at_home(CORE, "services", &[install::NAME, "berth-leader"]),
     at_home(CORE, "secrets", &["berth-policy", install::LAST_GOOD_POLICY]),
-    at_home(CORE, "configmaps", &["berth-policy", install::LAST_GOOD_POLICY, install::SCHEDULER]),
+    at_home(
+        CORE,
+        "configmaps",
+        &["berth-policy", "berth-dashboard", install::LAST_GOOD_POLICY, install::SCHEDULER],
+    ),
     at_home(CORE, "resourcequotas", &["berth-critical-pods", "berth-hook-pods"]),
     at_home(CORE, "serviceaccounts", WITH_RIGHTS),
     at_home(RBAC, "rolebindings", WITH_RIGHTS),

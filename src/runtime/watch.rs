@@ -6,8 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use backon::ExponentialBuilder;
+use futures::future::join_all;
 use futures::stream::BoxStream;
-use futures::{Stream, StreamExt};
+use futures::{FutureExt, Stream, StreamExt};
 use jiff::Timestamp;
 use kube::runtime::WatchStreamExt;
 use kube::runtime::utils::ResetTimerBackoff;
@@ -98,12 +99,25 @@ async fn keep_following(
 }
 
 async fn list_and_watch(cluster: &Cluster, client: &Client) {
-    let [before_pods @ .., pods] = &[const { SetOnce::const_new() }; 9];
-    let [nodes, namespaces, game_servers, jobs, classes, slices, budgets, priorities] = before_pods;
+    let [others, pods] = &[const { SetOnce::const_new() }; 2];
+    let follow_others = async {
+        let mut wanted = cluster.lists.others_wanted.subscribe();
+        loop {
+            let round = *wanted.borrow_and_update();
+            let on_listed = || {
+                others.set(()).ok();
+                cluster.lists.others_listed.send_replace(round);
+            };
+            tokio::select! {
+                _ = wanted.changed() => {}
+                () = follow_all_but_pods(cluster, client, on_listed) => return,
+            }
+        }
+    };
     // Pods go last. They are grouped by their GameServers as they arrive, and the end of their list
     // then says that everything is fresh.
     let follow_pods = async {
-        futures::future::join_all(before_pods.iter().map(SetOnce::wait)).await;
+        others.wait().await;
         follow::<PodObject>(cluster, client, pods).await;
     };
     let ready = async {
@@ -115,6 +129,12 @@ async fn list_and_watch(cluster: &Cluster, client: &Client) {
             tracing::info!("ready");
         }
     };
+    tokio::join!(follow_others, follow_pods, ready);
+}
+
+async fn follow_all_but_pods(cluster: &Cluster, client: &Client, on_listed: impl FnOnce()) {
+    let all = &[const { SetOnce::const_new() }; 8];
+    let [nodes, namespaces, game_servers, jobs, classes, slices, budgets, priorities] = all;
     tokio::join!(
         follow::<NodeObject>(cluster, client, nodes),
         follow::<NamespaceObject>(cluster, client, namespaces),
@@ -124,8 +144,7 @@ async fn list_and_watch(cluster: &Cluster, client: &Client) {
         follow::<ResourceSliceObject>(cluster, client, slices),
         follow::<BudgetObject>(cluster, client, budgets),
         follow::<PriorityClassObject>(cluster, client, priorities),
-        follow_pods,
-        ready,
+        join_all(all.iter().map(SetOnce::wait)).map(|_| on_listed()),
     );
 }
 

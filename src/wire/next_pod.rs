@@ -9,11 +9,11 @@ use crate::model::object::{Metadata, PodObject};
 use crate::model::options::Strategy;
 use crate::model::target::REQUIRED;
 use crate::model::{
-    GameServer, NodeSelectorTerm, PodField, Quantity, Resources, TEMPLATE_HASH, User, WorkloadKind,
-    WorkloadName, keys, narrowing,
+    GameServer, Labels, NodeSelectorTerm, PodField, Quantity, Resources, TEMPLATE_HASH, User,
+    WorkloadKind, WorkloadName, keys, narrowing,
 };
 use crate::spark::kubeflow;
-use crate::webhook::{Denial, Injected};
+use crate::webhook::{Denial, Injected, template_warnings};
 
 /// Stands for the UID of an owner that does not exist yet.
 const NEW_OWNER: &str = "a-new-owner";
@@ -164,7 +164,17 @@ impl NextPod {
         let stored = object["metadata"]["uid"].is_string().then_some(object);
         let admitted =
             stamped.and_then(|path| TemplateOwner::read((kind.as_str(), path), object, stored));
-        let (denial, warnings) = admitted.map(|own| (own.denial, own.warnings)).unwrap_or_default();
+        let (denial, mut warnings) =
+            admitted.map(|own| (own.denial, own.warnings)).unwrap_or_default();
+        if kind == WorkloadKind::Fleet {
+            // Agones copies neither the Fleet's annotations nor the GameServer's to the pod.
+            let [mut outer, of_server, of_pod] =
+                [object, &spec["template"], template].map(|part| {
+                    Labels::deserialize(&part["metadata"]["annotations"]).unwrap_or_default()
+                });
+            outer.extend(of_server);
+            warnings = template_warnings(&outer, &of_pod);
+        }
         let is_stored = stored.is_some();
         Ok(Self {
             is_stored,

@@ -6,8 +6,8 @@ use proptest::test_runner::TestRunner;
 use serde_json::{Value, json};
 
 use crate::harness::{
-    Berth, Extender, Outcome, PODS, Plane, Version, annotation, berth, is_gated, node, pod, run,
-    wait_for,
+    Berth, Extender, Outcome, PODS, Plane, Version, annotation, berth, is_gated, node, pod, read,
+    run, wait_for,
 };
 
 fn explain(arguments: &str) -> Outcome {
@@ -18,6 +18,33 @@ fn explain(arguments: &str) -> Outcome {
 
 fn as_json(arguments: &str) -> Value {
     serde_json::from_str(&explain(&format!("{arguments} -o json")).stdout).unwrap()
+}
+
+fn explain_edited(example: &str, (from, to): (&str, &str), flags: &str) -> Outcome {
+    let (file, text) = (tempfile::NamedTempFile::new().unwrap(), read(example));
+    assert!(text.contains(from));
+    std::fs::write(&file, text.replacen(from, to, 1)).unwrap();
+    explain(&format!("{flags} -f {}", file.path().display()))
+}
+
+#[test]
+fn a_fleet_counts_its_game_servers_and_is_told_of_annotations_that_miss_its_pods() {
+    let fleet = |edit| explain_edited("examples/fleet.yaml", edit, "--demo");
+    let limit = "metadata: {annotations: {berth.dev/max-per-node: '4'}}";
+    let on_pods = format!("      template:\n        {limit}\n");
+    fleet(("      template:\n", &on_pods)).assert_says(&["max per node 4", "worker-03"]);
+    let on_servers = format!("  template:\n    {limit}\n");
+    fleet(("  template:\n", &on_servers)).assert_says(&["max-per-node has no effect here"]);
+    explain("--demo -n games fleet/lobby").assert_says(&["8 of 8 pods bound"]);
+}
+
+#[test]
+fn a_gang_is_told_if_no_node_is_large_enough_for_its_pods() {
+    let flags = "--snapshot examples/gpu/cluster.yaml --config examples/gpu/berth.yaml";
+    for (gpus, is_too_large) in [("gpu: 8", false), ("gpu: 9", true)] {
+        let said = explain_edited("examples/gpu/job.yaml", ("gpu: 8", gpus), flags).stdout;
+        assert_eq!(said.contains("no node could run the pod"), is_too_large, "{said}");
+    }
 }
 
 #[test]

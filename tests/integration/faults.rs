@@ -11,7 +11,9 @@ use proptest::sample::Index;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 use serde_json::{Value, json};
 
-use crate::harness::{Berth, NODES, PODS, Plane, Version, node, nodes, pod, read, wait_until};
+use crate::harness::{
+    Berth, NODES, PODS, Plane, Version, node, nodes, pod, read, wait_for, wait_until,
+};
 
 const MEMORY_CAP_KIB: u64 = 400 << 10;
 
@@ -176,7 +178,10 @@ fn what_changed_while_the_watch_expired_is_found_by_a_new_list() {
     };
     let has_new_nodes = |page: &str| page.contains("n3: 1") && !page.contains("n2: 0");
     wait_until("the new list of nodes", || has_new_nodes(&state(&berth).0));
-    let relisted = state(&berth);
+    // The page tells of the outage for a few seconds after it has ended.
+    let relisted = wait_for("a page with no notice", || {
+        Some(state(&berth)).filter(|(page, _)| !page.contains("class=\"notice"))
+    });
     drop(berth);
     let fresh = plane.berth(&["--queues", &queues, "--leader-elect"]);
     wait_until("a fresh state to equal the relisted one", || state(&fresh) == relisted);

@@ -56,7 +56,7 @@ fn the_installed_policy_changes_nothing_and_a_namespace_can_be_tried() {
     let tried: Value = serde_json::from_str(&tried).unwrap();
     let names: Vec<_> =
         tried["workloads"].as_array().unwrap().iter().map(|one| &one["name"]).collect();
-    assert_eq!(names, ["arena", "lobby"]);
+    assert_eq!(names, ["lobby", "arena"]);
     assert_eq!(tried["workloads"][0]["changes"][0]["change"], "queue");
     assert!(preview(&[], "--demo --enforce gmaes").stderr.contains("no namespace gmaes"));
     assert!(preview(&[], "--demo").stderr.contains("no change to preview"));

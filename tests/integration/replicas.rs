@@ -226,6 +226,10 @@ fn a_burst_outlives_its_leader(signal: &str) {
     let lease = plane.api.get(LEASE).json();
     assert!(lease["spec"]["holderIdentity"].as_str().unwrap().starts_with(survivor), "{lease}");
     assert_eq!(follower.berth.metric(POD_LISTS), 1, "catching up would have done");
+    for resource in ["nodes", "namespaces"] {
+        let lists = follower.berth.metric(&POD_LISTS.replace("pods", resource));
+        assert_eq!(lists, 2, "its watch of {resource} could have been behind");
+    }
     if signal == "STOP" {
         assert!(!leader.leads() && leader.berth.http.get("/readyz").is_success());
     }

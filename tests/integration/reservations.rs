@@ -217,7 +217,10 @@ fn eviction_takes_the_newest_pod_that_may_go_and_a_shortage_is_reported() {
     plane.bound("mine");
     assert_eq!(left(), ["budgeted", "mine", "oldest", "unsafe"]);
 
-    book(&plane, "admin", &reservation("three", in_seconds(0), 600, &[stage("s", 3, 300)]));
+    // Nothing is evicted for a part of a gang, so these three can start one by one.
+    let mut three = stage("s", 3, 300);
+    three["gang"] = 1.into();
+    book(&plane, "admin", &reservation("three", in_seconds(0), 600, &[three]));
     wait_until("a shortage", || {
         condition(&status(&plane, "three"), "Honoured")["reason"] == "NoRoom"
     });
@@ -269,14 +272,16 @@ fn the_shipped_definition_is_current() {
 
 #[test]
 fn plan_shows_the_example_in_every_form() {
-    let plan = |output: &str| {
-        let flags = "plan -f examples/reservations.yaml --capacity cpu=100,memory=400Gi --now 2027-01-01T00:00:00Z -o";
-        run(berth().args(flags.split(' ')).arg(output)).ok()
+    let plan = |output: &str, now: &str| {
+        let flags = "plan -f examples/reservations.yaml --capacity cpu=100,memory=400Gi";
+        run(berth().args(flags.split(' ')).args(["-o", output, "--now", now])).ok()
     };
-    let list: Value = serde_json::from_str(&plan("json")).unwrap();
-    let phases = list["items"].as_array().unwrap().iter().map(|item| &item["status"]["phase"]);
-    assert_eq!(phases.collect::<Vec<_>>(), ["Accepted", "Accepted", "Rejected"]);
-    for output in ["text", "svg"].map(plan) {
+    for now in ["2026-01-01T00:00:00Z", "2031-07-09T07:30:00Z", "2050-01-01T13:00:00Z"] {
+        let list: Value = serde_json::from_str(&plan("json", now)).unwrap();
+        let phases = list["items"].as_array().unwrap().iter().map(|item| &item["status"]["phase"]);
+        assert_eq!(phases.collect::<Vec<_>>(), ["Accepted", "Accepted", "Rejected"], "at {now}");
+    }
+    for output in ["text", "svg"].map(|output| plan(output, "2027-01-01T00:00:00Z")) {
         assert!(output.contains("nightly") && output.contains("too-much"), "{output}");
     }
 }

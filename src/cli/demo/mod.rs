@@ -27,6 +27,7 @@ pub fn policy() -> Compiled {
 pub fn objects() -> Result<Vec<Object<'static>>, BadFile> {
     let file = Path::new("cluster.yaml");
     let mut all = objects::read(file, include_str!("../../../examples/cluster.yaml"))?;
+    all.extend(objects::read(file, include_str!("../../../examples/fleet.yaml"))?);
     all.extend(objects::read(file, &workloads::objects(jiff::Timestamp::now()).to_string())?);
     Ok(all)
 }

@@ -48,6 +48,10 @@ impl Workload {
                     "containers": [{"name": "main", "resources": {"requests": {"cpu": self.cpu, "memory": "2Gi"}}}],
                 },
             });
+            if self.annotations.get(keys::GANG_SIZE).is_some() {
+                // A gang that ends before the first Reservation is not kept out of its room.
+                pod["spec"]["activeDeadlineSeconds"] = 1800.into();
+            }
             match self.homes.get(n) {
                 Some(home) => pod["spec"]["nodeName"] = format!("worker-{home:02}").into(),
                 None => pod["spec"]["schedulingGates"] = json!([{"name": keys::GATE}]),
@@ -69,7 +73,7 @@ fn queued(user: &str, queue: &str, app: &str) -> Value {
     annotations
 }
 
-fn workloads() -> [Workload; 8] {
+fn workloads() -> [Workload; 7] {
     let with = |mut annotations: Value, key: &str, value: &str| {
         annotations[key] = value.into();
         annotations
@@ -90,14 +94,6 @@ fn workloads() -> [Workload; 8] {
             "1500m",
             json!({keys::SPREAD_BY: "zone,node"}),
             &mut { level },
-            0,
-        ),
-        workload(
-            "games",
-            "lobby",
-            "500m",
-            json!({keys::SPREAD: "Distributed"}),
-            &mut [3, 3, 3, 3, 7, 7, 11, 19].into_iter(),
             0,
         ),
         workload(
@@ -149,6 +145,30 @@ fn workloads() -> [Workload; 8] {
             1,
         ),
     ]
+}
+
+/// The game servers of `examples/fleet.yaml` and their pods, as the scheduler alone might have placed them.
+fn game_servers(now: Timestamp) -> Vec<Value> {
+    let lobby = Workload {
+        namespace: "games",
+        name: "lobby",
+        cpu: "500m",
+        annotations: json!({keys::SPREAD: "Distributed", keys::SPREAD_GROUP: "lobby"}),
+        homes: vec![3, 3, 3, 3, 7, 7, 11, 19],
+        waiting: 0,
+    };
+    let with_server = |mut pod: Value| {
+        let name = pod["metadata"]["name"].clone();
+        let metadata = json!({"namespace": "games", "name": name, "uid": name, "labels": {"agones.dev/fleet": "lobby"}});
+        let owner = json!({"apiVersion": "agones.dev/v1", "kind": "GameServer", "name": name, "uid": name, "controller": true});
+        pod["metadata"]["ownerReferences"] = json!([owner]);
+        pod["metadata"]["labels"] = json!({"agones.dev/role": "gameserver"});
+        [
+            json!({"kind": "GameServer", "metadata": metadata, "spec": {"scheduling": "Distributed"}}),
+            pod,
+        ]
+    };
+    lobby.pods(now).flat_map(with_server).collect()
 }
 
 /// A pod within its queue's guarantee, whose room another queue has borrowed.
@@ -220,6 +240,6 @@ pub fn objects(now: Timestamp) -> Value {
     ];
     items.extend((0..NODES).map(node).chain(reservations(now)));
     items.extend(workloads().iter().flat_map(|workload| workload.pods(now)));
-    items.extend(claimant(now).chain(placeholders()));
+    items.extend(claimant(now).chain(placeholders()).chain(game_servers(now)));
     json!({"kind": "List", "items": items})
 }

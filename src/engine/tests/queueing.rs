@@ -161,3 +161,16 @@ fn a_new_leader_counts_its_predecessors_last_release_before_it_grants_quota() {
     world.settle(0);
     assert_ne!(world.outcome("older"), "gated");
 }
+
+#[test]
+fn a_leader_that_is_deposed_before_it_has_caught_up_goes_on_counting() {
+    let mut world = world("[{name: open}]");
+    world.settle(0);
+    world.apply(Input::Leading(true));
+    world.apply(Input::Leading(false));
+    world
+        .create(admitted("p", "ana", "root.open").with(json!({"spec": {"schedulingGates": null}})));
+    world.deliver(usize::MAX);
+    while world.engine.stand_by(world.now) {}
+    assert_eq!(pods_in(&world, "root.open"), Quantity::ONE);
+}
