@@ -107,6 +107,9 @@ impl Engine {
                 }
             }
         };
+        if let Some(update) = self.settle_last_release(uid) {
+            return Some(update);
+        }
         let event = match (kept_out, entitlement) {
             (Some(_), _) => PodEvent::WaitingBehindReservation,
             (None, Entitlement::Borrower) => PodEvent::WaitingBehindGuarantee(blocked),
@@ -117,6 +120,12 @@ impl Engine {
         self.pods.get_mut(uid)?.gated_mut()?.last_wait = Wait::Node;
         self.give_back_quota(uid, now);
         self.correct_gated_pod(uid)
+    }
+
+    /// A pod whose release got no answer keeps its node and its quota until this write has succeeded, which
+    /// shows that the release did not.
+    fn settle_last_release(&self, uid: &PodUid) -> Option<Update> {
+        self.pods.get(uid)?.write.may_have_landed.then_some(Update::Withdraw { clear: true })
     }
 
     /// What a pod that stays at the gate needs written.
@@ -155,9 +164,8 @@ impl Engine {
         if let Some((ungate, choice)) = confirmed {
             return self.commit(uid, ungate, Ok(choice), now);
         }
-        if self.pods.get(uid)?.write.may_have_landed {
-            // Once this write succeeds, the earlier one is known not to have.
-            return Some(Update::Withdraw { clear: true });
+        if let Some(update) = self.settle_last_release(uid) {
+            return Some(update);
         }
         // The change to the cache brings the pod up for a new decision.
         self.cache.forget(uid);

@@ -98,12 +98,18 @@ impl Reader {
         let both = self.take("helm uninstall");
         let (with_helm, with_berth) = both.split_once('\n').unwrap();
         run(&mut self.command(with_helm)).ok();
+        // Or `doctor` would find that node-3 has no rack.
+        self.cluster.kubectl("-n etl delete pod racked").ok();
         let kustomization = read("manifests/kustomization.yaml");
         let named = kustomization.replace("newName: berth", "newName: test.invalid/berth");
         self.cluster.write("manifests/kustomization.yaml", &named);
         // Nothing waits for the leader here, so `doctor` may come too early.
         let install = self.take("apply -k");
-        wait_until("a sound installation", || run(&mut self.command(&install)).code == Some(0));
+        wait_until("a sound installation", || {
+            let outcome = run(&mut self.command(&install));
+            println!("{}{}", outcome.stdout, outcome.stderr);
+            outcome.code == Some(0)
+        });
         run(&mut self.command(with_berth)).ok();
         self.follow("kubectl delete crd");
         wait_until("every trace to go", || self.cluster.remains().is_empty());
