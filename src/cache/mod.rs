@@ -165,7 +165,8 @@ impl Cache {
         let with_order = |uid| (self.pod(&uid).and_then(Pod::creation_order), uid);
         let mut changed: Vec<_> = changed.into_iter().map(with_order).collect();
         changed.sort_unstable_by(|one, other| other.cmp(one));
-        changed.into_iter().map(|(_, uid)| uid).collect()
+        // A vector of their own, as one that reused this allocation would keep three times the memory.
+        changed.iter().map(|(_, uid)| uid.clone()).collect()
     }
 
     pub fn mark_all_changed(&mut self) {

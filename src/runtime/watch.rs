@@ -64,8 +64,12 @@ pub fn events<T: ApiResource>(
     let config = watcher::Config { field_selector: fields.map(Into::into), ..Default::default() };
     let is_rare = [GameServerObject::GROUP, DeviceClassObject::GROUP].contains(&T::GROUP);
     let longest = if is_rare { LONGEST_PAUSE_IF_RARE } else { LONGEST_PAUSE };
-    // A node lists its images, which makes it several times the size of a pod.
-    let page = if T::PLURAL == NodeObject::PLURAL { PAGE / 5 } else { PAGE };
+    // A relist's pages come on top of a full cache. A node lists its images, which makes it several times the size of a pod.
+    let page = match T::PLURAL {
+        NodeObject::PLURAL => PAGE / 5,
+        PodObject::PLURAL => PAGE / 2,
+        _ => PAGE,
+    };
     watcher(Api::all(client.clone()), config.page_size(page)).backoff(backoff(longest))
 }
 
