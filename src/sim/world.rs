@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::api::ApiServer;
-use crate::cache::{Cache, WatchEvent};
+use crate::cache::{Cache, Kind, WatchEvent};
 use crate::engine::{Effect, EffectId, Engine, Input, Standing};
 use crate::model::{Namespace, ReservationId, keys};
 use crate::place::{CandidateNode, Verdict};
@@ -128,6 +128,10 @@ impl World {
     pub fn elect(&mut self) {
         self.in_flight.clear();
         self.apply(Input::Leading(true));
+        // A real list is asked for after its start is reported, so one that starts from now on shows every write so far.
+        if self.api.watch.iter().any(|event| matches!(event, WatchEvent::ListStarted(Kind::Pods))) {
+            self.api.relist();
+        }
         self.api.watch.push_back(WatchEvent::PodsCaughtUp);
         for (id, booking) in self.bookings.clone() {
             self.apply(Input::Reservation(id, Some(Standing::Booked(booking))));
