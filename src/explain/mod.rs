@@ -404,7 +404,7 @@ impl Simulation {
             };
             if lacks_room {
                 into.holders = holders::of_room(&self.engine, &placer);
-                if !placer.no_fit(|_| true).has_usable_node {
+                if placer.ladder.next_opens.is_none() && !placer.no_fit(|_| true).has_usable_node {
                     into.notes
                         .push("no node could run the pod even with all its other pods gone".into());
                 }

@@ -36,6 +36,8 @@ impl Cluster {
             }
             Err(cause) => {
                 tracing::info!(cause = format!("{cause:#}"), "listing the cluster again");
+                // A list of pods that came by itself since the election says nothing of the other resources.
+                self.engine.apply(Input::Watch(WatchEvent::PodListWanted));
                 self.lists.wanted.notify_one();
             }
         }

@@ -48,6 +48,16 @@ fn a_gang_is_told_if_no_node_is_large_enough_for_its_pods() {
 }
 
 #[test]
+fn a_pod_whose_next_rung_may_have_a_node_is_not_told_that_none_could_run_it() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let large = pod("p").cpu("20").ask("nodes", "worker-13").ask("relax-to", "any");
+    std::fs::write(&file, large.ask("locality-wait", "1h").0.to_string()).unwrap();
+    let said = explain(&format!("--demo -f {}", file.path().display()));
+    said.assert_says(&["waits for a node"]);
+    assert!(!said.stdout.contains("no node could run the pod"), "{}", said.stdout);
+}
+
+#[test]
 fn a_pod_file_gets_each_value_with_its_line_and_every_node_with_a_reason() {
     let text = explain("--demo -f examples/executor.yaml");
     text.assert_says(&[
