@@ -52,36 +52,30 @@ impl Doctor<'_> {
         // Only berth itself refuses this key, so that refusal is its answer.
         let mut pod = probe(&Labels::new());
         pod["metadata"]["annotations"] = json!({"berth.dev/doctor": ""});
-        Ok(vec![
-            match self.dry_run(&self.namespace, &pod).await.map_err(|error| describe(&error)) {
-                Err(message) if message.contains("berth.dev/doctor: unknown key") => {
-                    return Ok(Vec::new());
-                }
-                Err(message) if message.contains("x509") || message.contains("certificate") => {
-                    fault(
-                        format!("the API server does not trust berth: {message}"),
-                        "make the webhooks' caBundle the CA of berth's certificate; --manage-certs does that by itself",
-                    )
-                }
-                Err(message) if message.contains("failed calling webhook") => fault(
-                    format!("berth does not answer: {message}"),
-                    "see that its pods are ready, and that the control plane can reach their port https; the chart's values ports.https and hostNetwork change it",
+        let answer = self.dry_run(&self.namespace, &pod).await.map_err(|error| describe(&error));
+        Ok(vec![match answer {
+            Err(message) if message.contains("berth.dev/doctor: unknown key") => {
+                return Ok(Vec::new());
+            }
+            Err(message) if message.contains("x509") || message.contains("certificate") => fault(
+                format!("the API server does not trust berth: {message}"),
+                "make the webhooks' caBundle the CA of berth's certificate; --manage-certs does that by itself",
+            ),
+            Err(message) if message.contains("failed calling webhook") => fault(
+                format!("berth does not answer: {message}"),
+                "see that its pods are ready, and that the control plane can reach their port https; the chart's values ports.https and hostNetwork change it",
+            ),
+            Err(message) => {
+                bail!("cannot try a pod in {}; choose another with -n: {message}", self.namespace)
+            }
+            Ok(_) => fault(
+                format!(
+                    "a pod that asks for something in {} got past the webhooks",
+                    self.namespace
                 ),
-                Err(message) => {
-                    bail!(
-                        "cannot try a pod in {}; choose another with -n: {message}",
-                        self.namespace
-                    )
-                }
-                Ok(_) => fault(
-                    format!(
-                        "a pod that asks for something in {} got past the webhooks",
-                        self.namespace
-                    ),
-                    "apply the chart's webhook configuration again",
-                ),
-            },
-        ])
+                "apply the chart's webhook configuration again",
+            ),
+        }])
     }
 
     pub(super) async fn scope(&self) -> Findings {
