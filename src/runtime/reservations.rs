@@ -75,9 +75,9 @@ impl ReservationController<'_> {
         match event {
             Event::Init => self.unlisted = Some(self.store.in_order().into_iter().collect()),
             Event::Apply(partial) | Event::InitApply(partial) => {
-                self.unlisted
-                    .as_mut()
-                    .map(|unlisted| unlisted.remove(&partial.object.metadata.uid));
+                if let Some(unlisted) = &mut self.unlisted {
+                    unlisted.remove(&partial.object.metadata.uid);
+                }
                 self.apply(partial.object);
             }
             Event::Delete(partial) => self.remove(&partial.object.metadata.uid),
@@ -143,8 +143,8 @@ impl ReservationController<'_> {
     }
 
     /// Returns only once we know what is stored, since the next decision depends on it.
-    async fn write(&mut self, uid: &Uid, status: Status) -> Option<()> {
-        let (entry, _) = self.store.get(uid)?;
+    async fn write(&mut self, uid: &Uid, status: Status) {
+        let Some((entry, _)) = self.store.get(uid) else { return };
         let (metadata, before) = (entry.object.metadata.clone(), entry.status.clone());
         let api =
             Api::<Partial<Object>>::namespaced_with(self.client.clone(), &metadata.namespace, &());
@@ -169,7 +169,7 @@ impl ReservationController<'_> {
                         .await
                         .ok();
                 }
-                return Some(());
+                return;
             }
             Ok(Err(kube::Error::Api(refusal)))
                 if refusal.is_not_found() || refusal.is_conflict() =>
@@ -191,13 +191,12 @@ impl ReservationController<'_> {
         }
         // The write may have landed unanswered, so nothing more is planned until that is known.
         let read = async || anyhow::Ok(timeout(WRITE_TIMEOUT, api.get_opt(&metadata.name)).await??);
-        let found =
-            read.retry(ConstantBuilder::new().with_delay(TICK).without_max_times()).await.ok()?;
+        let for_ever = ConstantBuilder::new().with_delay(TICK).without_max_times();
+        let Ok(found) = read.retry(for_ever).await else { return };
         match found.filter(|partial| partial.object.metadata.uid == *uid) {
             Some(partial) => self.apply(partial.object),
             None => self.remove(uid),
         }
-        None
     }
 }
 

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::Standing;
 use crate::engine::{Engine, PodEvent};
-use crate::model::{Pod, PodUid, QueueOrder, ReservationId, Resources};
+use crate::model::{Pod, PodUid, QueueOrder, QueuePath, ReservationId, Resources};
 use crate::reservation::{Booking, DAY, Tick, timestamp};
 
 enum Verdict {
@@ -73,10 +73,9 @@ impl Engine {
                 None => Verdict::Waits(Some(PodEvent::ReservationMissing(name))),
             };
             match verdict {
-                Verdict::Waits(event) => {
-                    if let Some(event) = event {
-                        self.emit(uid, event);
-                    }
+                Verdict::Waits(None) => continue,
+                Verdict::Waits(Some(event)) => {
+                    self.emit(uid, event);
                     continue;
                 }
                 Verdict::StageIsOver => self.emit(uid, PodEvent::ReservationOver(id.name.clone())),
@@ -107,7 +106,7 @@ impl Engine {
             return mismatch(format!("berth.dev/stage must be one of {}", stages.join(", ")));
         };
         let queue = self.quota.cache.member(&pod.id.uid).map(|member| &member.assignment().queue);
-        if &*booking.queue != "root" && queue != Some(&booking.queue) {
+        if &*booking.queue != QueuePath::ROOT && queue != Some(&booking.queue) {
             return mismatch(format!(
                 "it is booked in {}, and the pod is not in that queue; ask for it with berth.dev/queue",
                 booking.queue

@@ -27,9 +27,9 @@ pub struct Evictions {
 struct Unsent {
     since: Timestamp,
     pods: Vec<PodRef>,
-    /// Those whose dry runs have not passed.
+    /// The victims whose dry runs have not passed.
     untried: IndexSet<PodUid>,
-    /// What each of a gang's pods has to show first.
+    /// The annotation that each pod of a gang must have before any is evicted.
     marks: Vec<(PodUid, GangEviction)>,
 }
 
@@ -52,9 +52,12 @@ impl Evictions {
         self.victims.get(victim)?.as_ref()
     }
 
-    pub fn await_mark(&mut self, uid: &PodUid, mark: GangEviction) -> Option<()> {
-        self.unsent.get_mut(self.victims.get(uid)?.as_ref()?)?.marks.push((uid.clone(), mark));
-        Some(())
+    pub fn await_mark(&mut self, uid: &PodUid, mark: GangEviction) {
+        if let Some(Some(id)) = self.victims.get(uid)
+            && let Some(unsent) = self.unsent.get_mut(id)
+        {
+            unsent.marks.push((uid.clone(), mark));
+        }
     }
 
     #[cfg(test)]
@@ -64,7 +67,7 @@ impl Evictions {
 }
 
 impl Engine {
-    /// Returns false if it is one already.
+    /// Returns false if the pod is a victim already.
     pub(super) fn count_as_victim(&mut self, uid: &PodUid, id: Option<&ReservationId>) -> bool {
         let is_new = !self.reservations.evictions.has(uid);
         if is_new {
@@ -124,8 +127,9 @@ impl Engine {
         false
     }
 
-    fn cancel_evictions(&mut self, id: &ReservationId) -> Option<()> {
-        let Unsent { pods, marks, .. } = self.reservations.evictions.unsent.swap_remove(id)?;
+    fn cancel_evictions(&mut self, id: &ReservationId) {
+        let unsent = self.reservations.evictions.unsent.swap_remove(id);
+        let Some(Unsent { pods, marks, .. }) = unsent else { return };
         let marked: IndexSet<_> = marks.into_iter().map(|(uid, _)| uid).collect();
         for pod in pods {
             self.reservations.evictions.victims.swap_remove(&pod.uid);
@@ -134,7 +138,6 @@ impl Engine {
                 self.send(pod, EffectKind::Annotate(vec![(keys::RECLAIMING, None)]));
             }
         }
-        Some(())
     }
 
     pub(in crate::engine) fn dry_run_answered_for_reservation(
@@ -142,12 +145,14 @@ impl Engine {
         victim: &PodRef,
         outcome: &Outcome,
         now: Timestamp,
-    ) -> Option<()> {
+    ) {
         let is_refused = matches!(outcome, Outcome::Refused(_) | Outcome::Unknown(_));
         let evictions = &mut self.reservations.evictions;
-        let id = evictions.victims.get(&victim.uid)?.clone()?;
-        let untried = &mut evictions.unsent.get_mut(&id)?.untried;
-        untried.swap_remove(&victim.uid).then_some(())?;
+        let Some(id) = evictions.reservation_of(&victim.uid).cloned() else { return };
+        let Some(Unsent { untried, .. }) = evictions.unsent.get_mut(&id) else { return };
+        if !untried.swap_remove(&victim.uid) {
+            return;
+        }
         if is_refused || untried.is_empty() {
             self.reservations.mark_changed(&id);
         }
@@ -155,7 +160,6 @@ impl Engine {
             self.cancel_evictions(&id);
             self.spare_from_reclaim(victim, matches!(outcome, Outcome::Unknown(_)), now);
         }
-        Some(())
     }
 
     pub(in crate::engine) fn reclaim_answered(

@@ -1,4 +1,4 @@
-//! Evicting a whole gang for a Reservation, though the leader crashes or one eviction is refused.
+//! Evicting a whole gang for a Reservation, even if the leader crashes or one eviction is refused.
 //!
 //! Each pod is marked before any is evicted. So whoever finds a marked gang that has lost a pod evicts the rest.
 
@@ -42,12 +42,10 @@ impl Engine {
         }
     }
 
-    pub(in crate::engine) fn finish_gang_eviction(
-        &mut self,
-        id: &Arc<WorkloadId>,
-        now: Timestamp,
-    ) -> Option<()> {
-        (self.policy.reservations.reclaim == Reclaim::Evict).then_some(())?;
+    pub(in crate::engine) fn finish_gang_eviction(&mut self, id: &Arc<WorkloadId>, now: Timestamp) {
+        if self.policy.reservations.reclaim != Reclaim::Evict {
+            return;
+        }
         let bound = || {
             let members = self.workloads.members(id).filter_map(|uid| self.cache.pod(uid));
             members.filter(|pod| pod.node.is_some())
@@ -55,13 +53,14 @@ impl Engine {
         let present = bound().count();
         let left = bound().filter(|pod| mark_of(pod, now).is_some_and(|mark| present < mark.pods));
         let left: Vec<_> = left.map(|pod| pod.id.clone()).collect();
-        left.first()?;
+        if left.is_empty() {
+            return;
+        }
         self.queue.wake_at(later(now, RETRY_PERIOD), Timer::Workload(id.clone()));
         for pod in left {
             if !self.refusals.spares(&pod, now) && self.count_as_victim(&pod.uid, None) {
                 self.send(pod, EffectKind::Evict(PodEvent::ReclaimedWithGang));
             }
         }
-        Some(())
     }
 }

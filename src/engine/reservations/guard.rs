@@ -36,22 +36,19 @@ impl Guard {
 }
 
 impl Engine {
-    pub(super) fn note_claimed(&mut self, id: &ReservationId, now: Timestamp) -> Option<()> {
-        let (reservation, claim_time) =
-            (self.reservations.all.get(id)?, self.policy.reservations.claim_time);
+    pub(super) fn note_claimed(&mut self, id: &ReservationId, now: Timestamp) {
+        let Some(reservation) = self.reservations.all.get(id) else { return };
+        let claim_time = self.policy.reservations.claim_time;
         let is_late =
             reservation.periods.iter().any(|period| period.start + claim_time <= now.as_second());
         let claimed = is_late.then(|| {
-            let (pods, mut claimed) = (
-                reservation.pods.iter().filter(|uid| !self.awaits_reservation(uid)),
-                Resources::default(),
-            );
-            pods.filter_map(|uid| self.cache.pod(uid)).for_each(|pod| claimed.add(&pod.requests));
+            let let_go = reservation.pods.iter().filter(|uid| !self.awaits_reservation(uid));
+            let mut claimed = Resources::default();
+            let_go.filter_map(|uid| self.cache.pod(uid)).for_each(|pod| claimed.add(&pod.requests));
             claimed
         });
         self.reservations.guard.is_stale |= reservation.claimed != claimed;
-        self.reservations.all.get_mut(id)?.claimed = claimed;
-        Some(())
+        self.reservations.all[id].claimed = claimed;
     }
 
     /// Returns whether there was anything to do.

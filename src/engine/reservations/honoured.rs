@@ -2,28 +2,70 @@
 
 use jiff::Timestamp;
 
-use super::holds::{Forecast, StageHold};
+use super::holds::StageHold;
 use crate::engine::Engine;
 use crate::model::NodeName;
 use crate::reservation::Reclaim;
 
 const RIVALS: &str = ". Pods past the gate would take what berth freed, unless the stage's own pods exist and have no lower priority";
 
+/// How many of a hold's containers have no room on nodes, and how many have none in their queue.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Lack {
+    nodes: u32,
+    quota: u32,
+}
+
+/// What evictions would do for a period. It is worked out again only when its lack or its basis changes.
+#[derive(Clone, Copy)]
+pub struct Forecast {
+    lack: Lack,
+    basis: Basis,
+    /// How many containers would lack room or quota even then.
+    left: u32,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+struct Basis {
+    budgets_generation: u64,
+    warned_pods: usize,
+    unschedulable_pods: usize,
+    pods_to_nominate: usize,
+}
+
+impl Forecast {
+    fn holds_for(&self, lack: Lack, basis: Basis) -> bool {
+        let has_shrunk = lack.nodes <= self.lack.nodes && lack.quota <= self.lack.quota;
+        self.basis == basis && (self.lack == lack || self.left == 0 && has_shrunk)
+    }
+}
+
 impl Engine {
-    fn forecast_basis(&mut self, hold: &StageHold) -> (u64, [usize; 3]) {
+    fn forecast_basis(&mut self, hold: &StageHold) -> Basis {
         self.counts.work += self.pods.len() as u64 / 4;
-        let counts = [
-            self.reservations.reclaim.warned(),
-            self.unschedulable().count(),
-            self.pods_to_nominate(hold).count(),
-        ];
-        (self.cache.disruptions.generation, counts)
+        Basis {
+            budgets_generation: self.cache.disruptions.generation,
+            warned_pods: self.reservations.reclaim.warned(),
+            unschedulable_pods: self.unschedulable().count(),
+            pods_to_nominate: self.pods_to_nominate(hold).count(),
+        }
     }
 
-    /// How many containers have no room on nodes, and how many have none in their queue.
-    pub(super) fn lacks(&self, hold: &StageHold, now: Timestamp) -> [u32; 2] {
+    /// Warns the pods that would be evicted, unless the last forecast still holds.
+    fn forecast(&mut self, hold: &mut StageHold, lack: Lack, now: Timestamp) -> Forecast {
+        let earlier =
+            self.reservations.holds.get(&hold.period).and_then(|earlier| earlier.forecast);
+        let basis = self.forecast_basis(hold);
+        let known = earlier.filter(|earlier| earlier.holds_for(lack, basis));
+        let left = known.map_or_else(|| self.warn_victims(hold, now), |earlier| earlier.left);
+        Forecast { lack, basis: self.forecast_basis(hold), left }
+    }
+
+    /// `None` if it lacks nothing.
+    pub(super) fn lack_of(&self, hold: &StageHold, now: Timestamp) -> Option<Lack> {
         let in_quota = self.containers_in_quota(hold, now).unwrap_or(u32::MAX);
-        [hold.short(), hold.uncharged.saturating_sub(in_quota)]
+        let lack = Lack { nodes: hold.short(), quota: hold.uncharged.saturating_sub(in_quota) };
+        (lack.nodes > 0 || lack.quota > 0).then_some(lack)
     }
 
     /// Why the period is not being honoured, or will not be.
@@ -33,27 +75,22 @@ impl Engine {
         is_reclaiming: bool,
         now: Timestamp,
     ) -> Option<String> {
-        let lacks @ [nodes, quota] = self.lacks(hold, now);
-        if lacks != [0; 2] && !is_reclaiming && self.policy.reservations.reclaim != Reclaim::Never {
-            let earlier =
-                self.reservations.holds.get(&hold.period).and_then(|earlier| earlier.forecast);
-            let basis = self.forecast_basis(hold);
-            let known = earlier.filter(|then| {
-                let has_shrunk = nodes <= then.lacks[0] && quota <= then.lacks[1];
-                then.basis == basis && (then.lacks == lacks || then.left == 0 && has_shrunk)
-            });
-            let left = known.map_or_else(|| self.warn_victims(hold, now), |then| then.left);
-            hold.forecast = Some(Forecast { lacks, basis: self.forecast_basis(hold), left });
-            if left == 0 {
-                return None;
+        if let Some(lack @ Lack { nodes, quota }) = self.lack_of(hold, now) {
+            if !is_reclaiming && self.policy.reservations.reclaim != Reclaim::Never {
+                let forecast = self.forecast(hold, lack, now);
+                hold.forecast = Some(forecast);
+                if forecast.left == 0 {
+                    return None;
+                }
             }
-        }
-        if nodes > 0 {
             let cause = if hold.is_limited_by_rivals { RIVALS } else { "" };
-            return Some(format!("the nodes have no room for {nodes} of its containers{cause}"));
-        } else if quota > 0 {
-            return Some(format!("its queue has no room for {quota} of its containers"));
-        } else if hold.period.start > now.as_second() || hold.unplaced == 0 {
+            return Some(if nodes > 0 {
+                format!("the nodes have no room for {nodes} of its containers{cause}")
+            } else {
+                format!("its queue has no room for {quota} of its containers")
+            });
+        }
+        if hold.period.start > now.as_second() || hold.unplaced == 0 {
             return None;
         }
         let free_now =

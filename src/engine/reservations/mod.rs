@@ -11,6 +11,7 @@ mod guard;
 mod holds;
 mod honoured;
 mod nominations;
+mod placement;
 mod quota;
 mod reclaim;
 mod rivals;
@@ -62,7 +63,7 @@ struct Reservation {
     /// `None` if pods name it and it does not exist.
     standing: Option<Standing>,
     pods: IndexSet<PodUid>,
-    /// Those that are open or within the lead time.
+    /// Its periods that are open or within the lead time.
     periods: Vec<Arc<StagePeriod>>,
     /// Why it is not being honoured.
     shortage: Option<String>,
@@ -80,7 +81,7 @@ pub struct Reservations {
     short: BTreeSet<(Tick, Arc<StagePeriod>)>,
     /// Nodes with room that one of those might take.
     offered: NodeSet,
-    /// Those that depend on more than events tell, and are checked by a timer too.
+    /// The Reservations that a timer checks too, as no event says when their room changes.
     polled: IndexSet<ReservationId>,
     departing: Departing,
     quota: quota::HeldQuota,
@@ -188,8 +189,8 @@ impl Engine {
         self.reservations.all.iter().filter_map(|(id, one)| Some((id, one.standing.as_ref()?)))
     }
 
-    /// What there is to book: the nodes less their daemons and, with `less_lasting`, less the other pods
-    /// that no booking could make leave.
+    /// What there is to book: the nodes, less their daemons. With `less_lasting`, the other pods that no
+    /// booking could make leave are taken off too.
     pub fn bookable(&self, less_lasting: bool) -> PlanningContext {
         let settings = self.policy.reservations.clone();
         let less_lasting = less_lasting && settings.reclaim == Reclaim::Replaceable;

@@ -26,8 +26,8 @@ impl Engine {
         info.and_then(|info| Some(info.node()?.allocatable.beyond(&info.used))).unwrap_or_default()
     }
 
-    /// The scheduler would refuse the pod for the sake of the others that are nominated there, until the
-    /// node has room for them all.
+    /// Whether the pod's nominated node lacks room for all the pods that are nominated there. Until it
+    /// has, the scheduler would refuse each for the sake of the others.
     pub(in crate::engine) fn awaits_room_for_nominees(&self, pod: &Pod) -> Option<bool> {
         let (node, mut needed) = (self.nomination_for(pod)?, Resources::default());
         let all = self.reservations.all.get(&pod.reservation()?)?.nominations.iter();
@@ -55,21 +55,18 @@ impl Engine {
     }
 
     /// Gives the stage's gated pods the nodes whose room will be free, if a released pod could take it.
-    pub(super) fn nominate_for(
-        &self,
-        hold: &StageHold,
-        now: Timestamp,
-        into: &mut Nominations,
-    ) -> Option<()> {
+    pub(super) fn nominate_for(&self, hold: &StageHold, now: Timestamp, into: &mut Nominations) {
         if hold.period.start - self.policy.reservations.reclaim_time > now.as_second() {
-            return None;
+            return;
         }
         let nodes = hold.backed.keys().filter_map(|name| Some(self.cache.node_info(name)?.id));
         let nodes: NodeSet = nodes.collect();
         let mut released = self.parked.firsts().filter(|first| !first.class.pod.is_gated());
         let is_contested =
             hold.has_rivals || released.any(|first| !first.full.shared_with(&nodes).is_empty());
-        is_contested.then_some(())?;
+        if !is_contested {
+            return;
+        }
 
         let waiting = self.pods_to_nominate(hold).filter(|pod| !into.contains_key(&pod.id.uid));
         let mut uids: Vec<_> =
@@ -82,7 +79,6 @@ impl Engine {
             std::iter::repeat_n(node, count as usize)
         });
         into.extend(uids.into_iter().map(|order| order.uid().clone()).zip(slots.cloned()));
-        Some(())
     }
 
     /// Has the pods written whose nominations change. Returns whether all of them show theirs already.

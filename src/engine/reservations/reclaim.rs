@@ -14,7 +14,7 @@ use crate::engine::effect::EffectKind;
 use crate::engine::event::ReservationName;
 use crate::engine::{Engine, PodEvent};
 use crate::model::{
-    IndexMap, MemberRole, Pod, PodRef, PodUid, Quantity, QueuePath, Resources, WorkloadId,
+    IndexMap, MemberRole, Node, Pod, PodRef, PodUid, Quantity, QueuePath, Resources, WorkloadId,
 };
 use crate::reservation::{Reclaim as Mode, timestamp};
 
@@ -133,9 +133,8 @@ impl Engine {
         now: Timestamp,
     ) -> Need<'a> {
         let usable = self.cache.node_infos().filter(|(node, _)| hold.can_use(node));
-        let free = |(node, info)| {
-            let [free, _] = self.free_for_hold(hold, node, info, now);
-            (&node.name, free)
+        let free = |(node, info): (&'a Node, _)| {
+            (&node.name, self.free_for_hold(hold, node, info, now).at_its_turn)
         };
         let spare = self.takes_only_replaceable_pods().then(|| self.spare_of_queues(hold, now));
         Need {
@@ -171,7 +170,7 @@ impl Engine {
         (victims, left)
     }
 
-    /// Takes how many containers to make room for, and returns how many then have it.
+    /// The victims that make room for the `wanted` number of containers, and how many then have it.
     fn victims_for(
         &mut self,
         hold: &StageHold,
@@ -208,7 +207,8 @@ impl Engine {
         (victims, starting.try_into().unwrap_or(u32::MAX))
     }
 
-    /// A gang takes the place of its last member, which has its highest priority. `unseen` counts down to that.
+    /// A gang is one candidate. It comes in the order where its last member does, which is the one with
+    /// the highest priority. `unseen` counts each gang's members down to that one.
     fn candidate<'a>(
         &'a self,
         pod: &'a Pod,
@@ -247,7 +247,9 @@ impl Engine {
             && VictimOrder::of(pod).is_some()
             && self.leaves(pod, now).is_none_or(|at| at > hold.needed_by(now))
             && self.cache.hold_access(pod, now).period_end.is_none();
-        may_go.then_some(())?;
+        if !may_go {
+            return None;
+        }
         Some(Victim { pod, queue, budget: self.budget_of(pod, spent).ok()? })
     }
 }

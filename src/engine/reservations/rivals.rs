@@ -11,7 +11,7 @@ use crate::engine::pending::lacks_only_room;
 use crate::model::{IndexMap, IndexSet, NodeName, Pod, Quantity};
 use crate::place::fit;
 
-/// Each costs a pass over the nodes. Those of the highest priority are looked at.
+/// How many kinds of rival are looked at, the highest priority first. Each costs a pass over the nodes.
 const MOST_KINDS: usize = 16;
 
 #[derive(Default)]
@@ -51,7 +51,7 @@ impl Engine {
         for (node, info) in
             self.cache.node_infos().filter(|(node, _)| !kinds.is_empty() && hold.can_use(node))
         {
-            let [mut room, _] = self.free_for_hold(hold, node, info, now);
+            let mut room = self.free_for_hold(hold, node, info, now).at_its_turn;
             room.raise_to(&hold.size.times(node.allocatable.holds(&hold.size).min(hold.unplaced)));
             let fits = |pod: &&&Pod| {
                 let mut needed = pod
@@ -67,7 +67,7 @@ impl Engine {
             };
             match kinds.iter().find(fits) {
                 Some(rival) if priority.is_none_or(|own| own < rival.priority) => {
-                    _ = rivals.lost.insert(node.name.clone())
+                    rivals.lost.insert(node.name.clone());
                 }
                 Some(_) => rivals.nominees = own.len().try_into().ok(),
                 None => {}
