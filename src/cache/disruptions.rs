@@ -24,15 +24,14 @@ impl Disruptions {
         others.insert(budget.uid.clone(), budget);
     }
 
-    pub(super) fn remove_budget(&mut self, uid: &str) -> Option<()> {
-        let namespace = self.namespace_of.remove(uid)?;
-        let others = self.budgets.get_mut(&namespace)?;
+    pub(super) fn remove_budget(&mut self, uid: &str) {
+        let Some(namespace) = self.namespace_of.remove(uid) else { return };
+        let Some(others) = self.budgets.get_mut(&namespace) else { return };
         self.generation += 1;
         others.remove(uid);
         if others.is_empty() {
             self.budgets.remove(&namespace);
         }
-        Some(())
     }
 
     pub(super) fn budget_uids(&self) -> impl Iterator<Item = &Uid> {

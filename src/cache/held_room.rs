@@ -26,18 +26,13 @@ impl Cache {
         self.holds.contains_key(usable_by)
     }
 
-    /// In place of all that its order had, by pod set. Returns whether anything has changed.
-    pub fn set_order_holds(
-        &mut self,
-        id: &Arc<WorkloadId>,
-        mut new: BTreeMap<usize, Hold>,
-    ) -> bool {
+    /// Replaces the holds of a workload's order, which has one for each pod set. Returns whether anything
+    /// has changed.
+    pub fn set_order_holds(&mut self, id: &Arc<WorkloadId>, new: BTreeMap<usize, Hold>) -> bool {
         let of_set = |set| UsableBy::Order(id.clone(), set);
         let old = self.holds.range(of_set(0)..=of_set(usize::MAX));
         let mut changes: BTreeMap<_, _> = old.map(|(owner, _)| (owner.clone(), None)).collect();
-        while let Some((set, hold)) = new.pop_first() {
-            changes.insert(of_set(set), Some(hold));
-        }
+        changes.extend(new.into_iter().map(|(set, hold)| (of_set(set), Some(hold))));
         changes.retain(|owner, hold| self.holds.get(owner) != hold.as_ref());
         let has_changed = !changes.is_empty();
         for (owner, hold) in changes {
@@ -58,7 +53,11 @@ impl Cache {
             }
             let id = self.nodes.set_hold(node, usable_by, after, yields);
             let changes = &mut self.changes.nodes;
-            if before.is_some() { &mut changes.freed } else { &mut changes.filled }.insert(id);
+            if before.is_some() {
+                changes.freed.insert(id);
+            } else {
+                changes.filled.insert(id);
+            }
         }
         if let Some(hold) = hold {
             self.holds.insert(usable_by.clone(), hold);

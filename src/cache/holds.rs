@@ -50,7 +50,7 @@ pub enum Waiter {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Yields {
     pub above_priority: i32,
-    /// The least that lets a pod of no higher priority in.
+    /// A pod of no higher priority may use it with this entitlement, or a stronger one.
     pub to: Option<Entitlement>,
 }
 
@@ -78,7 +78,7 @@ pub struct HoldAccess {
     pub entitlement: Entitlement,
     /// When the pod's open period of a Reservation ends.
     pub period_end: Option<Timestamp>,
-    /// When the pod must have ended, by that or by its deadline.
+    /// When the pod must have ended: at the end of that period, or at its deadline if that is sooner.
     pub ends: Option<Timestamp>,
 }
 
@@ -93,9 +93,10 @@ impl HoldAccess {
             let planned = UsableBy::Preemptor(waiter.clone(), 0)
                 ..=UsableBy::Preemptor(waiter.clone(), usize::MAX);
             access.own.extend(holds.range(planned).map(|(plan, _)| plan.clone()));
-            access
-                .own
-                .extend(Some(UsableBy::Waiter(waiter)).filter(|late| holds.contains_key(late)));
+            let late = UsableBy::Waiter(waiter);
+            if holds.contains_key(&late) {
+                access.own.push(late);
+            }
         }
         if let Some(id) = pod.workload_id() {
             let orders = UsableBy::Order(id.clone(), 0)..=UsableBy::Order(id.clone(), usize::MAX);
@@ -130,22 +131,23 @@ impl HoldAccess {
         self.own.contains(hold)
     }
 
-    /// A pod may use its own holds, those that open only after it has ended or go after its own period's, and those
-    /// that yield to it.
     pub fn may_use(&self, hold: &NodeHold) -> bool {
-        let opens_later = |ends: Timestamp| matches!(&hold.usable_by, UsableBy::Stage(period) if ends <= timestamp(period.start));
-        let has_promised_room =
-            || self.own.iter().any(|own| matches!(own, UsableBy::Workload(_) | UsableBy::Stage(_)));
-        let yields = |Yields { above_priority, to }| {
-            self.priority > above_priority
-                || self.entitlement >= to.unwrap_or(Entitlement::Preempting)
-                || has_promised_room()
-        };
-        let goes_first = |own: &UsableBy| matches!((own, &hold.usable_by), (UsableBy::Stage(own), UsableBy::Stage(other)) if own.goes_before(other));
         self.owns(&hold.usable_by)
-            || self.own.iter().any(goes_first)
-            || self.ends.is_some_and(opens_later)
-            || hold.yields.is_some_and(yields)
+            || matches!(&hold.usable_by, UsableBy::Stage(period) if self.goes_before(period))
+            || hold.yields.is_some_and(|yields| self.is_yielded_to(yields))
+    }
+
+    /// Whether the pod's own period goes first, or the pod will have ended when `period` opens.
+    fn goes_before(&self, period: &StagePeriod) -> bool {
+        self.own.iter().any(|own| matches!(own, UsableBy::Stage(own) if own.goes_before(period)))
+            || self.ends.is_some_and(|ends| ends <= timestamp(period.start))
+    }
+
+    fn is_yielded_to(&self, Yields { above_priority, to }: Yields) -> bool {
+        let is_promised = |own| matches!(own, &UsableBy::Workload(_) | &UsableBy::Stage(_));
+        self.priority > above_priority
+            || self.entitlement >= to.unwrap_or(Entitlement::Preempting)
+            || self.own.iter().any(is_promised)
     }
 }
 

@@ -120,7 +120,7 @@ impl Cache {
         self.pods.rows().get(start..).into_iter().flatten().map(|entry| &entry.pod)
     }
 
-    /// The pods that `key` gives a key, by that key.
+    /// The keys of all pods that have one, in order.
     pub fn index_pods<K: Ord>(&self, key: impl Fn(&Pod) -> Option<K>) -> BTreeSet<K> {
         self.pods.rows().iter().filter_map(|entry| key(&entry.pod)).collect()
     }
@@ -152,8 +152,8 @@ impl Cache {
     /// The pods that came, went or changed since the last call, or whose namespace did. The oldest is
     /// last.
     pub fn take_changed_pods(&mut self) -> Vec<PodUid> {
-        let (mut changed, namespaces) =
-            (std::mem::take(&mut self.changes.pods), std::mem::take(&mut self.changes.namespaces));
+        let mut changed = std::mem::take(&mut self.changes.pods);
+        let namespaces = std::mem::take(&mut self.changes.namespaces);
         if !namespaces.is_empty() {
             let pods = self.pods.rows().iter().map(|entry| &entry.pod);
             let affected = pods.filter(|pod| {
@@ -272,12 +272,12 @@ impl Cache {
         &self.lasting
     }
 
-    /// Those of the pods that last, are past berth's gate, and have no node.
+    /// The requests of the pods that last, are past berth's gate, and have no node.
     pub fn lasting_without_node(&self) -> &Resources {
         &self.lasting_without_node
     }
 
-    /// What the scheduler may put on any node at any moment, of the pods that berth has let go.
+    /// The requests of the pods that berth released with no node. The scheduler may put those on any.
     pub fn guessed(&self) -> &Resources {
         &self.guessed
     }

@@ -61,7 +61,7 @@ impl Overlay {
         }
     }
 
-    /// For a bound pod, and only once.
+    /// Takes a bound pod as evicted. It must not be called twice for one pod.
     pub fn remove_pod(&mut self, cache: &Cache, uid: &PodUid) -> Option<()> {
         let claim =
             cache.pods.get(uid)?.claim().filter(|claim| claim.progress == Progress::Bound)?;

@@ -88,7 +88,8 @@ impl Cache {
         }
     }
 
-    /// If so, the pods count as being listed until the watch has caught up, or a new list has ended.
+    /// While it may be behind, the cache counts as listing pods. That ends when the watch has caught up,
+    /// or with a new list.
     pub fn set_may_be_behind(&mut self, may_be_behind: bool) {
         self.may_be_behind = may_be_behind;
     }
@@ -158,7 +159,7 @@ impl Cache {
                 self.objects.remove_namespace(key);
             }
             Kind::GameServers => self.objects.remove_game_server(key),
-            Kind::Budgets => _ = self.disruptions.remove_budget(key),
+            Kind::Budgets => self.disruptions.remove_budget(key),
             Kind::PriorityClasses => _ = self.disruptions.opted_out_classes.remove(key),
             Kind::Jobs => _ = self.disruptable_jobs.remove(key),
             Kind::DeviceClasses => self.change_devices(|devices| devices.remove_class(key)),

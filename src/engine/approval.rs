@@ -129,11 +129,7 @@ impl Engine {
 
     /// Whether a pod that names its node may run in the recovery queue.
     pub fn may_recover(&self, queue_info: &QueueInfo, affiliation: &Affiliation) -> bool {
-        self.quota.recovery.has_room_for(
-            &affiliation.namespace,
-            queue_info,
-            &affiliation.assignment.user,
-        )
+        self.quota.recovery.has_room_for(affiliation, queue_info)
     }
 
     /// `None` if the resize costs no quota: it only shrinks, the pod is in no queue, or it still waits.
@@ -157,7 +153,7 @@ impl Engine {
         let assignment: Assignment =
             quotas.tree.assignment(queue_info.recorded_queue.clone()?, queue_info.user.clone()?);
         Some(Charge {
-            affiliation: Affiliation::of(&old.id.namespace, queue_info, assignment),
+            affiliation: Affiliation::of(old, queue_info, assignment),
             cost: requests.clone(),
             node: old.node.clone(),
             requests,

@@ -110,7 +110,7 @@ impl QuotaState {
                 || User::of_unstamped_workload(&namespace.name, &queue_info.service_account);
             queue_info.is_from_template.then(unstamped).unwrap_or_else(User::nobody).into()
         });
-        let first_pod = self.cache.first_pod(&namespace.name, &queue_info.app, &user);
+        let first_pod = self.cache.first_pod(&namespace.name, &pod.app, &user);
         // One that only waits in the recovery queue has no queue to lead others to.
         let first_pod = first_pod.filter(|first_pod| {
             first_pod.stage == Stage::Charged || !first_pod.assignment().queue.is_recovery()
@@ -270,7 +270,7 @@ impl Engine {
             quotas.set(uid, stage, &cost);
             quotas.set_lasts(uid, pod.lasts());
         } else {
-            let affiliation = Affiliation::of(&namespace.name, queue_info, assignment).into();
+            let affiliation = Affiliation::of(pod, queue_info, assignment).into();
             quotas.insert(Member {
                 affiliation,
                 order: pod.queue_order(),

@@ -12,7 +12,7 @@ use super::{Engine, PodEvent};
 use crate::model::{
     AppId, IndexMap, IndexSet, Namespace, Pod, PodUid, QueueInfo, Role, User, keys,
 };
-use crate::quota::Stage;
+use crate::quota::{Affiliation, Stage};
 
 /// How long an application with no pods is remembered, for its controller to replace them.
 const REMEMBERED: SignedDuration = SignedDuration::from_hours(1);
@@ -66,7 +66,7 @@ impl Recovery {
 
     /// Returns the pod's stage: one that would wait for quota waits for a place here instead.
     pub fn note(&mut self, pod: &Pod, queue_info: &QueueInfo, stage: Stage) -> Stage {
-        let (uid, key) = (&pod.id.uid, (pod.id.namespace.clone(), queue_info.app.clone()));
+        let (uid, key) = (&pod.id.uid, (pod.id.namespace.clone(), pod.app.clone()));
         let application = self.applications.entry(key.clone()).or_default();
         application.most = application.most.max(queue_info.recovered_replicas);
         match stage {
@@ -91,9 +91,10 @@ impl Recovery {
         !self.changed.is_empty()
     }
 
-    pub fn has_room_for(&self, namespace: &Namespace, queue_info: &QueueInfo, user: &User) -> bool {
-        let known = self.applications.get(&(namespace.clone(), queue_info.app.clone()));
-        known.unwrap_or(&Application::default()).has_room_for(queue_info, user)
+    pub fn has_room_for(&self, affiliation: &Affiliation, queue_info: &QueueInfo) -> bool {
+        let Affiliation { namespace, app, assignment, .. } = affiliation;
+        let known = self.applications.get(&(namespace.clone(), app.clone()));
+        known.unwrap_or(&Application::default()).has_room_for(queue_info, &assignment.user)
     }
 
     pub fn expire(&mut self, now: Timestamp) {

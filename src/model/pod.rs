@@ -9,10 +9,10 @@ use super::demand::{host_ports, requests};
 use super::object::{Metadata, PodObject};
 use super::options::{BadOption, SchedulingOptions, Spread, Together};
 use super::{
-    Constraints, Controller, CreationOrder, Group, HostPort, MemberRole, NodeName, PlaceholderId,
-    PodLabels, PodLifetime, PodRef, PodSelector, PodUid, QueueInfo, QueueOrder, Release,
-    ReservationId, ResourceVersion, Resources, Role, SchedulerName, Second, Term, Uid, UnboundPod,
-    WorkloadId, WorkloadMember, keys,
+    AppId, Constraints, Controller, CreationOrder, Group, HostPort, MemberRole, NodeName,
+    PlaceholderId, PodLabels, PodLifetime, PodRef, PodSelector, PodUid, QueueInfo, QueueOrder,
+    Release, ReservationId, ResourceVersion, Resources, Role, SchedulerName, Second, Term, Uid,
+    UnboundPod, WorkloadId, WorkloadMember, keys,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -22,7 +22,6 @@ pub struct Pod {
     pub created: Second,
     /// When it began to run, or else was created.
     pub started: Second,
-    pub priority: i32,
     pub node: Option<NodeName>,
     pub labels: PodLabels,
     /// Present until the pod is bound.
@@ -35,12 +34,14 @@ pub struct Pod {
 /// each byte of a pod is paid for 150,000 times.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Common {
+    pub priority: i32,
     pub requests: Arc<Resources>,
     pub group: Option<Arc<Group>>,
     pub workload: Option<Arc<WorkloadMember>>,
     /// Present if berth manages the pod.
     pub lifetime: Option<Arc<PodLifetime>>,
-    /// Dropped when there are no queues.
+    /// Its application in the queues. This and `queue_info` are dropped when there are no queues.
+    pub app: AppId,
     pub queue_info: Option<Arc<QueueInfo>>,
     rare: Option<Box<Rare>>,
 }
@@ -110,6 +111,12 @@ impl Pod {
         let mut id = self.id.clone();
         id.uid = PodUid::default();
         Some(Self { id, node: None, unbound: Some(unbound), ..self.clone() })
+    }
+
+    /// Drops what only queues read.
+    pub fn leave_queues(&mut self) {
+        self.app = AppId::default();
+        self.queue_info = None;
     }
 
     pub fn is_terminating(&self) -> bool {
@@ -248,14 +255,15 @@ impl From<PodObject> for Pod {
             template: None,
         };
         let mut common = Common {
+            priority: spec.priority.unwrap_or(0),
             requests: requests(&spec, &status).into(),
             group: Group::of(&metadata, &id.namespace, options.as_ref().ok()).map(Arc::new),
             workload: WorkloadMember::of(&id.namespace, &metadata, &spec, options.as_ref().ok()),
             lifetime: PodLifetime::of(&metadata, &spec, &status, options.as_ref().ok()),
-            queue_info: Some(QueueInfo::new(&id.whole_uid(), &metadata, &spec).into()),
+            app: metadata.assigned_application(&id.whole_uid()),
+            queue_info: Some(QueueInfo::new(&metadata, &spec).into()),
             rare: None,
         };
-        let priority = spec.priority.unwrap_or(0);
         let started = status.started().or(metadata.creation_timestamp).into();
         let mut unbound = (node.is_none() || spreads)
             .then(|| Box::new(UnboundPod::new(options, &metadata, spec, status)));
@@ -264,7 +272,7 @@ impl From<PodObject> for Pod {
         let (version, created) = (metadata.resource_version, metadata.creation_timestamp.into());
         let labels = PodLabels::from(&metadata.labels);
         let common = common.into();
-        Self { id, version, created, started, priority, node, labels, unbound, common }
+        Self { id, version, created, started, node, labels, unbound, common }
     }
 }
 

@@ -17,10 +17,10 @@ pub struct Assignment {
     pub user: Arc<User>,
 }
 
-/// What queues need to know of a pod. The running pods of an application share one.
+/// What queues need to know of a pod, besides its application. It holds nothing that differs between a
+/// team's applications, so that they can share one copy.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct QueueInfo {
-    pub app: AppId,
     pub requested_queue: SmolStr,
     pub service_account: SmolStr,
     pub tags: Labels,
@@ -85,6 +85,17 @@ impl Metadata {
         }
     }
 
+    /// Labels can change later, so the id of an admitted pod is the one recorded then. A pod that is an
+    /// application by itself has its `uid` as the id.
+    pub fn assigned_application(&self, uid: &Uid) -> AppId {
+        let app = if self.annotations.contains_key(keys::USER) {
+            self.annotations.get(keys::ASSIGNED_APP).map(|id| id.as_str().into())
+        } else {
+            self.application()
+        };
+        app.unwrap_or_else(|| (**uid).into())
+    }
+
     /// A label selector for the pods of its application, if a label gives the id.
     pub fn application_selector(&self) -> Option<String> {
         let id = self.application()?;
@@ -115,14 +126,8 @@ impl Assignment {
 }
 
 impl QueueInfo {
-    pub fn new(uid: &Uid, metadata: &Metadata, spec: &PodSpec) -> Self {
+    pub fn new(metadata: &Metadata, spec: &PodSpec) -> Self {
         let annotations = &metadata.annotations;
-        let user = User::recorded(annotations);
-        // Labels can change later, so the id of an admitted pod is the one recorded then.
-        let app = match user {
-            Some(_) => annotations.get(keys::ASSIGNED_APP).map(|id| id.as_str().into()),
-            None => metadata.application(),
-        };
         let mut tags = metadata.labels.clone();
         tags.retain(|key, _| !key.eq_ignore_ascii_case("imagePullSecrets"));
         if !spec.image_pull_secrets.is_empty() {
@@ -131,7 +136,6 @@ impl QueueInfo {
             tags.insert("imagePullSecrets".into(), names.join(",").into());
         }
         Self {
-            app: app.unwrap_or_else(|| (**uid).into()),
             requested_queue: metadata.requested_queues().next().unwrap_or_default().into(),
             service_account: spec.service_account().into(),
             tags,
@@ -153,7 +157,7 @@ impl QueueInfo {
                 )
             }),
             role: Role::of(&metadata.labels),
-            user: user.map(Arc::new),
+            user: User::recorded(annotations).map(Arc::new),
             looks_exempt: metadata.is_daemon() || annotations.contains_key(keys::MIRROR),
             deleted: metadata.deletion_timestamp,
             disruption: Disruption::of(metadata, spec),

@@ -206,7 +206,7 @@ impl Policy {
                 // Built anew, since an emptied map keeps its memory.
                 *tags = std::mem::take(tags).into_iter().filter(|(key, _)| is_read(key)).collect();
             }
-            _ => pod.queue_info = None,
+            _ => pod.leave_queues(),
         }
     }
 

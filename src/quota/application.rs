@@ -1,30 +1,98 @@
-//! One application in the quota cache: what it is charged, and where its waiting pods stand.
+//! The applications in the quota cache: what each is charged, and where its waiting pods stand.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use super::first_pods::AppRef;
 use super::shortfall::Demand;
 use super::tree::{Payer, Tree};
-use super::waiting::{AppRank, Head};
+use super::waiting::{AppRank, Head, Waiting};
 use super::{Member, Stage};
-use crate::model::{QueueOrder, Resources};
+use crate::model::{QueueOrder, QueuePath, Resources};
 
+/// The same id under another user is another application, so borrowing an id gains nothing.
 #[derive(Clone, Default)]
+pub struct Applications(HashMap<Arc<Payer>, HashMap<AppRef, Box<Application>>>);
+
+#[derive(Clone)]
 pub struct Application {
-    pub pods: u32,
-    pub submitted: i128,
+    pods: u32,
+    /// The age of the oldest pod that it has had.
+    submitted: i128,
     /// From its first charged pod until its last pod of any kind is gone.
     pub running: bool,
     used: Resources,
-    pub waiting: HashMap<Resources, BTreeSet<QueueOrder>>,
-    /// Its places in the waiting lines.
-    pub listed: Vec<(Demand, Head)>,
+    /// Boxed, since most applications have no pod that waits.
+    waiting: Option<Box<WaitingPods>>,
+}
+
+#[derive(Clone, Default)]
+struct WaitingPods {
+    by_cost: HashMap<Resources, BTreeSet<QueueOrder>>,
+    /// The application's places in the waiting lines.
+    places: Vec<(Demand, Head)>,
+}
+
+impl Applications {
+    pub fn get(&self, member: &Member, payer: &Payer) -> Option<&Application> {
+        self.0.get(payer)?.get(&member.id()).map(Box::as_ref)
+    }
+
+    pub fn get_mut(&mut self, member: &Member, payer: &Payer) -> Option<&mut Application> {
+        self.0.get_mut(payer)?.get_mut(&member.id()).map(Box::as_mut)
+    }
+
+    pub fn in_queue<'a>(&'a self, queue: &'a QueuePath) -> impl Iterator<Item = &'a Application> {
+        let of_queue = self.0.iter().filter(move |(payer, _)| payer.queue == *queue);
+        of_queue.flat_map(|(_, applications)| applications.values().map(Box::as_ref))
+    }
+
+    /// Counts a pod in. Returns the copy of its payer that all applications share.
+    pub fn add_pod(&mut self, member: &Member, tree: &mut Tree) -> Arc<Payer> {
+        let assignment = member.assignment();
+        let of_payer = self.0.entry(tree.payer(&assignment.queue, &assignment.user).into());
+        let payer = of_payer.key().clone();
+        let application = of_payer.or_default().entry(member.id()).or_insert_with(|| {
+            tree.enter(&payer.queue);
+            Box::new(Application::new())
+        });
+        application.pods += 1;
+        application.submitted = application.submitted.min(member.order.age());
+        payer
+    }
+
+    /// Counts a pod out. Returns its application, if that has no other pod.
+    pub fn remove_pod(&mut self, member: &Member, payer: &Payer) -> Option<Box<Application>> {
+        let of_payer = self.0.get_mut(payer)?;
+        let application = of_payer.get_mut(&member.id())?;
+        application.pods -= 1;
+        if application.pods > 0 {
+            return None;
+        }
+        let ended = of_payer.remove(&member.id());
+        if of_payer.is_empty() {
+            self.0.remove(payer);
+        }
+        ended
+    }
 }
 
 impl Application {
-    pub fn new() -> Self {
-        Self { submitted: i128::MAX, ..Self::default() }
+    fn new() -> Self {
+        let used = Resources::default();
+        Self { pods: 0, submitted: i128::MAX, running: false, used, waiting: None }
+    }
+
+    /// `None` if none of its pods waits.
+    pub fn rank(&self) -> Option<AppRank> {
+        let (_, (rank, _)) = self.waiting.as_ref()?.places.first()?;
+        Some(*rank)
+    }
+
+    pub fn waiting_pods(&self) -> impl Iterator<Item = &QueueOrder> {
+        self.waiting.iter().flat_map(|waiting| waiting.by_cost.values().flatten())
     }
 
     pub fn start(&mut self, tree: &mut Tree, payer: &Payer) {
@@ -56,18 +124,33 @@ impl Application {
             }
             Stage::Waiting => {
                 tree.note_waiting(&payer.queue, cost, order.priority(), arrives);
-                let line = self.waiting.entry(Resources::clone(cost)).or_default();
+                let by_cost = &mut self.waiting.get_or_insert_default().by_cost;
+                let line = by_cost.entry(Resources::clone(cost)).or_default();
                 if arrives {
                     line.insert(order.clone());
                 } else if line.remove(order) && line.is_empty() {
-                    self.waiting.remove(&**cost);
+                    by_cost.remove(&**cost);
                 }
             }
         }
     }
 
-    pub fn places(&self, tree: &Tree, payer: &Payer) -> Vec<(Demand, Head)> {
-        let heads = || self.waiting.iter().filter_map(|(cost, turns)| Some((cost, turns.first()?)));
+    /// Any change to an application can move it in every line that it stands in.
+    pub fn update_places(&mut self, tree: &Tree, payer: &Payer, lines: &mut Waiting) {
+        let Some(mut waiting) = self.waiting.take() else { return };
+        for (demand, head) in &waiting.places {
+            lines.leave(demand, head);
+        }
+        waiting.places = self.places(&waiting, tree, payer);
+        for (demand, head) in &waiting.places {
+            lines.join(demand.clone(), head.clone());
+        }
+        self.waiting = Some(waiting).filter(|waiting| !waiting.places.is_empty());
+    }
+
+    fn places(&self, waiting: &WaitingPods, tree: &Tree, payer: &Payer) -> Vec<(Demand, Head)> {
+        let heads =
+            || waiting.by_cost.iter().filter_map(|(cost, pods)| Some((cost, pods.first()?)));
         let Some(priority) = heads().map(|(_, order)| order.priority()).max() else {
             return Vec::new();
         };

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use super::application::Application;
-use super::first_pods::FirstPod;
+use super::application::{Application, Applications};
+use super::first_pods::{AppRef, FirstPod};
 use super::shortfall::Demand;
 use super::tree::{HeldQuota, Holder, Payer, Tree};
 use super::waiting::{AppRank, Waiting};
@@ -18,21 +18,16 @@ use crate::model::{
     Resources, User,
 };
 
-use super::first_pods::AppRef as Id;
-
-/// The same id under another user is another application, so borrowing an id gains nothing.
-type AppKey = (Id, Arc<Payer>);
-
 #[derive(Clone, Default)]
 pub struct QuotaCache {
     pub tree: Tree,
     members: PodTable<(Member, Arc<Payer>)>,
-    /// By seniority. Most applications are small, and a tree would take ten times the memory.
-    by_id: HashMap<Id, VecDeque<PodUid>>,
-    applications: HashMap<AppKey, Box<Application>>,
+    /// Oldest first. Most applications are small, and a tree would take ten times the memory.
+    by_id: HashMap<AppRef, VecDeque<PodUid>>,
+    applications: Applications,
     waiting: Waiting,
     /// Applications whose first pods may have changed since [`QuotaCache::take_first_pods`].
-    reordered: HashSet<Id>,
+    reordered: HashSet<AppRef>,
     /// Charged pods that are not bound, and what they are counted with as such.
     unbound: HashMap<PodUid, Arc<Resources>>,
 }
@@ -50,11 +45,8 @@ impl QuotaCache {
         let old = std::mem::replace(self, Self { tree, ..Self::default() });
         self.reordered = old.reordered;
         for (member, payer) in old.members.into_rows() {
-            let key = (member.id(), payer);
-            let (uid, was_running) = (
-                member.order.uid().clone(),
-                old.applications.get(&key).is_some_and(|app| app.running),
-            );
+            let uid = member.order.uid().clone();
+            let was_running = old.applications.get(&member, &payer).is_some_and(|app| app.running);
             self.insert(member);
             self.set_bound(&uid, !old.unbound.contains_key(&uid));
             if was_running {
@@ -117,16 +109,14 @@ impl QuotaCache {
             .map(|(member, _)| member)
     }
 
-    /// Each application's place among those that wait for quota in its queue. Lower goes first.
+    /// The place of the pod's application among those that wait for quota in its queue. Lower goes first.
     pub fn rank_of(&self, uid: &PodUid) -> Option<AppRank> {
         let (member, payer) = self.members.get(uid)?;
-        let (_, (rank, _)) =
-            self.applications.get(&(member.id(), payer.clone()))?.listed.first()?;
-        Some(*rank)
+        self.applications.get(member, payer)?.rank()
     }
 
     /// The oldest pod of each user among those with the id, oldest first.
-    fn oldest_of_each_user(&self, id: &Id) -> impl Iterator<Item = &Member> {
+    fn oldest_of_each_user(&self, id: &AppRef) -> impl Iterator<Item = &Member> {
         let mut users = BTreeSet::new();
         let pods = self.by_id.get(id).into_iter().flatten().filter_map(|uid| self.member(uid));
         pods.filter(move |member| users.insert(&member.assignment().user.name))
@@ -139,8 +129,8 @@ impl QuotaCache {
     }
 
     /// What admission's copy of the first pods has to learn. An empty list removes an application.
-    pub fn take_first_pods(&mut self) -> Vec<(Id, Box<[FirstPod]>)> {
-        let first_pods = |id: Id| {
+    pub fn take_first_pods(&mut self) -> Vec<(AppRef, Box<[FirstPod]>)> {
+        let first_pods = |id: AppRef| {
             let pods = self.oldest_of_each_user(&id).map(FirstPod::of).collect();
             (id, pods)
         };
@@ -149,8 +139,8 @@ impl QuotaCache {
         changes
     }
 
-    /// To be called for a pod that comes or goes at `rank`. One that follows a pod of its own user
-    /// is nobody's first, and one that is an application by itself has no followers.
+    /// Notes that a pod which comes or goes at `rank` may change its application's first pods. It cannot
+    /// if the pod before it has the same user, or if it is an application by itself.
     fn note_reordering(&mut self, member: &Member, rank: usize) {
         let id = member.id();
         let before = rank.checked_sub(1).and_then(|at| self.member(self.by_id.get(&id)?.get(at)?));
@@ -164,23 +154,15 @@ impl QuotaCache {
 
     /// Where the pod stands, or would stand, among those with its id.
     fn rank_by_id(&self, member: &Member) -> usize {
-        let is_senior = |uid: &PodUid| {
+        let is_older = |uid: &PodUid| {
             self.member(uid).is_some_and(|other| other.creation_order() < member.creation_order())
         };
-        self.by_id.get(&member.id()).map_or(0, |pods| pods.partition_point(is_senior))
+        self.by_id.get(&member.id()).map_or(0, |pods| pods.partition_point(is_older))
     }
 
     pub fn insert(&mut self, mut member: Member) {
-        let (uid, Assignment { queue, user, .. }) =
-            (member.order.uid().clone(), member.assignment());
-        let entry = self.applications.entry((member.id(), self.tree.payer(queue, user).into()));
-        let payer = entry.key().1.clone();
-        let application = entry.or_insert_with(|| {
-            self.tree.enter(queue);
-            Box::new(Application::new())
-        });
-        application.pods += 1;
-        application.submitted = application.submitted.min(member.order.age());
+        let uid = member.order.uid().clone();
+        let payer = self.applications.add_pod(&member, &mut self.tree);
         let rank = self.rank_by_id(&member);
         self.note_reordering(&member, rank);
         let pods = self.by_id.entry(member.id()).or_insert_with(|| VecDeque::with_capacity(2));
@@ -191,8 +173,8 @@ impl QuotaCache {
             member.affiliation = alike.affiliation.clone();
         }
         pods.insert(rank, uid.clone());
-        let (stage, cost) =
-            (std::mem::replace(&mut member.stage, Stage::Idle), member.cost.clone());
+        let stage = std::mem::replace(&mut member.stage, Stage::Idle);
+        let cost = member.cost.clone();
         self.members.insert((member, payer));
         self.set(&uid, stage, &cost);
     }
@@ -203,23 +185,18 @@ impl QuotaCache {
         let Some(rank) = self.member(uid).map(|member| self.rank_by_id(member)) else { return };
         let Some((member, payer)) = self.members.remove(uid) else { return };
         self.note_reordering(&member, rank);
-        let key = (member.id(), payer);
-        if let Some(pods) = self.by_id.get_mut(&key.0) {
+        if let Some(pods) = self.by_id.get_mut(&member.id()) {
             pods.remove(rank);
             if pods.is_empty() {
-                self.by_id.remove(&key.0);
+                self.by_id.remove(&member.id());
             }
         }
-        let Some(application) = self.applications.get_mut(&key) else { return };
-        application.pods -= 1;
-        if application.pods == 0 {
-            if application.running {
-                self.tree.charge(&key.1, |usage| usage.applications -= 1);
-                self.waiting.reopen(&key.1.queue);
-            }
-            self.tree.leave(&key.1.queue);
-            self.applications.remove(&key);
+        let Some(ended) = self.applications.remove_pod(&member, &payer) else { return };
+        if ended.running {
+            self.tree.charge(&payer, |usage| usage.applications -= 1);
+            self.waiting.reopen(&payer.queue);
         }
+        self.tree.leave(&payer.queue);
     }
 
     pub fn set(&mut self, uid: &PodUid, stage: Stage, cost: &Arc<Resources>) {
@@ -247,23 +224,15 @@ impl QuotaCache {
         }
     }
 
-    /// Any change to an application can move it in every line that it stands in.
     fn change(
         &mut self,
         uid: &PodUid,
         change: impl FnOnce(&mut Member, &mut Application, &mut Tree, &Payer),
     ) {
         let Some((member, payer)) = self.members.get_mut(uid) else { return };
-        let key = (member.id(), payer.clone());
-        let Some(application) = self.applications.get_mut(&key) else { return };
+        let Some(application) = self.applications.get_mut(member, payer) else { return };
         change(member, application, &mut self.tree, payer);
-        let places = application.places(&self.tree, payer);
-        for (demand, head) in std::mem::replace(&mut application.listed, places) {
-            self.waiting.leave(&demand, &head);
-        }
-        for (demand, head) in &application.listed {
-            self.waiting.join(demand.clone(), head.clone());
-        }
+        application.update_places(&self.tree, payer, &mut self.waiting);
     }
 
     /// Sets aside the waiting pods that do not fit, until room appears at the limit that stops them.
@@ -311,9 +280,9 @@ impl QuotaCache {
     pub fn place_in_line(&self, uid: &PodUid) -> Option<(usize, usize)> {
         let queue = &self.member(uid)?.assignment().queue;
         let mut line = Vec::new();
-        for (_, application) in self.applications.iter().filter(|(key, _)| key.1.queue == *queue) {
-            if let Some((_, (rank, _))) = application.listed.first() {
-                line.extend(application.waiting.values().flatten().map(|order| (rank, order)));
+        for application in self.applications.in_queue(queue) {
+            if let Some(rank) = application.rank() {
+                line.extend(application.waiting_pods().map(|order| (rank, order)));
             }
         }
         let own = line.iter().find(|(_, order)| order.uid() == uid)?;
@@ -332,7 +301,7 @@ impl QuotaCache {
     fn demand(&self, member: &Member) -> Demand {
         let Assignment { queue, user, .. } = member.assignment();
         let payer = self.tree.payer(queue, user);
-        let application = self.applications.get(&(member.id(), payer.clone().into()));
+        let application = self.applications.get(member, &payer);
         let starts_application = !application.is_some_and(|application| application.running);
         Demand { payer, cost: Resources::clone(&member.cost), starts_application }
     }

@@ -53,7 +53,8 @@ impl Queue {
             .unwrap_or_default()
     }
 
-    /// Its own come first. Then those of each user and group that it lists or that runs in it, the nearest first.
+    /// The queue's own limits come first. Then come those of each user and group that it lists or that
+    /// runs in it, the most used first.
     pub fn limits(&self) -> Vec<LimitUse> {
         let listed = self.settings.limits.iter().flat_map(|limit| {
             let users = limit.users.iter().map(|name| Holder::User(name.as_str().into()));

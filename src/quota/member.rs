@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use smol_str::SmolStr;
 
-use super::Shortfall;
+use super::{AppRef, Shortfall};
 use crate::model::{
-    AppId, Assignment, BadQuota, CreationOrder, Namespace, NodeName, PodUid, QueueInfo, QueueOrder,
-    Resources, User,
+    AppId, Assignment, BadQuota, CreationOrder, Namespace, NodeName, Pod, PodUid, QueueInfo,
+    QueueOrder, Resources, User,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,10 +61,10 @@ pub enum Refusal {
 }
 
 impl Affiliation {
-    pub fn of(namespace: &Namespace, queue_info: &QueueInfo, assignment: Assignment) -> Self {
+    pub fn of(pod: &Pod, queue_info: &QueueInfo, assignment: Assignment) -> Self {
         Self {
-            namespace: namespace.clone(),
-            app: queue_info.app.clone(),
+            namespace: pod.id.namespace.clone(),
+            app: pod.app.clone(),
             assignment,
             service_account: queue_info.service_account.clone(),
         }
@@ -81,7 +81,7 @@ impl Member {
         &self.affiliation.assignment
     }
 
-    pub(super) fn id(&self) -> (Namespace, AppId) {
+    pub(super) fn id(&self) -> AppRef {
         (self.affiliation.namespace.clone(), self.affiliation.app.clone())
     }
 

@@ -69,7 +69,7 @@ fn listed(misses: &[(String, Miss)]) -> String {
 }
 
 impl Miss {
-    /// A fault ends the search.
+    /// After one of these, no further rule is tried.
     fn is_fault(&self) -> bool {
         matches!(self, Self::BadName(_) | Self::LeafAsParent(_))
     }
@@ -103,7 +103,7 @@ impl Submission<'_> {
 }
 
 /// A user with no groups is in one of the same name.
-fn completed(user: &User) -> User {
+fn with_own_group(user: &User) -> User {
     let groups =
         if user.groups.is_empty() { vec![(*user.name).into()] } else { user.groups.clone() };
     User { name: user.name.clone(), groups }
@@ -115,7 +115,7 @@ impl Tree {
         if name.is_empty() || !submission.user.groups.is_empty() && !is_user_name(name) {
             return Err(Rejection::BadUser(name.into()));
         }
-        let (user, mut misses) = (completed(submission.user), Vec::new());
+        let (user, mut misses) = (with_own_group(submission.user), Vec::new());
         let queue =
             self.by_rules_or_default(&Submission { user: &user, ..*submission }, &mut misses);
         let (_, queue) = queue.ok_or_else(|| Rejection::NoQueue { user: name.into(), misses })?;
@@ -127,7 +127,7 @@ impl Tree {
         let user = if submission.user.name.is_empty() {
             User::nobody()
         } else {
-            completed(submission.user)
+            with_own_group(submission.user)
         };
         let queue = self.by_rules(&Submission { user: &user, ..*submission }, &mut Vec::new());
         self.assignment(
@@ -146,7 +146,7 @@ impl Tree {
 
     /// Each rule that [`Tree::place`] tries, in order.
     pub fn trials(&self, submission: &Submission<'_>) -> Vec<Trial> {
-        let (user, mut misses) = (completed(submission.user), Vec::new());
+        let (user, mut misses) = (with_own_group(submission.user), Vec::new());
         let found =
             self.by_rules_or_default(&Submission { user: &user, ..*submission }, &mut misses);
         let failed = misses.into_iter().map(|(rule, miss)| (rule, None, Some(miss.to_string())));
@@ -188,9 +188,9 @@ impl Tree {
         if !user.is_unstamped() {
             return first(&|_| false);
         }
-        // Nobody knows who made a workload from before berth, so no ACL lists them. A rule that the
-        // pod has no say in does without. A fixed one does so last, as its ACL may be all that keeps
-        // other namespaces out.
+        // Nobody knows who made a workload from before berth, so no ACL lists its user. The ACL is
+        // therefore skipped for a rule whose queue the pod cannot choose. A rule with a fixed queue is
+        // tried that way last, as its ACL may be all that keeps other namespaces out.
         let is_unsteered = |rule: &Rule| {
             rule.sources()
                 .all(|source| source.is_of_namespace() || matches!(source, Source::Fixed(_)))

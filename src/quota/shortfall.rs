@@ -82,11 +82,9 @@ impl Demand {
         held: Option<&'a Resources>,
     ) -> impl Iterator<Item = Exceeded> {
         let resources = limits.iter().filter_map(move |(name, max)| {
-            let (wanted, used) = (
-                self.cost.get(name),
-                usage.map_or(Quantity::ZERO, |usage| usage.resources.get(name))
-                    + held.map_or(Quantity::ZERO, |held| held.get(name)),
-            );
+            let wanted = self.cost.get(name);
+            let used = usage.map_or(Quantity::ZERO, |usage| usage.resources.get(name))
+                + held.map_or(Quantity::ZERO, |held| held.get(name));
             (wanted > Quantity::ZERO && used + wanted > max).then(|| Exceeded::Resource {
                 name: name.into(),
                 wanted,

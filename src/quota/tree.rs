@@ -49,14 +49,14 @@ pub type HeldQuota = BTreeMap<QueuePath, Resources>;
 pub struct Queue {
     pub settings: Arc<Settings>,
     pub standing: Standing,
-    /// A queue that is not in the file lives while this is not zero.
+    /// How many it has. A queue that is not in the file is removed once it has none.
     applications: u32,
     pub used: Usage,
     /// The part of `used` whose pods are not bound.
     pub unbound: Resources,
     /// The part of `used` that has no known end, and that berth may not evict.
     pub lasting: Resources,
-    /// Only those that a limit of this queue is on.
+    /// The usage of each user and group that this queue has a limit for.
     pub(super) limited: HashMap<Holder, Usage>,
     pub waiting: Resources,
     /// How many waiting pods, or children with some, have each priority.
@@ -69,7 +69,7 @@ pub struct Queue {
 pub struct Tree {
     pub config: Arc<Config>,
     pub(super) queues: HashMap<QueuePath, Queue>,
-    /// The nodes' allocatable resources, which are the measure of a share when nothing else is.
+    /// The nodes' allocatable resources. A queue with no guarantee or maximum has its share of these.
     pub capacity: Resources,
     /// The queues that have less on nodes than they are guaranteed.
     pub(super) unmet: BTreeSet<QueuePath>,
@@ -95,7 +95,6 @@ impl Holder {
 
 impl Queue {
     pub(super) fn new(settings: Arc<Settings>, standing: Standing) -> Self {
-        let (limited, priorities) = (HashMap::default(), BTreeMap::new());
         Self {
             settings,
             standing,
@@ -103,9 +102,9 @@ impl Queue {
             used: Usage::default(),
             unbound: Resources::default(),
             lasting: Resources::default(),
-            limited,
+            limited: HashMap::default(),
             waiting: Resources::default(),
-            priorities,
+            priorities: BTreeMap::new(),
             charged_priorities: BTreeMap::new(),
         }
     }
@@ -206,7 +205,9 @@ impl Tree {
 
     pub(super) fn each_upward(&mut self, path: &QueuePath, mut change: impl FnMut(&mut Queue)) {
         for path in path.lineage().rev() {
-            self.queues.get_mut(path).map(&mut change);
+            if let Some(queue) = self.queues.get_mut(path) {
+                change(queue);
+            }
         }
         self.review_guarantees(path);
     }
@@ -287,7 +288,8 @@ impl Tree {
         changes
     }
 
-    /// The group is that of the deepest queue with a limit for one of the user's, or for any.
+    /// The user is charged to one group: the first of theirs, or the wildcard, that has a limit in the
+    /// deepest queue which lists any such.
     pub fn payer(&self, queue: &QueuePath, user: &User) -> Payer {
         let group = self.upward(queue).find_map(|(_, queue)| {
             let mut listed = queue.settings.limits.iter().flat_map(|limit| &limit.groups);

@@ -13,7 +13,8 @@ use super::shortfall::Demand;
 use super::tree::Tree;
 use crate::model::{PodUid, QueueOrder, QueuePath};
 
-/// An application's standing within its queue. Lower goes first.
+/// An application's standing within its queue: its priority and its share or age, in the order that
+/// the queue sorts by, and then its age. Lower goes first.
 pub type AppRank = [i128; 3];
 
 /// An application's first pod in a line.
@@ -58,9 +59,11 @@ impl Waiting {
         if !line.heads.is_empty() {
             return;
         }
-        if let Some(queue) = line.parked_at.take() {
-            self.parked.get_mut(&queue).map(|lines| lines.remove(&id));
-            if self.parked.get(&queue).is_some_and(HashSet::is_empty) {
+        if let Some(queue) = line.parked_at.take()
+            && let Some(parked) = self.parked.get_mut(&queue)
+        {
+            parked.remove(&id);
+            if parked.is_empty() {
                 self.parked.remove(&queue);
             }
         }
@@ -127,11 +130,8 @@ impl Waiting {
     }
 }
 
-/// Higher priority, then being below a guarantee, then lower share, then more waiting.
-fn queue_rank(
-    tree: &Tree,
-    path: &QueuePath,
-) -> Option<([i128; 3], Reverse<[crate::model::Quantity; 3]>, QueuePath)> {
+/// Sibling queues go by higher priority, then being below a guarantee, then lower share, then more waiting.
+fn queue_rank(tree: &Tree, path: &QueuePath) -> Option<impl Ord + use<>> {
     let mut upward = tree.upward(path).map(|(_, queue)| queue);
     let (queue, parent) = (upward.next()?, upward.next()?);
     let share = tree.share(path, &queue.used.resources);

@@ -75,7 +75,7 @@ impl Handle {
         self.change(|engine, now| engine.apply(input, now));
     }
 
-    /// Only a refusal leaves the engine anything to do at once. Waking the executor for every call
+    /// Only a refusal gives the engine anything to do at once. Waking the executor for every call
     /// would slow the scheduler, which waits for each.
     pub fn filter<'a>(&self, pod: Pod, candidates: &[CandidateNode<'a>]) -> Verdict<'a> {
         let verdict = self.engine.lock().filter(pod, candidates, Timestamp::now());

@@ -65,11 +65,7 @@ pub fn events<T: ApiResource>(
     let is_rare = [GameServerObject::GROUP, DeviceClassObject::GROUP].contains(&T::GROUP);
     let longest = if is_rare { LONGEST_PAUSE_IF_RARE } else { LONGEST_PAUSE };
     // A relist's pages come on top of a full cache. A node lists its images, which makes it several times the size of a pod.
-    let page = match T::PLURAL {
-        NodeObject::PLURAL => PAGE / 5,
-        PodObject::PLURAL => PAGE / 2,
-        _ => PAGE,
-    };
+    let page = if T::PLURAL == NodeObject::PLURAL { PAGE / 5 } else { PAGE };
     watcher(Api::all(client.clone()), config.page_size(page)).backoff(backoff(longest))
 }
 

@@ -347,18 +347,16 @@ impl Run {
         }
         // A pod that is an application by itself has no followers.
         for pod in self.pods().filter(|pod| self.owner_of(&pod.id.name()).kind != Kind::Bare) {
-            let Some((info, user)) =
-                pod.queue_info.as_ref().and_then(|info| Some((info, info.user.as_ref()?)))
-            else {
+            let Some(user) = pod.queue_info.as_ref().and_then(|info| info.user.as_ref()) else {
                 continue;
             };
             let first = engine
                 .quotas()
-                .first_pod(&pod.id.namespace, &info.app, user)
+                .first_pod(&pod.id.namespace, &pod.app, user)
                 .map(|member| member.order.uid());
             assert_eq!(
                 first,
-                self.first_pods.get(&pod.id.namespace, &info.app, user).map(|first| &first.uid),
+                self.first_pods.get(&pod.id.namespace, &pod.app, user).map(|first| &first.uid),
                 "admission's first pod"
             );
         }

@@ -27,7 +27,7 @@ pub fn is_queued(pod: &PodObject, context: &Context<'_>) -> bool {
 
 pub fn assign(draft: &mut Draft<'_>, context: &Context<'_>) -> Result<Assignment, Denial> {
     let (Context { queues, namespace, .. }, pod, metadata) = (context, draft.pod, draft.metadata());
-    let queue_info = QueueInfo::new(&metadata.uid, &metadata, &pod.spec);
+    let queue_info = QueueInfo::new(&metadata, &pod.spec);
     let QueueInfo { requested_queue, tags, .. } = &queue_info;
     if let Some(other) =
         metadata.requested_queues().find(|other| !other.eq_ignore_ascii_case(requested_queue))
@@ -92,11 +92,15 @@ pub fn charge(
     assignment: &Assignment,
 ) -> Option<Box<(Charge, QueueInfo)>> {
     let pod = Some(draft.pod).filter(|pod| !pod.spec.node_name.is_empty())?;
-    let queue_info = QueueInfo::new(&pod.metadata.uid, &draft.metadata(), &pod.spec);
-    let (affiliation, requests) = (
-        Affiliation::of(&context.namespace.name, &queue_info, assignment.clone()),
-        Pod::from(pod.clone()).requests.clone(),
-    );
+    let metadata = draft.metadata();
+    let queue_info = QueueInfo::new(&metadata, &pod.spec);
+    let affiliation = Affiliation {
+        namespace: context.namespace.name.clone(),
+        app: metadata.assigned_application(&pod.metadata.uid),
+        assignment: assignment.clone(),
+        service_account: queue_info.service_account.clone(),
+    };
+    let requests = Pod::from(pod.clone()).requests.clone();
     let charge = Charge {
         affiliation,
         cost: Resources::clone(&requests),
@@ -116,11 +120,7 @@ pub struct AppLookup {
 
 impl AppLookup {
     pub fn first_pod_among(&self, pods: impl Iterator<Item = Pod>) -> Option<Assignment> {
-        let mut pods: Vec<Pod> = pods
-            .filter(|pod| {
-                pod.queue_info.as_ref().is_some_and(|queue_info| queue_info.app == self.app)
-            })
-            .collect();
+        let mut pods: Vec<Pod> = pods.filter(|pod| pod.app == self.app).collect();
         pods.sort_by_key(Pod::creation_order);
         let mut users = std::collections::BTreeSet::new();
         pods.into_iter().find_map(|pod| {

@@ -34,7 +34,7 @@ fn a_pods_annotations_are_read_whole_and_written_the_same() {
     // No workload goes without room any more. One that did waits with the scheduler, as any Pending pod.
     let held = annotations[keys::HELD].replace(r#","early":"needsRoom","wanted":["node-3"]"#, "");
     assert_eq!(pod.workload.clone().unwrap().admission.clone().unwrap().record(), held);
-    assert_eq!(&*queue_info.app, "spark-1");
+    assert_eq!(&*pod.app, "spark-1");
     let assignment = Assignment {
         queue: queue_info.recorded_queue.clone().unwrap(),
         configured_parent: queue_info.recorded_under.clone(),
