@@ -25,6 +25,17 @@ pub struct CaBundle {
     changed: Timestamp,
 }
 
+/// Why a Secret cannot be read as a [`CaBundle`].
+#[derive(Debug, thiserror::Error)]
+pub enum Damage {
+    #[error("it has no {0}")]
+    MissingKey(String),
+    #[error("{0}.crt and {0}.key are not a certificate and its PKCS #8 key")]
+    NotAPair(&'static str),
+    #[error("`changed` is not a time")]
+    BadTime,
+}
+
 impl Schedule {
     /// Short enough for both overlaps to fit in the last third of a CA's life.
     pub fn overlap(self) -> SignedDuration {
@@ -46,23 +57,21 @@ impl CaBundle {
         Ok(Self { signer, next: None, previous: None, scheduler, changed: now })
     }
 
-    pub fn read(field: impl Fn(&str) -> Option<String>) -> Result<Self, String> {
-        let required = |key: &str| field(key).ok_or_else(|| format!("it has no {key}"));
-        let pair = |name: &str| {
+    pub fn read(field: impl Fn(&str) -> Option<String>) -> Result<Self, Damage> {
+        let required = |key: &str| field(key).ok_or_else(|| Damage::MissingKey(key.into()));
+        let pair = |name: &'static str| {
             let pair = CertifiedKey {
                 certificate: required(&format!("{name}.crt"))?,
                 key: required(&format!("{name}.key"))?,
             };
-            Some(pair).filter(CertifiedKey::is_whole).ok_or(format!(
-                "{name}.crt and {name}.key are not a certificate and its PKCS #8 key"
-            ))
+            if pair.is_matching_pair() { Ok(pair) } else { Err(Damage::NotAPair(name)) }
         };
         Ok(Self {
             signer: pair("signer")?,
             next: field("next.crt").map(|_| pair("next")).transpose()?,
             previous: field("previous.crt"),
             scheduler: pair("scheduler")?,
-            changed: required("changed")?.parse().map_err(|_| "`changed` is not a time")?,
+            changed: required("changed")?.parse().map_err(|_| Damage::BadTime)?,
         })
     }
 
@@ -71,7 +80,9 @@ impl CaBundle {
             ("ca.crt".to_owned(), self.bundle()),
             ("changed".to_owned(), self.changed.to_string()),
         ]);
-        fields.extend(self.previous.clone().map(|old| ("previous.crt".into(), old)));
+        if let Some(previous) = &self.previous {
+            fields.insert("previous.crt".into(), previous.clone());
+        }
         let next = self.next.as_ref().map(|next| ("next", next));
         for (name, pair) in
             [("signer", &self.signer), ("scheduler", &self.scheduler)].into_iter().chain(next)
@@ -105,8 +116,11 @@ impl CaBundle {
             new.previous = Some(std::mem::replace(&mut new.signer, next).certificate);
         } else if left < schedule.lifetime / 3 {
             let (next, scheduler) = schedule.begin(now)?;
-            (new.next, new.scheduler) = (Some(next), scheduler);
-        } else if new.previous.take().is_none() || !has_overlapped {
+            new.next = Some(next);
+            new.scheduler = scheduler;
+        } else if self.previous.is_some() && has_overlapped {
+            new.previous = None;
+        } else {
             return Ok(None);
         }
         Ok(Some(new))
@@ -124,22 +138,22 @@ mod tests {
         overlap: SignedDuration::from_secs(10 * DAY),
     };
 
-    fn step(ring: &CaBundle, is_published: bool, day: i64) -> Option<CaBundle> {
-        ring.advanced(SCHEDULE, is_published, at(day * DAY)).unwrap()
+    fn step(ca: &CaBundle, is_published: bool, day: i64) -> Option<CaBundle> {
+        ca.advanced(SCHEDULE, is_published, at(day * DAY)).unwrap()
     }
 
     #[test]
     fn each_signer_is_trusted_before_and_after_its_turn_and_never_expires() {
-        let (mut ring, mut changes) = (CaBundle::new(SCHEDULE, at(0)).unwrap(), Vec::new());
+        let (mut ca, mut changes) = (CaBundle::new(SCHEDULE, at(0)).unwrap(), Vec::new());
         for day in 1..150 {
-            if let Some(new) = step(&ring, true, day) {
-                assert!(ring.bundle().contains(&new.signer.certificate));
-                assert!(new.bundle().contains(&ring.signer.certificate));
-                ring = CaBundle::read(|key| new.fields().remove(key)).unwrap();
-                assert!(ring == new, "it reads back as it was stored");
-                changes.push((day, ring.bundle().matches("BEGIN").count()));
+            if let Some(new) = step(&ca, true, day) {
+                assert!(ca.bundle().contains(&new.signer.certificate));
+                assert!(new.bundle().contains(&ca.signer.certificate));
+                ca = CaBundle::read(|key| new.fields().remove(key)).unwrap();
+                assert!(ca == new, "it reads back as it was stored");
+                changes.push((day, ca.bundle().matches("BEGIN").count()));
             }
-            assert!(expiry(ring.signer.certificate.as_bytes()) > Some(at(day * DAY)));
+            assert!(expiry(ca.signer.certificate.as_bytes()) > Some(at(day * DAY)));
         }
         assert_eq!(changes, [(61, 2), (71, 2), (81, 1), (122, 2), (132, 2), (142, 1)]);
     }
@@ -154,7 +168,7 @@ mod tests {
     #[test]
     fn the_secret_keeps_the_keys_that_users_have_stored() {
         let rotating = step(&CaBundle::new(SCHEDULE, at(0)).unwrap(), true, 61).unwrap();
-        let keys = |ring: &CaBundle| ring.fields().into_keys().collect::<Vec<_>>().join(" ");
+        let keys = |ca: &CaBundle| ca.fields().into_keys().collect::<Vec<_>>().join(" ");
         let pairs = "scheduler.crt scheduler.key signer.crt signer.key";
         assert_eq!(keys(&rotating), format!("ca.crt changed next.crt next.key {pairs}"));
         let rotated = step(&rotating, true, 71).unwrap();
@@ -166,17 +180,13 @@ mod tests {
         let fields = CaBundle::new(SCHEDULE, at(0)).unwrap().fields();
         let without =
             CaBundle::read(|key| fields.get(key).filter(|_| key != "signer.key").cloned());
-        assert_eq!(without.err().unwrap(), "it has no signer.key");
+        assert_eq!(without.err().unwrap().to_string(), "it has no signer.key");
         for wrong in ["junk", &fields["scheduler.key"]] {
             let field = |key: &str| {
                 if key == "signer.key" { Some(wrong.into()) } else { fields.get(key).cloned() }
             };
-            assert!(
-                CaBundle::read(field)
-                    .err()
-                    .unwrap()
-                    .starts_with("signer.crt and signer.key are not")
-            );
+            let damage = CaBundle::read(field).err().unwrap();
+            assert!(damage.to_string().starts_with("signer.crt and signer.key are not"));
         }
     }
 }

@@ -50,7 +50,7 @@ impl CertifiedKey {
     }
 
     /// Whether the key is one that we can sign with, and is the certificate's own.
-    fn is_whole(&self) -> bool {
+    fn is_matching_pair(&self) -> bool {
         let matches = || {
             let block = Pem::iter_from_buffer(self.certificate.as_bytes()).next()?.ok()?;
             let own = KeyPair::from_pem(&self.key).ok()?.subject_public_key_info();
