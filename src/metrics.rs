@@ -174,8 +174,8 @@ impl Metrics {
             return self.waiting_pods.clear();
         };
         for reason in Wait::VARIANTS {
-            let (label, own) =
-                ([("reason", reason.into())], || waits.iter().filter(|(wait, _)| wait == reason));
+            let label = [("reason", reason.into())];
+            let own = || waits.iter().filter(|(wait, _)| wait == reason);
             self.waiting_pods.get_or_create(&label).set(level(own().count()));
             self.oldest_wait_seconds
                 .get_or_create(&label)
@@ -202,72 +202,65 @@ impl Metrics {
 
     pub fn set_expiry(&self, certificate: &'static str, expiry: Option<Timestamp>) {
         let label = [("certificate", certificate)];
-        match expiry {
-            Some(time) => drop(
-                self.certificate_expiry_timestamp_seconds
-                    .get_or_create(&label)
-                    .set(time.as_second()),
-            ),
-            None => {
-                self.certificate_expiry_timestamp_seconds.remove(&label);
-            }
+        let expiries = &self.certificate_expiry_timestamp_seconds;
+        if let Some(time) = expiry {
+            expiries.get_or_create(&label).set(time.as_second());
+        } else {
+            expiries.remove(&label);
         }
     }
 
     pub fn serving_certificate_expiry(&self) -> Option<Timestamp> {
-        Timestamp::from_second(
-            self.certificate_expiry_timestamp_seconds.get(&[("certificate", "serving")])?.get(),
-        )
-        .ok()
+        let expiry =
+            self.certificate_expiry_timestamp_seconds.get(&[("certificate", "serving")])?;
+        Timestamp::from_second(expiry.get()).ok()
     }
 
     /// Replaces the queues' series, so that those of a queue that has gone go too.
     pub fn set_queues(&self, queues: &[QueueSummary], now: Timestamp) {
-        let by_resource = [
+        for family in [
             &self.queue_usage,
             &self.queue_max,
             &self.queue_guaranteed,
             &self.queue_guarantee_deficit,
-        ];
-        let by_queue = [
             &self.queue_waiting_pods,
             &self.queue_applications,
             &self.queue_max_applications,
             &self.queue_oldest_wait_seconds,
-        ];
-        by_resource.iter().chain(&by_queue).for_each(|family| family.clear());
-        for queue in queues {
-            let label = ("queue", queue.name.to_string());
-            let [max, guaranteed, deficit] =
-                [&queue.max, &queue.guaranteed, &queue.deficit].map(|own| own.iter().collect());
-            // A limit has a use beside it, even if that is 0.
-            let unused = queue
-                .max
-                .iter()
-                .chain(queue.guaranteed.iter())
-                .map(|(name, _)| (name, Quantity::ZERO));
-            let amounts: [Vec<_>; 4] =
-                [unused.chain(queue.used.iter()).collect(), max, guaranteed, deficit];
-            for (family, amounts) in by_resource.iter().zip(amounts) {
-                for (name, amount) in amounts {
-                    family
-                        .get_or_create(&vec![label.clone(), resource_label(name)])
-                        .set(amount.approximate());
-                }
-            }
-            let wait = queue.waiting_since.map_or(0, |since| now.duration_since(since).as_secs());
-            let counts = [
-                Some(queue.pods_short_of_quota),
-                Some(Quantity::units(queue.applications)),
-                queue.max_applications.map(|max| Quantity::units(max.get())),
-                Some(Quantity::units(wait.try_into().unwrap_or(0))),
-            ];
-            for (family, count) in by_queue.iter().zip(counts) {
-                if let Some(count) = count {
-                    family.get_or_create(&vec![label.clone()]).set(count.approximate());
-                }
-            }
+        ] {
+            family.clear();
         }
+        for queue in queues {
+            self.set_queue(queue, now);
+        }
+    }
+
+    fn set_queue(&self, queue: &QueueSummary, now: Timestamp) {
+        let label = ("queue", queue.name.to_string());
+        let set_each = |family: &ByQueue, amounts: &mut dyn Iterator<Item = (&str, Quantity)>| {
+            for (name, amount) in amounts {
+                let labels = vec![label.clone(), resource_label(name)];
+                family.get_or_create(&labels).set(amount.approximate());
+            }
+        };
+        // Every resource with a maximum or a guarantee has a usage series, even if that is 0.
+        let limited = queue.max.iter().chain(queue.guaranteed.iter());
+        let zeros = limited.map(|(name, _)| (name, Quantity::ZERO));
+        set_each(&self.queue_usage, &mut zeros.chain(queue.used.iter()));
+        set_each(&self.queue_max, &mut queue.max.iter());
+        set_each(&self.queue_guaranteed, &mut queue.guaranteed.iter());
+        set_each(&self.queue_guarantee_deficit, &mut queue.deficit.iter());
+
+        let set = |family: &ByQueue, count: Quantity| {
+            family.get_or_create(&vec![label.clone()]).set(count.approximate());
+        };
+        set(&self.queue_waiting_pods, queue.pods_short_of_quota);
+        set(&self.queue_applications, Quantity::units(queue.applications));
+        if let Some(max) = queue.max_applications {
+            set(&self.queue_max_applications, Quantity::units(max.get()));
+        }
+        let wait = queue.waiting_since.map_or(0, |since| now.duration_since(since).as_secs());
+        set(&self.queue_oldest_wait_seconds, Quantity::units(wait.try_into().unwrap_or(0)));
     }
 
     pub fn render(&self) -> Result<String, std::fmt::Error> {

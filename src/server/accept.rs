@@ -20,26 +20,27 @@ use crate::runtime::{Callers, Cluster};
 /// Tenants' pods together get one in this many connections, so they cannot keep the API server out.
 const TENANTS_SHARE: usize = 4;
 
+/// Accepts connections up to a listener's limit.
 #[derive(Clone)]
 pub struct Capped {
-    places: Arc<Semaphore>,
-    tenants_places: Arc<Semaphore>,
+    connections: Arc<Semaphore>,
+    tenant_connections: Arc<Semaphore>,
     callers: Arc<Callers>,
     refused: Counter,
 }
 
-/// It lives as long as its connection, and so do the permits in it.
+/// The caller on a connection. It holds the connection's permits until that closes.
 #[derive(Clone)]
 pub struct Peer {
     pub address: IpAddr,
-    _places: Arc<[OwnedSemaphorePermit]>,
+    _permits: Arc<[OwnedSemaphorePermit]>,
 }
 
 impl Capped {
     pub fn new(limit: usize, cluster: &Cluster) -> Self {
         Self {
-            places: Semaphore::new(limit).into(),
-            tenants_places: Semaphore::new(limit.div_ceil(TENANTS_SHARE)).into(),
+            connections: Semaphore::new(limit).into(),
+            tenant_connections: Semaphore::new(limit.div_ceil(TENANTS_SHARE)).into(),
             callers: cluster.callers.clone(),
             refused: cluster.metrics.refused_connections.clone(),
         }
@@ -47,19 +48,15 @@ impl Capped {
 
     fn admit(&self, stream: &TcpStream) -> io::Result<Peer> {
         let address = stream.peer_addr()?.ip().to_canonical();
-        let limits = self
-            .callers
-            .suspects(address)
-            .then_some(&self.tenants_places)
-            .into_iter()
-            .chain([&self.places]);
-        let Ok(places) = limits.map(|limit| limit.clone().try_acquire_owned()).collect() else {
+        let for_tenant = self.callers.suspects(address).then_some(&self.tenant_connections);
+        let limits = for_tenant.into_iter().chain([&self.connections]);
+        let Ok(permits) = limits.map(|limit| limit.clone().try_acquire_owned()).collect() else {
             self.refused.inc();
             return Err(io::ErrorKind::ConnectionRefused.into());
         };
         // Nagle's delay would sit inside the scheduler's serial loop.
         stream.set_nodelay(true)?;
-        Ok(Peer { address, _places: places })
+        Ok(Peer { address, _permits: permits })
     }
 }
 

@@ -15,8 +15,10 @@ pub const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 const SMALL: usize = 64 << 10;
 const IN_FLIGHT: usize = 2048;
 
-/// Admission is open to anyone, so it shares nothing with the extender.
+/// Limits on the bodies of one kind of request. Admission is open to anyone, so it has a budget apart
+/// from the extender's.
 pub struct Budget {
+    /// The most bytes in one body.
     each: usize,
     bytes: Semaphore,
     requests: Semaphore,
@@ -30,7 +32,8 @@ pub static EXTENDER: Budget = Budget::new(256 << 20, 512 << 20);
 /// Counts against its budget until it is dropped.
 pub struct Received {
     bytes: Vec<u8>,
-    permits: Vec<SemaphorePermit<'static>>,
+    _request_permit: SemaphorePermit<'static>,
+    byte_permits: Option<SemaphorePermit<'static>>,
 }
 
 impl Deref for Received {
@@ -61,10 +64,13 @@ impl Budget {
     }
 
     async fn collect(&'static self, mut body: Body) -> Result<Received, HttpError> {
-        let turn = self.requests.try_acquire().map_err(|_| HttpError::Busy)?;
+        let request_permit = self.requests.try_acquire().map_err(|_| HttpError::Busy)?;
         let promised = usize::try_from(body.size_hint().lower()).unwrap_or(0);
-        let mut received =
-            Received { bytes: Vec::with_capacity(promised.min(8 * SMALL)), permits: vec![turn] };
+        let mut received = Received {
+            bytes: Vec::with_capacity(promised.min(8 * SMALL)),
+            _request_permit: request_permit,
+            byte_permits: None,
+        };
         while let Some(frame) = body.frame().await {
             let Ok(data) = frame.map_err(HttpError::Interrupted)?.into_data() else { continue };
             let length = received.len() + data.len();
@@ -72,9 +78,9 @@ impl Budget {
             let charged =
                 charged.filter(|_| length <= self.each).ok_or(HttpError::TooLarge(self.each))?;
             let permit = self.bytes.try_acquire_many(charged).map_err(|_| HttpError::Busy)?;
-            match received.permits.get_mut(1) {
+            match &mut received.byte_permits {
                 Some(earlier) => earlier.merge(permit),
-                None => received.permits.push(permit),
+                None => received.byte_permits = Some(permit),
             }
             received.bytes.extend_from_slice(&data);
         }

@@ -30,9 +30,9 @@ pub fn question(query: Query, body: &[u8]) -> Result<Question, HttpError> {
     let Query { namespace, kind, name, user, as_group } = query;
     // These go into the path of a request to the API server.
     for (key, value) in [("namespace", namespace.as_deref()), ("name", name.as_deref())] {
-        value
-            .map_or(Ok(()), syntax::name)
-            .map_err(|rule| HttpError::BadQuestion(format!("{key}: {rule}")))?;
+        if let Some(Err(rule)) = value.map(syntax::name) {
+            return Err(HttpError::BadQuestion(format!("{key}: {rule}")));
+        }
     }
     let user = user.filter(|name| !name.is_empty());
     if user.is_none() && !as_group.is_empty() {

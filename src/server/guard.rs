@@ -1,4 +1,5 @@
-//! Who may call. The extender verbs record holds, and admission's answers show the policy.
+//! Who may call each route. This matters because the extender verbs record holds, and
+//! admission's answers show the policy.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -38,7 +39,7 @@ pub async fn no_tenant(
     }
 }
 
-/// A web page can reach a port-forward by pointing its own name at 127.0.0.1.
+/// Stops DNS rebinding: a web page could reach a port-forward by pointing its own name at 127.0.0.1.
 pub async fn local_host(
     State(listener): State<SocketAddr>,
     request: Request,

@@ -62,13 +62,13 @@ pub struct Service {
 }
 
 impl Service {
-    fn routes(&self, listener_kind: &Listener, address: SocketAddr) -> Routes {
+    fn routes(&self, kind: &Listener, address: SocketAddr) -> Routes {
         let health = Router::new()
             .route("/healthz", get("ok\n"))
             .route("/readyz", get(readiness).with_state(self.clone()));
         let admission = Router::new().route("/mutate", post(mutate::mutate));
         let metrics = Router::new().route("/metrics", get(scrape::metrics));
-        match listener_kind {
+        match kind {
             Listener::Plain => (health.merge(admission).merge(extender()).merge(metrics))
                 .route("/explain", post(explain::explain))
                 .route("/", get(page::overview))
@@ -90,25 +90,25 @@ impl Service {
 
     pub async fn serve(
         self,
-        listener_kind: Listener,
+        kind: Listener,
         listener: TcpListener,
         handle: Handle<SocketAddr>,
     ) -> io::Result<()> {
-        let routes = self.routes(&listener_kind, listener.local_addr()?);
-        self.listen(routes, listener_kind, listener, handle).await
+        let routes = self.routes(&kind, listener.local_addr()?);
+        self.listen(routes, kind, listener, handle).await
     }
 
     async fn listen(
         self,
         routes: Routes,
-        listener_kind: Listener,
+        kind: Listener,
         listener: TcpListener,
         handle: Handle<SocketAddr>,
     ) -> io::Result<()> {
         let service = routes
             .method_not_allowed_fallback(async || HttpError::WrongMethod)
             .layer(CatchPanicLayer::new())
-            .layer(middleware::from_fn_with_state(self.draining, send_elsewhere))
+            .layer(middleware::from_fn_with_state(self.draining, close_if_draining))
             .with_state(self.cluster.clone())
             .into_make_service();
         listener.set_nonblocking(true)?;
@@ -118,7 +118,7 @@ impl Service {
         server.http_builder().http1().header_read_timeout(IDLE);
         server.http_builder().http2().keep_alive_interval(IDLE);
         let capped = accept::Capped::new(self.max_connections, &self.cluster);
-        match listener_kind {
+        match kind {
             Listener::Tls(config) => {
                 server.acceptor(accept::Tls::new(config, capped)).serve(service).await
             }
@@ -132,8 +132,9 @@ async fn readiness(State(service): State<Service>) -> Result<&'static str, HttpE
     if service.draining.initialized() { Err(HttpError::Draining) } else { Ok("ok\n") }
 }
 
-/// A caller that reconnects now reaches another replica, and loses no request when we close.
-async fn send_elsewhere(
+/// While draining, closes each connection after its reply. The caller then reconnects to another
+/// replica, and loses no request when this one exits.
+async fn close_if_draining(
     State(draining): State<Arc<SetOnce<()>>>,
     Extension(connection): Extension<ConnectionShutdown>,
     request: Request,

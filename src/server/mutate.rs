@@ -9,7 +9,7 @@ use http::{Uri, header};
 use serde::Deserialize;
 
 use super::body::ADMISSION;
-use super::verbs::{Answer, reply, timed};
+use super::reply::{Answer, HttpError, timed};
 use crate::model::object::PodObject;
 use crate::runtime::{Cluster, NotAdmitted};
 use crate::webhook::{self, Admitted, Denial};
@@ -33,17 +33,15 @@ pub async fn mutate(State(cluster): State<Arc<Cluster>>, uri: Uri, body: Body) -
             && !Query::<Options>::try_from_uri(&uri)?.forwarded
             && let Some(answer) = cluster.ask_leader(&body).await
         {
-            return Ok((
-                "forwarded",
-                ([(header::CONTENT_TYPE, "application/json")], answer).into_response(),
-            ));
+            let response = ([(header::CONTENT_TYPE, "application/json")], answer).into_response();
+            return Ok(Answer { outcome: "forwarded", response });
         }
         answer(&cluster, &review).await
     })
     .await
 }
 
-async fn answer(cluster: &Cluster, review: &Review<'_>) -> Answer {
+async fn answer(cluster: &Cluster, review: &Review<'_>) -> Result<Answer, HttpError> {
     let Review { namespace, user, subject, is_dry_run, .. } = review;
     Ok(match subject {
         Subject::Pod(pod, json) => {
@@ -68,32 +66,21 @@ async fn answer(cluster: &Cluster, review: &Review<'_>) -> Answer {
             let stamp = cluster.stamp(&workload.template, namespace, user).await?;
             allow(review, &workload.patch(&stamp), &workload.warnings)
         }
-        Subject::Reservation(reservation) => allow(
-            review,
-            &reservation.patch(&webhook::stamp(&reservation.template, user, true)),
-            &[],
-        ),
+        Subject::Reservation(reservation) => {
+            let stamp = webhook::stamp(&reservation.template, user, true);
+            allow(review, &reservation.patch(&stamp), &[])
+        }
         Subject::Other => allow(review, &[], &[]),
     })
 }
 
-fn allow(
-    review: &Review<'_>,
-    operations: &[Operation],
-    warnings: &[String],
-) -> (&'static str, Response) {
-    reply(
-        if operations.is_empty() { "unchanged" } else { "patched" },
-        review.allow(operations, warnings),
-    )
+fn allow(review: &Review<'_>, operations: &[Operation], warnings: &[String]) -> Answer {
+    let outcome = if operations.is_empty() { "unchanged" } else { "patched" };
+    Answer::json(outcome, review.allow(operations, warnings))
 }
 
 /// Spark shows neither warnings nor denials of executors, so the log has to.
-fn allow_pod(
-    review: &Review<'_>,
-    pod: &PodObject,
-    admitted: &Admitted,
-) -> (&'static str, Response) {
+fn allow_pod(review: &Review<'_>, pod: &PodObject, admitted: &Admitted) -> Answer {
     for warning in &admitted.warnings {
         tracing::warn!(
             namespace = &*review.namespace,
@@ -105,7 +92,7 @@ fn allow_pod(
     allow(review, &patch::for_edits(pod, &admitted.edits), &admitted.warnings)
 }
 
-fn deny(review: &Review<'_>, pod: &str, denial: &Denial) -> (&'static str, Response) {
+fn deny(review: &Review<'_>, pod: &str, denial: &Denial) -> Answer {
     tracing::info!(namespace = &*review.namespace, pod, reason = denial.to_string(), "denied");
-    reply("denied", review.deny(denial))
+    Answer::json("denied", review.deny(denial))
 }

@@ -1,14 +1,45 @@
-//! The ways a request can fail.
+//! Answers to requests, and the ways in which a request can fail.
+
+use std::time::{Duration, Instant};
 
 use axum::extract::rejection::QueryRejection;
 use axum::response::{IntoResponse, Response};
 use http::{StatusCode, header};
+use serde::Serialize;
 
 use crate::model::PodRef;
 use crate::runtime::explain::ExplainError;
-use crate::runtime::{LookupFailed, NotReady};
+use crate::runtime::{Cluster, LookupFailed, NotReady};
 use crate::wire::BadRequest;
 use crate::wire::extender::FilterReply;
+
+/// A response, with the outcome under which the metrics count it.
+pub struct Answer {
+    pub outcome: &'static str,
+    pub response: Response,
+}
+
+impl Answer {
+    pub fn json(outcome: &'static str, body: impl Serialize) -> Self {
+        Self { outcome, response: axum::Json(body).into_response() }
+    }
+}
+
+/// Runs a handler, and records its outcome and duration under `verb`.
+pub async fn timed(
+    cluster: &Cluster,
+    verb: &'static str,
+    work: impl Future<Output = Result<Answer, HttpError>>,
+) -> Response {
+    let start = Instant::now();
+    let Answer { outcome, response } = work.await.unwrap_or_else(|failure| {
+        let outcome =
+            if failure.status().is_client_error() { "bad_request" } else { "unavailable" };
+        Answer { outcome, response: failure.into_response() }
+    });
+    cluster.metrics.answered(verb, outcome, start.elapsed());
+    response
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum HttpError {
@@ -25,7 +56,7 @@ pub enum HttpError {
     #[error("the body could not be read: {0}")]
     Interrupted(axum::Error),
     #[error("the body did not arrive within {} s", .0.as_secs())]
-    Stalled(std::time::Duration),
+    Stalled(Duration),
     #[error("berth has too many requests in hand; try again")]
     Busy,
     #[error("this route does not take that method; the Allow header names those that it does")]
@@ -41,7 +72,7 @@ pub enum HttpError {
     CallerUnknown(anyhow::Error),
     #[error(transparent)]
     NotReady(#[from] NotReady),
-    /// In the one form whose text the scheduler shows on the pod.
+    /// Sent with status 200 as the reply's `Error`, the only text that the scheduler shows on the pod.
     #[error(transparent)]
     NotReadyToFilter(NotReady),
     #[error("berth is shutting down")]

@@ -20,11 +20,12 @@ const FORMAT: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8
 /// What is copied under the engine's lock.
 struct Levels {
     assumed: usize,
+    /// What each gated pod waits for, and its age in seconds.
     waits: Vec<(Wait, i64)>,
     unschedulable: usize,
     queues: Vec<QueueSummary>,
-    /// Whether each has a node.
-    placeholders: Vec<bool>,
+    pending_placeholders: usize,
+    bound_placeholders: usize,
     reservations: Vec<Standing>,
     not_honoured: usize,
 }
@@ -32,6 +33,14 @@ struct Levels {
 impl Levels {
     fn of(engine: &Engine, now: Timestamp) -> Self {
         let age = |pod: &Pod| Some(now.duration_since(pod.unbound.as_ref()?.created?).as_secs());
+        let (mut pending_placeholders, mut bound_placeholders) = (0, 0);
+        for (_, is_bound) in engine.placeholders() {
+            if is_bound {
+                bound_placeholders += 1;
+            } else {
+                pending_placeholders += 1;
+            }
+        }
         Self {
             assumed: engine.cache().assumed_pods(),
             waits: engine
@@ -40,7 +49,8 @@ impl Levels {
                 .collect(),
             unschedulable: engine.unschedulable().count(),
             queues: queues::summaries(engine),
-            placeholders: engine.placeholders().map(|(_, is_bound)| is_bound).collect(),
+            pending_placeholders,
+            bound_placeholders,
             reservations: engine.reservations().map(|(_, standing)| standing.clone()).collect(),
             not_honoured: engine.shortages().count(),
         }
@@ -76,8 +86,9 @@ pub async fn metrics(State(cluster): State<Arc<Cluster>>) -> impl IntoResponse {
     metrics.set_waiting(leads.then_some(&levels.waits));
     metrics.unschedulable_pods.set(level(levels.unschedulable));
     metrics.holds.set(level(levels.assumed));
-    for (state, has_node) in [("pending", false), ("bound", true)] {
-        let count = levels.placeholders.iter().filter(|is_bound| **is_bound == has_node).count();
+    for (state, count) in
+        [("pending", levels.pending_placeholders), ("bound", levels.bound_placeholders)]
+    {
         metrics.placeholders.get_or_create(&[("state", state)]).set(level(count));
     }
     set_reservations(&cluster, &levels.reservations, now);

@@ -46,9 +46,10 @@ impl Source {
                 }
                 found => found.map_err(|error| format!("{error:#}")),
             };
-            if std::mem::replace(&mut seen, found) == seen {
+            if found == seen {
                 continue;
             }
+            seen = found;
             let found = seen.as_ref().map_err(|cause| anyhow!("{cause}"));
             let outcome = match found.and_then(|material| material.load(metrics)) {
                 Ok(new) => {

@@ -1,42 +1,19 @@
 //! The extender's verbs. Each decodes, decides and encodes; logs and metrics come from the result.
 
 use std::sync::Arc;
-use std::time::Instant;
 
-use axum::Json;
 use axum::body::Body;
 use axum::extract::{Query, State};
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use http::Uri;
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use super::body::EXTENDER;
-use super::reply::HttpError;
+use super::reply::{Answer, HttpError, timed};
 use crate::place::{self, CandidateNode, Verdict};
 use crate::runtime::Cluster;
 use crate::wire::extender::{self, Offered, PreemptReply, Score};
-
-pub type Answer = Result<(&'static str, Response), HttpError>;
-
-pub fn reply(outcome: &'static str, body: impl Serialize) -> (&'static str, Response) {
-    (outcome, Json(body).into_response())
-}
-
-pub async fn timed(
-    cluster: &Cluster,
-    verb: &'static str,
-    work: impl Future<Output = Answer>,
-) -> Response {
-    let start = Instant::now();
-    let (outcome, response) = work.await.unwrap_or_else(|failure| {
-        let outcome =
-            if failure.status().is_client_error() { "bad_request" } else { "unavailable" };
-        (outcome, failure.into_response())
-    });
-    cluster.metrics.answered(verb, outcome, start.elapsed());
-    response
-}
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -47,7 +24,7 @@ struct Options {
 impl Options {
     fn of(uri: &Uri, cluster: &Cluster, offered: &Offered<'_>) -> Result<Self, HttpError> {
         let Query(Self { dry_run }) = Query::try_from_uri(uri)?;
-        // No event would ever end the hold of a pod that does not exist.
+        // A request that a person typed is for a pod that does not exist, so no event would end its hold.
         Ok(Self { dry_run: dry_run || cluster.is_live() && offered.is_typed })
     }
 }
@@ -80,7 +57,7 @@ pub async fn filter(State(cluster): State<Arc<Cluster>>, uri: Uri, body: Body) -
             offered = candidates.len(),
             "filtered"
         );
-        Ok(reply(outcome, offered.reply(verdict)))
+        Ok(Answer::json(outcome, offered.reply(verdict)))
     })
     .await
 }
@@ -105,7 +82,7 @@ pub async fn prioritize(State(cluster): State<Arc<Cluster>>, uri: Uri, body: Bod
             .iter()
             .zip(scores)
             .map(|(candidate, score)| Score { host: candidate.name, score });
-        Ok(reply("scored", scores.collect::<Vec<_>>()))
+        Ok(Answer::json("scored", scores.collect::<Vec<_>>()))
     })
     .await
 }
@@ -124,7 +101,7 @@ pub async fn preempt(State(cluster): State<Arc<Cluster>>, body: Body) -> Respons
         let outcome = if kept.is_empty() { "refused" } else { "allowed" };
         let victims =
             kept.into_iter().filter_map(|name| Some((name, victims.get(name)?))).collect();
-        Ok(reply(outcome, PreemptReply { victims }))
+        Ok(Answer::json(outcome, PreemptReply { victims }))
     })
     .await
 }

@@ -45,7 +45,7 @@ fn in_words(booking: &Booking, period: &Period) -> String {
     )
 }
 
-/// Those of the occurrence that have not ended, the earliest first.
+/// The periods of the occurrence that have not ended, the earliest first.
 fn periods(booking: &Booking, occurrence: &Range<Tick>, now: Tick) -> Vec<Period> {
     let mut all: Vec<_> = booking.within(occurrence.start.max(now)..occurrence.end).collect();
     all.sort_by_key(|period| period.span.start);

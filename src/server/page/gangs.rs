@@ -33,7 +33,8 @@ fn waiting_gangs(engine: &Engine) -> (Vec<Gang>, usize) {
     let mut orders = BTreeMap::<_, Placeholders>::new();
     for (order, is_bound) in engine.placeholders() {
         let count = orders.entry(order).or_default();
-        (count.all, count.bound) = (count.all + 1, count.bound + usize::from(is_bound));
+        count.all += 1;
+        count.bound += usize::from(is_bound);
     }
     let members = engine.waiting().map(|(pod, _)| pod);
     let mut members: Vec<_> = members

@@ -28,9 +28,9 @@ pub async fn overview(
     State(cluster): State<Arc<Cluster>>,
     Query(choice): Query<Choice>,
 ) -> Response {
-    if let Err(unable) = cluster.may_admit() {
-        let main = html! { (notices(&cluster)) section { h1 { (unable) } } };
-        return (HttpError::from(unable).status(), frame("berth", "", &choice, &main))
+    if let Err(not_ready) = cluster.may_admit() {
+        let main = html! { (notices(&cluster)) section { h1 { (not_ready) } } };
+        return (HttpError::from(not_ready).status(), frame("berth", "", &choice, &main))
             .into_response();
     }
     let nodes = cluster.engine.admission_view().objects.nodes().len();

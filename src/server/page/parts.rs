@@ -63,7 +63,7 @@ pub fn frame(title: &str, aside: &str, choice: &Choice, main: &Markup) -> Respon
     (headers, page.into_string()).into_response()
 }
 
-/// Why the page may not be the whole truth.
+/// Warns that the page may be out of date or incomplete.
 pub fn notices(cluster: &Cluster) -> Markup {
     html! {
         @if let Some(outage) = cluster.outage() {
@@ -77,8 +77,8 @@ pub fn notices(cluster: &Cluster) -> Markup {
     }
 }
 
-/// `typed` is what the two fields held, if the form has been sent.
-pub fn form(choice: &Choice, [namespace, name]: [&str; 2]) -> Markup {
+/// The form that asks for an explanation, with its two fields filled in.
+pub fn form(choice: &Choice, namespace: &str, name: &str) -> Markup {
     html! {
         form action="/pod" {
             input name="namespace" value=(namespace) placeholder="namespace" aria-label="Namespace" autocapitalize="none";

@@ -31,8 +31,8 @@ impl Typed {
     fn query(&self) -> Query {
         let (field, text) = (self.namespace.trim(), self.name.trim());
         let is_workload = || text.parse::<WorkloadName>().is_ok();
-        let (namespace, kind, name) = match text.splitn(3, '/').map(str::trim).collect::<Vec<_>>()[..]
-        {
+        let parts: Vec<_> = text.splitn(3, '/').map(str::trim).collect();
+        let (namespace, kind, name) = match parts[..] {
             [namespace, kind, name] => (namespace, Some(kind), name),
             [kind, name] if is_workload() && kind != field => (field, Some(kind), name),
             [namespace, name] => (namespace, None, name),
@@ -69,14 +69,14 @@ pub async fn pod(State(cluster): State<Arc<Cluster>>, uri: Uri) -> Response {
                         dl { @for (what, why) in &part.rows { dt { (what) } dd { (why) } } }
                     }
                 }
-                (form(&choice, [&explanation.namespace, ""]))
+                (form(&choice, &explanation.namespace, ""))
             };
             frame(&format!("{} - berth", explanation.name), "", &choice, &main)
         }
         Err(cause) => {
             let main = html! {
                 (notices(&cluster))
-                section { h1 { (cause) } (form(&choice, [&typed.namespace, &typed.name])) }
+                section { h1 { (cause) } (form(&choice, &typed.namespace, &typed.name)) }
             };
             (cause.status(), frame("berth", "", &choice, &main)).into_response()
         }

@@ -17,7 +17,7 @@ use crate::runtime::{Cluster, MEASURED_GROUPS};
 
 /// Beyond this many nodes, a cell is too small for a number.
 const ROOMY: usize = 400;
-/// Only the fullest nodes get the last.
+/// How many shades a cell with pods can have. Only the fullest nodes get the darkest.
 const SHADES: u32 = 4;
 
 struct Summary {
@@ -66,8 +66,8 @@ fn key(group: &Group) -> String {
 }
 
 pub fn view(cluster: &Cluster, wanted: Option<&str>) -> Markup {
-    let (groups, policy) =
-        (cluster.engine.read(|engine| engine.cache().spread_groups()), cluster.engine.policy());
+    let groups = cluster.engine.read(|engine| engine.cache().spread_groups());
+    let policy = cluster.engine.policy();
     let measured = groups.iter().take(MEASURED_GROUPS);
     let mut all: Vec<_> = measured
         .filter_map(|group| cluster.balance(group, |found| summary(group, found)))
@@ -114,10 +114,8 @@ fn picture(group: &Summary, mut zones: Zones) -> Markup {
             *nodes_with.entry(cell.pods).or_default() += 1;
         }
     }
-    let (most, is_roomy) = (
-        nodes_with.keys().last().map_or(1, |most| (*most).max(1)),
-        nodes_with.values().sum::<usize>() <= ROOMY,
-    );
+    let most = nodes_with.keys().last().map_or(1, |most| (*most).max(1));
+    let is_roomy = nodes_with.values().sum::<usize>() <= ROOMY;
     let shade = |pods: u32| {
         format!("s{}", if pods == most { SHADES } else { (pods * (SHADES - 1)).div_ceil(most) })
     };

@@ -12,32 +12,36 @@ use crate::runtime::Cluster;
 const SHOWN: usize = 200;
 const UNSCHEDULABLE: &str = "the scheduler, which cannot place it";
 
-/// When the pod was created, and what it waits for.
-type Row = (Option<Timestamp>, PodRef, &'static str);
+struct Row {
+    created: Option<Timestamp>,
+    pod: PodRef,
+    wait: &'static str,
+}
 
+/// The rows to show, and how many pods wait in all.
 fn oldest(engine: &Engine) -> (Vec<Row>, usize) {
     let gated = engine.waiting().map(|(pod, wait)| (pod, in_words(wait)));
     let mut pods: Vec<_> = (gated.chain(engine.unschedulable().map(|pod| (pod, UNSCHEDULABLE))))
         .filter_map(|(pod, wait)| Some((pod.unbound.as_ref()?.created, &pod.id, wait)))
         .collect();
     pods.sort_by_cached_key(|(created, id, _)| (*created, id.name()));
-    (
-        pods.iter().take(SHOWN).map(|(at, id, wait)| (*at, (*id).clone(), *wait)).collect(),
-        pods.len(),
-    )
+    let rows =
+        pods.iter().take(SHOWN).map(|&(created, id, wait)| Row { created, pod: id.clone(), wait });
+    (rows.collect(), pods.len())
 }
 
 pub fn view(cluster: &Cluster, choice: &Choice) -> Markup {
-    let ((pods, total), now) = (cluster.engine.read(oldest), Timestamp::now());
+    let (pods, total) = cluster.engine.read(oldest);
+    let now = Timestamp::now();
     html! {
         // Before the list, so that the keyboard reaches it without passing every pod.
-        (form(choice, ["", ""]))
+        (form(choice, "", ""))
         @if !pods.is_empty() {
             div.scroll {
                 table {
                     thead { tr { th { "Pod" } th { "Waits for" } th.number { "Age" } } }
                     tbody {
-                        @for (created, pod, wait) in &pods {
+                        @for Row { created, pod, wait } in &pods {
                             tr {
                                 td.name { a href=(choice.link_to(pod)) { (pod.namespace) "/" (pod.name()) } }
                                 td { (wait) }
