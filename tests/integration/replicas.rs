@@ -8,7 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use crate::harness::{
-    Extender, HOME, LEASE, Object, PODS, Plane, Replica, UNEQUAL, Version, WEBHOOKS, counts,
+    Berth, Extender, HOME, LEASE, Object, PODS, Plane, Replica, UNEQUAL, Version, WEBHOOKS, counts,
     is_gated, name_of, node_of, nodes, pod, pods, skew, wait_for, wait_until,
 };
 
@@ -30,6 +30,24 @@ fn pair(plane: &Plane, arguments: &[&str]) -> [Replica; 2] {
         let starting = ["a", "b"].map(|name| threads.spawn(move || plane.replica(name, arguments)));
         starting.map(|thread| thread.join().unwrap())
     })
+}
+
+struct Elected {
+    leader: Replica,
+    follower: Replica,
+    follower_name: &'static str,
+}
+
+/// Registers the webhooks, starts two replicas, and waits until one of them leads.
+fn elect(plane: &Plane, arguments: &[&str]) -> Elected {
+    plane.register_webhooks(&[], None);
+    let [a, b] = pair(plane, arguments);
+    wait_until("a leader", || a.leads() || b.leads());
+    if a.leads() {
+        Elected { leader: a, follower: b, follower_name: "b" }
+    } else {
+        Elected { leader: b, follower: a, follower_name: "a" }
+    }
 }
 
 /// Ends the stream of pods even if the test fails.
@@ -62,7 +80,13 @@ fn a_rolling_restart_and_a_new_ca_fail_no_creation() {
         let steady = threads.spawn(|| {
             let turns = (0..10_000).take_while(|_| !is_over.load(SeqCst));
             let pause = std::time::Duration::from_millis(30);
-            turns.inspect(|n| drop((create(n), std::thread::sleep(pause)))).count()
+            let mut made = 0;
+            for n in turns {
+                create(&n);
+                made += 1;
+                std::thread::sleep(pause);
+            }
+            made
         });
         let ending = SetOnDrop(&is_over);
         for name in ["c", "d"] {
@@ -94,13 +118,10 @@ fn a_rolling_restart_and_a_new_ca_fail_no_creation() {
 #[ignore = "needs the control plane: use tests/run"]
 fn a_scheduler_is_served_with_the_managed_certificate_and_only_by_the_leader() {
     let plane = Plane::start(Version::V1_34, nodes(UNEQUAL));
-    plane.register_webhooks(&[], None);
     let config = plane.write("berth.yaml", "injectScheduler: second");
-    let mut replicas = pair(&plane, &["--via=extender", "--config", &config]);
-    wait_until("a leader", || replicas.iter().any(Replica::leads));
-    replicas.sort_by_key(Replica::leads);
-    let ([follower, leader], service) = (&replicas, plane.service());
-    service.select([leader]);
+    let Elected { leader, follower, .. } = elect(&plane, &["--via=extender", "--config", &config]);
+    let service = plane.service();
+    service.select([&leader]);
     plane.wait_for_webhook();
 
     let own = plane.api.get(&format!("{HOME}/secrets/berth-scheduler-tls")).json()["data"].take();
@@ -137,12 +158,9 @@ fn a_scheduler_is_served_with_the_managed_certificate_and_only_by_the_leader() {
 #[ignore = "needs the control plane: use tests/run"]
 fn the_scheduler_leaves_a_deposed_leader_that_stays_alive() {
     let plane = Plane::start(Version::V1_34, nodes([4, 4]));
-    plane.register_webhooks(&[], None);
-    let mut replicas = pair(&plane, &["--via=extender", "--lease-seconds=6"]);
-    wait_until("a leader", || replicas.iter().any(Replica::leads));
-    replicas.sort_by_key(Replica::leads);
-    let ([follower, leader], service) = (&replicas, plane.service());
-    service.select([leader]);
+    let Elected { leader, follower, .. } = elect(&plane, &["--via=extender", "--lease-seconds=6"]);
+    let service = plane.service();
+    service.select([&leader]);
     plane.wait_for_webhook();
     for (file, key) in [
         ("berth/ca.crt", "ca.crt"),
@@ -157,7 +175,7 @@ fn the_scheduler_leaves_a_deposed_leader_that_stays_alive() {
     leader.berth.process.signal("STOP");
     wait_until("the next leader", || follower.leads());
     leader.berth.process.signal("CONT");
-    service.select([follower]);
+    service.select([&follower]);
     let start = std::time::Instant::now();
     assert_eq!(counts(&plane.burst("after", pods("after", 4, Object::distributed)), 2), [2, 2]);
     println!("bound {:.1?} after the change of leader", start.elapsed());
@@ -173,20 +191,18 @@ const QUEUED: usize = 60;
 /// gets `signal`.
 fn a_burst_outlives_its_leader(signal: &str) {
     let plane = Plane::start(Version::V1_34, nodes(UNEQUAL));
-    plane.register_webhooks(&[], None);
     let queues = json!({"partitions": [{"queues": [
         {"name": "default", "submitacl": "*"},
         {"name": "small", "submitacl": "*", "resources": {"max": {"pods": QUOTA}}},
     ]}]});
     let queues = plane.write("queues.yaml", &queues.to_string());
-    let mut replicas = pair(&plane, &["--via=gate", "--lease-seconds=9", "--queues", &queues]);
-    wait_until("a leader", || replicas.iter().any(Replica::leads));
-    let survivor = ["a", "b"][usize::from(replicas[0].leads())];
-    replicas.sort_by_key(Replica::leads);
-    let ([follower, leader], service) = (&replicas, plane.service());
-    service.select([follower]);
+    let Elected { leader, follower, follower_name: survivor } =
+        elect(&plane, &["--via=gate", "--lease-seconds=9", "--queues", &queues]);
+    let service = plane.service();
+    service.select([&follower]);
     plane.wait_for_webhook();
-    let (_scheduler, watch) = (plane.scheduler(Extender::None), plane.watch(&format!("{PODS}?")));
+    let _scheduler = plane.scheduler(Extender::None);
+    let watch = plane.watch(&format!("{PODS}?"));
 
     let mut limited = pods("queued", QUEUED, |pod| pod.ask("queue", "small")).into_iter();
     let spread = pods("spread", 5 * QUEUED, Object::distributed);
@@ -208,7 +224,9 @@ fn a_burst_outlives_its_leader(signal: &str) {
                 leader.berth.process.signal("CONT");
             }
             if !name.starts_with("queued") || is_gated(&pod) {
-            } else if !is_there || !pod["metadata"]["deletionTimestamp"].is_null() {
+                continue;
+            }
+            if !is_there || !pod["metadata"]["deletionTimestamp"].is_null() {
                 charged.remove(&name);
             } else {
                 charged.insert(name.clone());
@@ -251,13 +269,10 @@ fn a_burst_outlives_a_leader_stopped_past_its_lease() {
 #[ignore = "needs the control plane: use tests/run"]
 fn a_new_leader_whose_watch_does_not_show_its_own_pod_lists_again() {
     let plane = Plane::start(Version::V1_34, nodes([4]));
-    plane.register_webhooks(&[], None);
-    let mut replicas = pair(&plane, &["--via=gate", "--lease-seconds=4"]);
-    wait_until("a leader", || replicas.iter().any(Replica::leads));
-    let survivor = ["a", "b"][usize::from(replicas[0].leads())];
-    replicas.sort_by_key(Replica::leads);
-    let ([follower, leader], service) = (&mut replicas, plane.service());
-    service.select([&*follower]);
+    let Elected { mut leader, follower, follower_name: survivor } =
+        elect(&plane, &["--via=gate", "--lease-seconds=4"]);
+    let service = plane.service();
+    service.select([&follower]);
     plane.wait_for_webhook();
 
     // The watch leaves out pods that have ended.
@@ -273,12 +288,9 @@ fn a_new_leader_whose_watch_does_not_show_its_own_pod_lists_again() {
 #[ignore = "needs the control plane: use tests/run"]
 fn a_leader_that_cannot_list_reservations_decides_nothing_and_resigns() {
     let plane = Plane::start(Version::V1_34, nodes([4]));
-    plane.register_webhooks(&[], None);
-    let mut replicas = pair(&plane, &["--via=gate", "--lease-seconds=4"]);
-    wait_until("a leader", || replicas.iter().any(Replica::leads));
-    replicas.sort_by_key(Replica::leads);
-    let ([follower, leader], service) = (&mut replicas, plane.service());
-    service.select([&*follower]);
+    let Elected { mut leader, follower, .. } = elect(&plane, &["--via=gate", "--lease-seconds=4"]);
+    let service = plane.service();
+    service.select([&follower]);
     plane.wait_for_webhook();
 
     let role = "/apis/rbac.authorization.k8s.io/v1/clusterroles/berth";
@@ -304,9 +316,9 @@ fn a_stray_berth_refuses_to_run_beside_an_installed_one() {
     let plane = Plane::start(Version::V1_34, nodes([64]));
     let stray = |flags: &[&str]| {
         let kubeconfig = format!("--kubeconfig={}", plane.path("admin.kubeconfig").display());
-        crate::harness::Berth::listening(&[&[&*kubeconfig], flags].concat())
+        Berth::listening(&[&[&*kubeconfig], flags].concat())
     };
-    let ends = |mut stray: crate::harness::Berth, why: &str| {
+    let ends = |mut stray: Berth, why: &str| {
         let status = wait_for("it to stop", || stray.process.child.try_wait().unwrap());
         assert!(!status.success() && stray.process.log().contains(why));
     };
