@@ -4,12 +4,13 @@ use std::fs::{self, OpenOptions};
 use std::io::Write;
 use std::net::IpAddr;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use jiff::{SignedDuration, Timestamp};
 
+use super::output::print;
 use crate::certificates::{CertifiedKey, Purpose};
 use crate::model::syntax;
 
@@ -48,27 +49,28 @@ impl Certs {
         }
         fs::create_dir_all(&self.out)
             .with_context(|| format!("cannot create {}", self.out.display()))?;
-        for ((path, pem), mode) in paths.iter().zip(self.issue()?).zip([0o644, 0o644, 0o600]) {
-            // A new file, so that the key cannot inherit an old file's wider permissions.
-            fs::remove_file(path).ok();
-            (OpenOptions::new().write(true).create_new(true).mode(mode).open(path))
-                .and_then(|mut file| file.write_all(pem.as_bytes()))
-                .with_context(|| format!("cannot write {}", path.display()))?;
-        }
-        super::print(&format!(
+        let now = Timestamp::now();
+        let until = now.checked_add(SignedDuration::from_hours(24 * i64::from(self.days)))?;
+        // The CA's key is thrown away, so trusting `ca.crt` trusts this one certificate and no other.
+        let authority = CertifiedKey::authority(now, until)?;
+        let leaf = authority.issue(&[Purpose::Server, Purpose::Client], &self.host, now)?;
+        let [ca_file, cert_file, key_file] = &paths;
+        write_new(ca_file, &authority.certificate, 0o644)?;
+        write_new(cert_file, &leaf.certificate, 0o644)?;
+        write_new(key_file, &leaf.key, 0o600)?;
+        print(&format!(
             "wrote {} in {}, valid for {} days",
             FILES.join(", "),
             self.out.display(),
             self.days
         ))
     }
+}
 
-    /// The CA's key is thrown away, so trusting `ca.crt` trusts this one certificate and no other.
-    fn issue(&self) -> Result<[String; 3]> {
-        let now = Timestamp::now();
-        let until = now.checked_add(SignedDuration::from_hours(24 * i64::from(self.days)))?;
-        let authority = CertifiedKey::authority(now, until)?;
-        let leaf = authority.issue(&[Purpose::Server, Purpose::Client], &self.host, now)?;
-        Ok([authority.certificate, leaf.certificate, leaf.key])
-    }
+/// Replaces any old file, so that a key cannot inherit its wider permissions.
+fn write_new(path: &Path, pem: &str, mode: u32) -> Result<()> {
+    fs::remove_file(path).ok();
+    (OpenOptions::new().write(true).create_new(true).mode(mode).open(path))
+        .and_then(|mut file| file.write_all(pem.as_bytes()))
+        .with_context(|| format!("cannot write {}", path.display()))
 }

@@ -37,10 +37,8 @@ impl Check {
         } else {
             findings.iter().try_for_each(|finding| print(&finding.to_string()))?;
             if let Some(policy) = &compiled.policy {
-                let (rules, queues) = (
-                    policy.rules.len(),
-                    policy.queues.as_ref().map_or(0, |q| q.config.queues.len()),
-                );
+                let rules = policy.rules.len();
+                let queues = policy.queues.as_ref().map_or(0, |queues| queues.config.queues.len());
                 print(&format!("ok: {rules} rule(s), {queues} queue(s), {warnings} warning(s)"))?;
                 print(&format!("digest: {}", policy.stored.digest))?;
                 for rule in policy.rules.iter().filter(|rule| rule.changes_plain_pods()) {

@@ -44,18 +44,17 @@ impl Doctor {
         let clients = self.kube.connect().await?;
         let client = clients.no_retry.clone();
         let Compiled { policy, mut diagnostics } = self.policy.or_installed(&client).await?;
-        diagnostics
-            .iter()
-            .filter(|finding| finding.severity == Severity::Warning)
-            .for_each(output::eprint);
+        for warning in diagnostics.iter().filter(|finding| finding.severity == Severity::Warning) {
+            output::eprint(warning);
+        }
         diagnostics.retain(|finding| finding.severity == Severity::Error);
         let snapshot = ClusterDump::of_cluster(clients).await?;
-        // This route adds no marker, so pods admitted under any route compare as unchanged.
+        // `Via::Gate` adds no marker, so pods admitted under any route compare as unchanged.
         let cluster = Cluster::fixed(policy.unwrap_or_default(), Via::Gate, snapshot);
         let policy = cluster.engine.policy();
-        let usual =
+        let of_context =
             Some(client.default_namespace()).filter(|name| !keys::SYSTEM_NAMESPACES.contains(name));
-        let namespace = self.namespace.unwrap_or_else(|| usual.unwrap_or("default").into());
+        let namespace = self.namespace.unwrap_or_else(|| of_context.unwrap_or("default").into());
         let doctor = doctor::Doctor {
             client,
             cluster: &cluster,

@@ -9,8 +9,8 @@ use http::{Request, Uri};
 use jiff::Timestamp;
 
 use super::files::read_workload;
-use super::flags::{ClusterFlags, SubmitterFlags, ViaFlag, object_name, workload_name};
-use super::output::{self, BOLD, ReportFlags, plain, print};
+use super::flags::{SimulationFlags, object_name, workload_name};
+use super::output::{self, BOLD, plain, print};
 use crate::explain::Explanation;
 use crate::model::{Namespace, WorkloadName};
 use crate::policy::Policy;
@@ -45,13 +45,7 @@ pub struct Explain {
     #[arg(long, env = "BERTH_SERVER", value_name = "URL", value_parser = server, conflicts_with_all = ["snapshot", "demo", "config", "spark_conf", "queues"])]
     server: Option<Uri>,
     #[command(flatten)]
-    via: ViaFlag,
-    #[command(flatten)]
-    submitter: SubmitterFlags,
-    #[command(flatten)]
-    report: ReportFlags,
-    #[command(flatten)]
-    cluster: ClusterFlags,
+    flags: SimulationFlags,
 }
 
 fn server(text: &str) -> Result<Uri, &'static str> {
@@ -61,20 +55,25 @@ fn server(text: &str) -> Result<Uri, &'static str> {
 
 impl Explain {
     pub async fn run(self) -> Result<()> {
+        let SimulationFlags { via, submitter, report, cluster } = &self.flags;
         let subject = self.subject()?;
-        let question = |usual: &str| Question {
-            namespace: self.namespace.clone().unwrap_or_else(|| usual.into()),
+        let question = |default_namespace: &str| Question {
+            namespace: self.namespace.clone().unwrap_or_else(|| default_namespace.into()),
             subject,
-            user: self.submitter.user(),
+            user: submitter.user(),
         };
         let explanation = if let Some(server) = &self.server {
-            let usual = self.cluster.kube.config().await.map(|config| config.default_namespace);
-            let asking = ask_server(server, question(usual.as_deref().unwrap_or("default")));
+            let default_namespace =
+                cluster.kube.config().await.map(|config| config.default_namespace);
+            let asking =
+                ask_server(server, question(default_namespace.as_deref().unwrap_or("default")));
             let answer = tokio::time::timeout(SERVER_TIMEOUT, asking).await;
             answer.with_context(|| format!("{server} did not answer"))??
         } else {
-            match self.cluster.read(self.via.get()).await {
-                Ok((cluster, usual)) => self.with_hint(cluster.explain(question(&usual)).await?),
+            match cluster.read(via.get()).await {
+                Ok((cluster, default_namespace)) => {
+                    self.with_hint(cluster.explain(question(&default_namespace)).await?)
+                }
                 Err(error)
                     if error.downcast_ref::<CannotList>().is_some_and(|list| list.is_forbidden) =>
                 {
@@ -83,7 +82,7 @@ impl Explain {
                 Err(error) => return Err(error),
             }
         };
-        if self.report.is_json() { output::json(&explanation) } else { show(&explanation) }
+        if report.is_json() { output::json(&explanation) } else { show(&explanation) }
     }
 
     fn subject(&self) -> Result<Subject> {
@@ -97,25 +96,25 @@ impl Explain {
         Ok(Subject::New(whole))
     }
 
-    /// For a user who may not read the whole cluster.
+    /// Explains from Events and annotations, for a user who may not read the whole cluster.
     async fn within_namespace(&self, refusal: anyhow::Error) -> Result<Explanation> {
-        let Some(name) = self.name.clone().filter(|_| self.submitter.user().is_none()) else {
+        let Some(name) = self.name.clone().filter(|_| self.flags.submitter.user().is_none()) else {
             return Err(refusal.context(
                 "-f and --as need the right to read the whole cluster. Name a pod or workload that \
                  exists, or see what admission makes of a pod with `kubectl create --dry-run=server -o yaml`",
             ));
         };
-        let clients = self.cluster.kube.connect().await?;
+        let clients = self.flags.cluster.kube.connect().await?;
         let namespace =
             self.namespace.clone().unwrap_or_else(|| clients.retrying.default_namespace().into());
         let cluster =
-            Cluster::fixed(Policy::default(), self.via.get(), ClusterDump::empty(clients));
+            Cluster::fixed(Policy::default(), self.flags.via.get(), ClusterDump::empty(clients));
         Ok(cluster.explain_from_records(&namespace, name).await?)
     }
 
-    /// The demo has no leader to ask.
+    /// Suggests --server where only the leader can be sure. The demo has no leader, so it drops that note.
     fn with_hint(&self, mut explanation: Explanation) -> Explanation {
-        explanation.notes.retain(|note| !(self.cluster.offline.demo && note == IN_DOUBT));
+        explanation.notes.retain(|note| !(self.flags.cluster.offline.demo && note == IN_DOUBT));
         for note in explanation.notes.iter_mut().filter(|note| *note == IN_DOUBT) {
             note.push_str("; ask it with --server to be sure");
         }
@@ -124,21 +123,20 @@ impl Explain {
 }
 
 async fn ask_server(server: &Uri, question: Question) -> Result<Explanation> {
-    let (kind, name, body) = match question.subject {
-        Subject::New(pod) => (None, None, pod.to_string()),
+    let mut query = Query { namespace: Some(question.namespace), ..Query::default() };
+    if let Some(user) = question.user {
+        query.user = Some(user.name);
+        query.as_group = user.groups;
+    }
+    let body = match question.subject {
+        Subject::New(pod) => pod.to_string(),
         Subject::Live(live) => {
-            ((!live.is_pod()).then_some(live.kind), Some(live.name.as_str().into()), String::new())
+            query.name = Some(live.name.as_str().into());
+            query.kind = (!live.is_pod()).then_some(live.kind);
+            String::new()
         }
     };
-    let (user, as_group) =
-        question.user.map(|user| (Some(user.name), user.groups)).unwrap_or_default();
-    let query = serde_html_form::to_string(Query {
-        namespace: Some(question.namespace),
-        kind,
-        name,
-        user,
-        as_group,
-    })?;
+    let query = serde_html_form::to_string(query)?;
     let request = Request::post(format!("/explain?{query}")).body(body.into_bytes().into())?;
     let mut config = kube::Config::new(server.clone());
     config.default_retry = false;

@@ -21,7 +21,7 @@ pub fn read_bytes(file: &Path) -> io::Result<Vec<u8>> {
     io::stdin().read_to_end(&mut bytes).map(|_| bytes)
 }
 
-/// Lends the text, since a snapshot can be gigabytes long.
+/// Passes the text to `read` without a copy, since a snapshot can be gigabytes long.
 fn with_text<T>(file: &Path, read: impl FnOnce(&str) -> T) -> Result<T> {
     let decode = || anyhow::Ok(read(&text::decode(&read_bytes(file)?)?));
     decode().with_context(|| format!("cannot read {}", file.display()))

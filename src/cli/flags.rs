@@ -12,7 +12,7 @@ use strum::VariantNames;
 
 use super::demo;
 use super::files::read_objects;
-use super::output::eprint;
+use super::output::{ReportFlags, eprint};
 use super::reload::{self, Texts};
 use crate::model::{Namespace, User, WorkloadName, syntax};
 use crate::policy::{Compiled, Policy, Severity, Sources};
@@ -43,6 +43,7 @@ impl SubmitterFlags {
     }
 }
 
+/// Prints the warnings and errors, and returns the policy if it has no errors.
 pub fn accepted(compiled: Compiled) -> Result<Policy> {
     for finding in compiled.diagnostics.iter().filter(|finding| finding.severity != Severity::Note)
     {
@@ -85,7 +86,7 @@ impl PolicyFlags {
         Ok((accepted(compiled)?, texts))
     }
 
-    /// With no file given, the policy that the leader has stored.
+    /// The policy of the given files or, if there are none, the one that the leader has stored.
     pub async fn or_installed(&self, client: &Client) -> Result<Compiled> {
         let (compiled, texts) = self.compile();
         if !texts.is_empty() {
@@ -93,13 +94,13 @@ impl PolicyFlags {
         }
         let stored =
             last_good::read_public(client).await.context("give the policy with --config")?;
-        Ok(stored.map_or_else(
-            || {
-                eprint("warning: berth has stored no policy in this cluster, so no rule or queue is known; give --config");
-                compiled
-            },
-            |files| files.compile(),
-        ))
+        let Some(files) = stored else {
+            eprint(
+                "warning: berth has stored no policy in this cluster, so no rule or queue is known; give --config",
+            );
+            return Ok(compiled);
+        };
+        Ok(files.compile())
     }
 }
 
@@ -172,16 +173,30 @@ impl ClusterFlags {
         Ok(Some((accepted(installed.unwrap_or(given))?, dump)))
     }
 
-    /// With the namespace that kubectl would use.
+    /// Reads the cluster once. Also returns the namespace that kubectl would use.
     pub async fn read(&self, via: Via) -> Result<(Cluster, Namespace)> {
         if let Some((policy, dump)) = self.read_offline()? {
             return Ok((Cluster::fixed(policy, via, dump), "default".into()));
         }
         let clients = self.kube.connect_or_suggest().await?;
-        let (client, dump) = (clients.retrying.clone(), ClusterDump::of_cluster(clients).await?);
+        let client = clients.retrying.clone();
+        let dump = ClusterDump::of_cluster(clients).await?;
         let policy = accepted(self.policy.or_installed(&client).await?)?;
         Ok((Cluster::fixed(policy, via, dump), client.default_namespace().into()))
     }
+}
+
+/// What `explain` and `preview` need to simulate a cluster and report on it.
+#[derive(Args)]
+pub struct SimulationFlags {
+    #[command(flatten)]
+    pub via: ViaFlag,
+    #[command(flatten)]
+    pub submitter: SubmitterFlags,
+    #[command(flatten)]
+    pub report: ReportFlags,
+    #[command(flatten)]
+    pub cluster: ClusterFlags,
 }
 
 #[derive(Args)]
@@ -234,8 +249,8 @@ impl KubeFlags {
     }
 }
 
-pub fn object_name<T: for<'a> From<&'a str>>(name: &str) -> Result<T, String> {
-    syntax::name(name).map(|()| name.into()).map_err(|rule| rule.to_string())
+pub fn object_name<T: for<'a> From<&'a str>>(name: &str) -> Result<T, syntax::Malformed> {
+    syntax::name(name).map(|()| name.into())
 }
 
 pub fn workload_name(text: &str) -> Result<WorkloadName, String> {

@@ -5,19 +5,18 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{Args, Subcommand};
 use k8s_openapi::api::apps::v1::Deployment;
-use kube::api::PostParams;
+use kube::api::{ApiResource, DynamicObject};
 use kube::{Api, Client};
 use serde_json::json;
 use tokio::time::sleep;
 
 use super::check::Check;
 use super::flags::{KubeFlags, PolicyFlags, accepted};
-use super::output::eprint;
-use super::print;
+use super::output::{eprint, print};
 use super::release::Removal;
 use crate::policy::{Policy, Reach};
 use crate::runtime::publish::{last_good, replicas, webhooks};
-use crate::runtime::{cannot, describe, install, uninstall};
+use crate::runtime::{DRY_RUN, cannot, describe, install, uninstall};
 
 const POLL: Duration = Duration::from_secs(1);
 
@@ -59,7 +58,7 @@ impl Hook {
     }
 }
 
-/// Helm's timeout ends this, and Helm then shows what it has said.
+/// Has no timeout of its own. When Helm's runs out, Helm shows what this has printed.
 async fn wait(client: &Client, policy: &Policy) -> Result<()> {
     let mut last_said = String::new();
     while let Err(obstacle) = ensure_live(client, policy).await {
@@ -98,13 +97,15 @@ async fn ensure_live(client: &Client, policy: &Policy) -> Result<()> {
 
 /// The old replicas reload the policy too, and would hide new ones that cannot start.
 async fn ensure_rolled_out(client: &Client) -> Result<()> {
-    let found =
-        Api::<Deployment>::namespaced(client.clone(), install::NAMESPACE).get(install::NAME).await;
-    let Deployment { metadata, spec, status } = found.map_err(cannot("read the Deployment"))?;
-    let (wanted, status) = (spec.and_then(|spec| spec.replicas), status.unwrap_or_default());
-    let counts = [status.replicas, status.updated_replicas, status.available_replicas];
+    // As a `DynamicObject`, since the parser of a typed Deployment is large.
+    let resource = ApiResource::erase::<Deployment>(&());
+    let api = Api::<DynamicObject>::namespaced_with(client.clone(), install::NAMESPACE, &resource);
+    let deployment = api.get(install::NAME).await.map_err(cannot("read the Deployment"))?;
+    let status = |field: &str| deployment.data["status"][field].as_i64();
+    let wanted = deployment.data["spec"]["replicas"].as_i64();
+    let counts = ["replicas", "updatedReplicas", "availableReplicas"].map(status);
     ensure!(
-        status.observed_generation >= metadata.generation && counts == [wanted; 3],
+        status("observedGeneration") >= deployment.metadata.generation && counts == [wanted; 3],
         "the new replicas are not all ready; see `kubectl -n berth-system get pods`"
     );
     Ok(())
@@ -113,9 +114,10 @@ async fn ensure_rolled_out(client: &Client) -> Result<()> {
 /// A Reservation is the one object that a webhook is sent even in berth's own namespace.
 async fn ensure_reachable(client: &Client) -> Result<()> {
     let path = format!("/apis/berth.dev/v1alpha1/namespaces/{}/reservations", install::NAMESPACE);
-    let probe = json!({"apiVersion": "berth.dev/v1alpha1", "kind": "Reservation", "metadata": {"name": "probe"}});
-    let options = PostParams { dry_run: true, field_manager: None };
-    let request = kube::core::Request::new(path).create(&options, probe.to_string().into())?;
+    let probe = json!({
+        "apiVersion": "berth.dev/v1alpha1", "kind": "Reservation", "metadata": {"name": "probe"},
+    });
+    let request = kube::core::Request::new(path).create(&DRY_RUN, probe.to_string().into())?;
     match client.request_text(request).await.map_err(|error| describe(&error)) {
         Err(cause) if cause.contains("failed calling webhook") => Err(anyhow!(
             "the API server cannot call berth; see the values ports.https and hostNetwork: {cause}"

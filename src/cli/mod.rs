@@ -104,9 +104,7 @@ pub fn run() -> ExitCode {
         Command::Check(check) => check.run(),
         Command::Mutate(mutate) => block_on(mutate.run()),
         Command::Plan(plan) => plan.run(),
-        Command::Crd => serde_saphyr::to_string(&crate::reservation::definition())
-            .map_err(Into::into)
-            .and_then(|yaml| print(&yaml)),
+        Command::Crd => print_crd(),
         Command::Release(release) => block_on(release.run()),
         Command::Certs(certs) => certs.run(),
         Command::Placeholder => loop {
@@ -121,6 +119,10 @@ pub fn run() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+fn print_crd() -> anyhow::Result<()> {
+    print(&serde_saphyr::to_string(&crate::reservation::definition())?)
 }
 
 /// Lets a switch's variable be 1, yes or on, as well as true.

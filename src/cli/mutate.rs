@@ -8,8 +8,7 @@ use serde_json::{Value, json};
 
 use super::files::read_workload;
 use super::flags::{ClusterFlags, SubmitterFlags, ViaFlag, accepted, object_name, workload_name};
-use super::output::eprint;
-use super::print;
+use super::output::{eprint, print};
 use crate::model::{Namespace, User, WorkloadKind, WorkloadName};
 use crate::runtime::explain::narrow;
 use crate::runtime::{Cluster, ClusterDump};
@@ -54,11 +53,11 @@ pub struct Mutate {
 }
 
 impl Mutate {
-    /// A file needs no cluster, and none is asked.
+    /// Reads the object, with its cluster and namespace. For a file, no API server is contacted.
     async fn read(&self) -> Result<(Cluster, Namespace, Value)> {
         if let Some(name) = &self.name {
-            let (cluster, usual) = self.cluster.read(self.via.get()).await?;
-            let namespace = self.namespace.clone().unwrap_or(usual);
+            let (cluster, default_namespace) = self.cluster.read(self.via.get()).await?;
+            let namespace = self.namespace.clone().unwrap_or(default_namespace);
             let object = cluster.whole_object(&namespace, name).await?;
             return Ok((cluster, namespace, object));
         }
@@ -85,17 +84,14 @@ impl Mutate {
                 != Some(WorkloadKind::SparkApplication),
             "a SparkApplication has no pod template, as Spark makes its pods; use `berth explain`"
         );
-        next.denial.take().map_or(Ok(()), Err).context("the workload would be denied")?;
-        let (pod, creator) = (narrow(&next.pod)?, next.creator(self.submitter.user()));
-        let lookups = cluster.look_up_for_next((&pod, &next), &namespace).await?;
+        if let Some(denial) = next.denial.take() {
+            return Err(denial).context("the workload would be denied");
+        }
+        let pod = narrow(&next.pod)?;
+        let creator = next.creator(self.submitter.user()).unwrap_or_else(User::nobody);
+        let lookups = cluster.look_up_for_next(&pod, &next, &namespace).await?;
         let admitted = cluster
-            .decide(
-                &pod,
-                &next.pod.to_string(),
-                &lookups,
-                &creator.unwrap_or_else(User::nobody),
-                None,
-            )
+            .decide(&pod, &next.pod.to_string(), &lookups, &creator, None)
             .context("the pod would be denied")?;
         for warning in next.warnings.iter().chain(&admitted.warnings) {
             eprint(format_args!("warning: {warning}"));

@@ -2,8 +2,6 @@
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// Listeners get three quarters of the files. The rest are for the API server and the policy.
-const SHARE: (u64, u64) = (3, 4);
 /// What the soft limit is raised to if there is no hard one.
 const PLENTY: u64 = 1 << 20;
 
@@ -16,5 +14,6 @@ pub fn connections_for_each(listeners: usize) -> usize {
         tracing::warn!(%error, "cannot raise the limit on open files");
     }
     let files = getrlimit(Resource::Nofile).current.unwrap_or(PLENTY);
-    usize::try_from(files / SHARE.1 * SHARE.0).unwrap_or(usize::MAX) / listeners.max(1)
+    // Listeners get three quarters of the files. The rest are for the API server and the policy.
+    usize::try_from(files / 4 * 3).unwrap_or(usize::MAX) / listeners.max(1)
 }

@@ -42,7 +42,7 @@ pub fn print(text: &str) -> Result<()> {
     write(io::stdout(), text)
 }
 
-/// To standard error, where a failure to write has nowhere left to go.
+/// Writes to standard error. A failure is ignored, since there is nowhere to report it.
 pub fn eprint(text: impl std::fmt::Display) {
     write(io::stderr(), &text.to_string()).ok();
 }
@@ -56,7 +56,7 @@ pub fn json(value: &impl serde::Serialize) -> Result<()> {
     print(&serde_json::to_string_pretty(value)?)
 }
 
-/// Text from a cluster, which must not steer the terminal.
+/// Escapes control characters, so that text from a cluster cannot send commands to the terminal.
 pub fn plain(text: &str) -> String {
     let safe = |c: char| if c.is_control() { c.escape_debug().to_string() } else { c.into() };
     text.chars().map(safe).collect()

@@ -3,8 +3,8 @@
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 
-use super::flags::{ClusterFlags, SubmitterFlags, ViaFlag, accepted, object_name};
-use super::output::{self, BAD, BOLD, ReportFlags, eprint, plain, print};
+use super::flags::{ClusterFlags, SimulationFlags, accepted, object_name};
+use super::output::{self, BAD, BOLD, eprint, plain, print};
 use crate::explain::preview::{self, WorkloadPreview};
 use crate::model::Namespace;
 use crate::model::syntax::Counted;
@@ -29,13 +29,7 @@ pub struct Preview {
     #[arg(long, env = "BERTH_ENFORCE", value_name = "NAMESPACE", value_delimiter = ',', value_parser = object_name::<Namespace>)]
     enforce: Vec<Namespace>,
     #[command(flatten)]
-    via: ViaFlag,
-    #[command(flatten)]
-    submitter: SubmitterFlags,
-    #[command(flatten)]
-    report: ReportFlags,
-    #[command(flatten)]
-    cluster: ClusterFlags,
+    flags: SimulationFlags,
 }
 
 /// Both policies are taken as the cluster stores them, so that they compare alike and no secret value is printed.
@@ -45,7 +39,7 @@ fn compile(public: &Files) -> Result<Policy> {
 
 impl Preview {
     pub async fn run(self) -> Result<()> {
-        let (given, texts) = self.cluster.policy.compile();
+        let (given, texts) = self.flags.cluster.policy.compile();
         ensure!(
             !(texts.is_empty() && self.enforce.is_empty() && given.policy.is_some()),
             "there is no change to preview; give --config, --queues, --spark-conf or --enforce"
@@ -57,8 +51,8 @@ impl Preview {
                 stored.policy.context("the installed policy has errors, by this version of berth")
             })
             .transpose()?;
-        let [given, stored] =
-            [&given, &installed].map(|policy| policy.as_ref().map(|policy| &policy.stored.public));
+        let given = given.as_ref().map(|policy| &policy.stored.public);
+        let stored = installed.as_ref().map(|policy| &policy.stored.public);
         let policy = match (given, stored) {
             (Some(given), Some(stored)) if !given.has_config() => {
                 accepted(stored.overlaid(given).compile())?
@@ -67,17 +61,22 @@ impl Preview {
                 given.or(stored).context("no installed policy is known; give one with --config")?,
             )?,
         };
-        let proposal = Proposal { policy, enforce: self.enforce, user: self.submitter.user() };
-        let preview =
-            Cluster::preview(stored.map(compile).transpose()?, proposal, (self.via.get(), dump))?;
-        if self.report.is_json() { output::json(&preview) } else { show(&preview) }?;
+        let proposal =
+            Proposal { policy, enforce: self.enforce, user: self.flags.submitter.user() };
+        let preview = Cluster::preview(
+            stored.map(compile).transpose()?,
+            proposal,
+            self.flags.via.get(),
+            dump,
+        )?;
+        if self.flags.report.is_json() { output::json(&preview) } else { show(&preview) }?;
         let denied = preview.workloads.iter().filter(|one| one.is_denied()).count();
         ensure!(denied == 0, "the pods of {} would be denied", Counted(denied, "workload"));
         Ok(())
     }
 
     async fn read(&self) -> Result<(ClusterDump, Option<Compiled>)> {
-        let ClusterFlags { offline, kube, .. } = &self.cluster;
+        let ClusterFlags { offline, kube, .. } = &self.flags.cluster;
         if let Some(dump) = offline.snapshot()? {
             let installed = offline.installed(&dump)?;
             return Ok((dump, installed));

@@ -8,8 +8,7 @@ use futures::{StreamExt, stream};
 use kube::Client;
 
 use super::flags::{KubeFlags, object_name};
-use super::output::eprint;
-use super::print;
+use super::output::{eprint, print};
 use crate::model::Namespace;
 use crate::runtime::release::{gated_pods, remove_gate};
 use crate::runtime::uninstall::{
@@ -17,11 +16,12 @@ use crate::runtime::uninstall::{
 };
 use crate::runtime::{cannot, describe, install, placeholders};
 
+/// How many pods are patched at a time.
 const WRITES: usize = 8;
 /// How long the second scheduler may bind nothing before its pods are given up.
-const BINDING: Duration = Duration::from_secs(15);
+const BINDING_TIMEOUT: Duration = Duration::from_secs(15);
 /// A pod's usual grace period, and a little more.
-const STOPPING: Duration = Duration::from_secs(40);
+const STOP_TIMEOUT: Duration = Duration::from_secs(40);
 
 #[derive(Args)]
 #[command(after_help = "Examples:
@@ -48,11 +48,10 @@ impl Release {
             Removal { client: self.kube.connect().await?.retrying, is_dry_run: self.dry_run };
         if !self.uninstall {
             removal.release(self.namespace.as_ref()).await?;
-            return if self.namespace.is_none() {
-                removal.delete_placeholders().await
-            } else {
-                Ok(())
-            };
+            if self.namespace.is_none() {
+                removal.delete_placeholders().await?;
+            }
+            return Ok(());
         }
         removal.stop_berth().await?;
         for name in uninstall::delete_sizing_bindings(&removal.client, self.dry_run).await? {
@@ -70,9 +69,10 @@ pub struct Removal {
 impl Removal {
     async fn release(&self, namespace: Option<&Namespace>) -> Result<()> {
         let pods = gated_pods(&self.client, namespace).await.map_err(cannot("list pods"))?;
-        let (is_dry, mut failed) = (self.is_dry_run, 0);
-        let attempt =
-            async |pod| (pod, if is_dry { Ok(()) } else { remove_gate(&self.client, pod).await });
+        let mut failed = 0;
+        let attempt = async |pod| {
+            (pod, if self.is_dry_run { Ok(()) } else { remove_gate(&self.client, pod).await })
+        };
         let mut outcomes = stream::iter(&pods).map(attempt).buffered(WRITES);
         while let Some((pod, outcome)) = outcomes.next().await {
             if let Err(error) = outcome {
@@ -88,7 +88,7 @@ impl Removal {
     }
 
     async fn delete_placeholders(&self) -> Result<()> {
-        let deleted = placeholders::delete_all(&self.client, "", self.is_dry_run).await;
+        let deleted = placeholders::delete_all(&self.client, self.is_dry_run).await;
         match deleted.map_err(cannot("delete the placeholders"))? {
             0 => Ok(()),
             count => print(&format!("{count} placeholder(s) {}", self.done("deleted"))),
@@ -98,24 +98,26 @@ impl Removal {
     /// All of an uninstall but deleting the chart's other objects, which Helm does by itself.
     pub async fn stop_berth(&self) -> Result<()> {
         let client = &self.client;
-        let patience = |time| if self.is_dry_run { Duration::ZERO } else { time };
-        // First, so that no pod is gated or refused from here on.
+        let timeout = |time| if self.is_dry_run { Duration::ZERO } else { time };
+        // The webhooks go first, so that no pod is gated or refused from here on.
         self.delete(&[uninstall::WEBHOOKS]).await?;
-        // While berth still runs, as the second scheduler binds nothing without its extender.
+        // Pods are released while berth still runs, as the second scheduler binds nothing without its extender.
         self.release(None).await?;
-        wait_for_none(patience(BINDING), async || waiting_for_second_scheduler(client).await)
-            .await?;
+        wait_for_none(timeout(BINDING_TIMEOUT), async || {
+            waiting_for_second_scheduler(client).await
+        })
+        .await?;
 
         self.delete(&[uninstall::DEPLOYMENTS]).await?;
         // A replica that still ran would write its Lease and its CA again.
-        wait_for_none(patience(STOPPING), async || own_pods(client).await).await?;
+        wait_for_none(timeout(STOP_TIMEOUT), async || own_pods(client).await).await?;
         if !self.is_dry_run {
             // An API server goes on calling a webhook for a moment after it is deleted.
             self.release(None).await?;
         }
         self.delete(&uninstall::UNKNOWN_TO_HELM).await?;
         self.delete(&[uninstall::PLACEHOLDERS]).await?;
-        uninstall::wait_for_placeholders_to_go(client, patience(STOPPING)).await?;
+        uninstall::wait_for_placeholders_to_go(client, timeout(STOP_TIMEOUT)).await?;
 
         for pod in waiting_for_second_scheduler(client).await? {
             let (namespace, name, scheduler) = (&pod.namespace, pod.name(), install::SCHEDULER);

@@ -51,8 +51,10 @@ pub async fn follow(
     loop {
         tokio::time::sleep(POLL).await;
         let seen = read_again(&in_use);
-        // A file that is being written can be valid and wrong, so it has to stand still first.
-        if std::mem::replace(&mut last_seen, seen) != last_seen || last_seen == in_use {
+        // A half-written file can be valid and wrong, so two reads in a row have to agree.
+        let is_stable = seen == last_seen;
+        last_seen = seen;
+        if !is_stable || last_seen == in_use {
             continue;
         }
         let (compiled, used) = tokio::task::block_in_place(|| compile(&sources, &last_seen));

@@ -18,6 +18,7 @@ use tracing_subscriber::fmt;
 use tracing_subscriber::prelude::*;
 
 use super::flags::{KubeFlags, OfflineFlags, PolicyFlags, ViaFlag, accepted, object_name};
+use super::output::print;
 use super::{demo, open_files, reload};
 use crate::certificates::Schedule;
 use crate::model::{Namespace, PodName, options};
@@ -133,12 +134,16 @@ fn long_time(text: &str) -> Result<SignedDuration, &'static str> {
     time.ok_or("give a time from 1s to 876000h, such as 720h")
 }
 
-/// Runs the cluster, unless that would be beside an installation that this berth is no part of.
-async fn run_unless_rivalled(
-    cluster: Arc<Cluster>,
-    has_election: bool,
-    publishes: bool,
-) -> Result<()> {
+/// A listener that is yet to be opened.
+struct Endpoint {
+    /// The flag that gave its address.
+    flag: &'static str,
+    kind: Listener,
+    address: SocketAddr,
+}
+
+/// Runs the cluster, and fails if it has an installation of berth that this process is no part of.
+async fn run_if_alone(cluster: Arc<Cluster>, has_election: bool, publishes: bool) -> Result<()> {
     let checks = async {
         let Some(client) = cluster.client() else { return anyhow::Ok(None) };
         let lease =
@@ -164,8 +169,8 @@ impl Serve {
         let (cluster, texts) = self.cluster().await?;
         let cluster = Arc::new(cluster);
         let endpoints = self.endpoints(&cluster).await?;
-        let (mut terminate, mut interrupt) =
-            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
         let max_connections =
             open_files::connections_for_each(endpoints.len()).min(self.max_connections.into());
         if max_connections < self.max_connections.into() {
@@ -175,25 +180,22 @@ impl Serve {
             Service { cluster: cluster.clone(), draining: Arc::default(), max_connections };
 
         let (mut listeners, mut handles) = (JoinSet::new(), Vec::new());
-        for (flag, listener_kind, address) in endpoints {
+        for Endpoint { flag, kind, address } in endpoints {
             let listener = TcpListener::bind(address).with_context(|| {
                 format!("cannot listen on {address}; choose another with --{flag}")
             })?;
             let address = listener.local_addr()?;
             tracing::info!(%address, flag, "listening");
-            if self.offline.demo && matches!(listener_kind, Listener::Plain) {
-                super::print(&demo::tour(address))?;
+            if self.offline.demo && matches!(kind, Listener::Plain) {
+                print(&demo::tour(address))?;
             }
             let handle = Handle::new();
             handles.push(handle.clone());
-            listeners.spawn(service.clone().serve(listener_kind, listener, handle));
+            listeners.spawn(service.clone().serve(kind, listener, handle));
         }
 
-        let mut running = tokio::spawn(run_unless_rivalled(
-            cluster.clone(),
-            self.leader_elect,
-            self.publish_policy,
-        ));
+        let mut running =
+            tokio::spawn(run_if_alone(cluster.clone(), self.leader_elect, self.publish_policy));
         let delay = tokio::select! {
             _ = terminate.recv() => self.shutdown_delay.unsigned_abs(),
             _ = interrupt.recv() => Duration::ZERO,
@@ -204,7 +206,7 @@ impl Serve {
             }
             Some(ended) = listeners.join_next() => return ended?.context("a listener failed"),
         };
-        // Callers go on coming until they have heard that we are unready.
+        // Requests keep arriving until the Service's endpoints show that this replica is unready.
         service.draining.set(()).ok();
         tracing::info!("draining");
         tokio::time::sleep(delay).await;
@@ -212,7 +214,7 @@ impl Serve {
             handle.graceful_shutdown(Some(DRAIN));
         }
         listeners.join_all().await;
-        // Whatever is left then, the next leader finishes.
+        // The next leader finishes any gang that is still partly released after this.
         tokio::time::timeout(DRAIN, cluster.finish_gangs()).await.ok();
         cluster.shut_down();
         running.await?
@@ -233,7 +235,8 @@ impl Serve {
             };
             return Ok((cluster, texts));
         }
-        let (clients, (compiled, texts)) = (self.kube.connect().await?, self.policy.compile());
+        let clients = self.kube.connect().await?;
+        let (compiled, texts) = self.policy.compile();
         let findings = compiled.diagnostics.clone();
         let policy = match accepted(compiled) {
             Ok(policy) => policy,
@@ -263,12 +266,11 @@ impl Serve {
         }
     }
 
-    async fn endpoints(
-        &self,
-        cluster: &Arc<Cluster>,
-    ) -> Result<Vec<(&'static str, Listener, SocketAddr)>> {
-        let mut endpoints =
-            Vec::from_iter(self.listen.map(|address| ("listen", Listener::Plain, address)));
+    async fn endpoints(&self, cluster: &Arc<Cluster>) -> Result<Vec<Endpoint>> {
+        let mut endpoints = Vec::new();
+        if let Some(address) = self.listen {
+            endpoints.push(Endpoint { flag: "listen", kind: Listener::Plain, address });
+        }
         let files = self.tls_cert.clone().zip(self.tls_key.clone());
         let schedule = Schedule { lifetime: self.ca_lifetime, overlap: self.ca_overlap };
         let managed =
@@ -277,19 +279,16 @@ impl Serve {
             .map(|(cert, key)| tls::Source::Files { cert, key, client_ca: self.client_ca.clone() })
             .or_else(managed);
         if let Some((address, source)) = self.tls_listen.zip(source) {
-            endpoints.push((
-                "tls-listen",
-                Listener::Tls(source.follow(cluster.clone()).await?),
-                address,
-            ));
+            let kind = Listener::Tls(source.follow(cluster.clone()).await?);
+            endpoints.push(Endpoint { flag: "tls-listen", kind, address });
         }
-        endpoints.extend(
-            self.metrics_listen.map(|address| ("metrics-listen", Listener::Metrics, address)),
-        );
+        if let Some(address) = self.metrics_listen {
+            endpoints.push(Endpoint { flag: "metrics-listen", kind: Listener::Metrics, address });
+        }
         Ok(endpoints)
     }
 
-    /// Only our own events: kube's hold whole response bodies, and so pods' environments.
+    /// Logs only berth's own events, since kube's hold whole responses, with pods' environments in them.
     fn start_logging(&self) {
         let format = fmt::layer().with_writer(std::io::stderr).with_target(false);
         let format = match self.log_format {

@@ -8,11 +8,10 @@ use kube::{Api, Client, ResourceExt};
 
 use super::{Doctor, Findings, cannot, fault, some_of};
 use crate::certificates::expiries;
-use crate::runtime::install;
-use crate::runtime::labelled_as_leader;
 use crate::runtime::report::Report;
+use crate::runtime::{install, labelled_as_leader};
 
-/// Less than is left when berth or cert-manager renews.
+/// Both berth and cert-manager renew a certificate before it has this little time left.
 const SOON: SignedDuration = SignedDuration::from_hours(14 * 24);
 const LOGS: &str = "kubectl -n berth-system logs deployment/berth";
 
@@ -79,18 +78,19 @@ impl Doctor<'_> {
         let labelled =
             labelled_as_leader(&self.client).await.map_err(cannot("list berth's pods"))?;
         let leader = holder.rsplit_once('_').map_or(holder.as_str(), |(pod, _)| pod);
-        let problem = format!(
-            "{leader} leads, but the label {} is on {}",
-            install::LEADER_LABEL,
-            if labelled.is_empty() {
-                "no pod".into()
-            } else {
-                some_of(labelled.iter().map(ToString::to_string))
-            }
-        );
+        if labelled == [leader.into()] {
+            return Ok(Vec::new());
+        }
+        let pods = if labelled.is_empty() {
+            "no pod".into()
+        } else {
+            some_of(labelled.iter().map(ToString::to_string))
+        };
+        let problem =
+            format!("{leader} leads, but the label {} is on {pods}", install::LEADER_LABEL);
         let fix = format!(
             "give berth its pod's name with --pod-name, and look for failed writes: {LOGS}"
         );
-        Ok(Vec::from_iter((labelled != [leader.into()]).then(|| fault(problem, fix))))
+        Ok(vec![fault(problem, fix)])
     }
 }

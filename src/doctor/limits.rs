@@ -30,21 +30,16 @@ impl Doctor<'_> {
                 *most > Quantity::ZERO && capacity.get(name) == Quantity::ZERO
             });
             let fix = "correct the name, unless an autoscaler adds such nodes on demand";
-            faults.extend(
-                absent.map(|(name, _)| {
-                    fault(format!("{owner} limits {name}, which no node has"), fix)
-                }),
-            );
+            for (name, _) in absent {
+                faults.push(fault(format!("{owner} limits {name}, which no node has"), fix));
+            }
         }
         faults.dedup_by(|one, other| one.problem == other.problem);
         for namespace in namespaces {
             let fix = "correct the annotation; while a limit cannot be read, the namespace's new pods wait";
-            faults.extend(
-                namespace
-                    .faults
-                    .iter()
-                    .map(|bad| fault(format!("in {}, {bad}", namespace.name), fix)),
-            );
+            for bad in &namespace.faults {
+                faults.push(fault(format!("in {}, {bad}", namespace.name), fix));
+            }
         }
         faults
     }

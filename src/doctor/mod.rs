@@ -20,7 +20,7 @@ use crate::runtime::{Cluster, cannot};
 use installation::Installation;
 use survey::PodSurvey;
 
-/// How many are named in one finding.
+/// How many objects one finding names.
 const NAMED: usize = 3;
 
 pub struct Doctor<'a> {
@@ -98,6 +98,7 @@ impl Doctor<'_> {
         if findings.as_ref().is_ok_and(Vec::is_empty) { self.by_policy(findings) } else { findings }
     }
 
+    /// With a broken policy, the check's result is unknown.
     fn by_policy(&self, findings: Findings) -> Findings {
         anyhow::ensure!(self.policy_errors.is_empty(), "this check needs a policy that loads");
         findings
@@ -106,7 +107,6 @@ impl Doctor<'_> {
     pub async fn examine(&self) -> Result<Vec<Check>> {
         let installed = Installation::read(&self.client).await?;
         let survey = PodSurvey::take(self, installed.since()).await?;
-        let config = self.scheduler_config.as_deref().map(scheduler::configuration);
         let mut checks = vec![
             check(
                 "webhook",
@@ -137,9 +137,14 @@ impl Doctor<'_> {
                 self.by_policy_unless_faulty(Ok(self.extender(&installed, &survey))),
             ),
         ];
-        checks.extend(config.map(|faults| {
-            check("scheduler-config", "The scheduler's configuration is sound", Ok(faults))
-        }));
+        if let Some(config) = &self.scheduler_config {
+            let faults = scheduler::configuration(config);
+            checks.push(check(
+                "scheduler-config",
+                "The scheduler's configuration is sound",
+                Ok(faults),
+            ));
+        }
         checks.extend([
             check(
                 "topology",

@@ -14,12 +14,21 @@ use crate::place::Balance;
 use crate::runtime::explain::ExplainError;
 
 pub fn skipped(survey: &PodSurvey) -> Vec<Fault> {
+    if survey.skipped.is_empty() {
+        return Vec::new();
+    }
     let problem = format!(
         "admission would change {}: berth was down, the pod is outside the webhooks' scope, the rule is newer, or spec.nodeName was set",
         some_pods(&survey.skipped)
     );
     let fix = "create them again. Label their namespace berth.dev/enforce=true to have such pods refused instead";
-    Vec::from_iter((!survey.skipped.is_empty()).then(|| fault(problem, fix)))
+    vec![fault(problem, fix)]
+}
+
+/// Gated pods that can never be released, all for one reason.
+struct Hopeless {
+    why: String,
+    pods: Vec<PodRef>,
 }
 
 impl Doctor<'_> {
@@ -44,11 +53,11 @@ impl Doctor<'_> {
         labels.iter().filter_map(lacking).collect()
     }
 
-    /// Waiting is no fault. Stuck is a pod that could go and has not, or one that never can.
+    /// A pod may wait at the gate. It is stuck if it could be released and has not been, or never can be.
     pub(super) async fn stuck(&self) -> Findings {
         let mut simulation = self.cluster.simulation();
         let long_ago = Some(simulation.now.checked_sub(self.grace)?);
-        let (mut free, mut hopeless) = (Vec::new(), BTreeMap::<_, (String, Vec<PodRef>)>::new());
+        let (mut free, mut hopeless) = (Vec::new(), BTreeMap::new());
         let may_lack_grants = simulation.may_lack_grants();
         let effects = self.cluster.simulate(&mut simulation, None).await;
         let is_in_doubt =
@@ -63,17 +72,14 @@ impl Doctor<'_> {
                 (EffectKind::Event(event), Some(unbound))
                     if unbound.gated_by_us && event.is_hopeless() =>
                 {
-                    hopeless
-                        .entry(event.reason())
-                        .or_insert_with(|| (event.to_string(), Vec::new()))
-                        .1
-                        .push(pod);
+                    let first = || Hopeless { why: event.to_string(), pods: Vec::new() };
+                    hopeless.entry(event.reason()).or_insert_with(first).pods.push(pod);
                 }
                 _ => {}
             }
         }
         let mut faults: Vec<_> = (hopeless.into_values())
-            .map(|(why, pods)| {
+            .map(|Hopeless { why, pods }| {
                 fault(
                     format!("{}: {why}", some_pods(&pods)),
                     "remove that cause, or delete the pod; `berth explain POD` says more",
@@ -90,14 +96,11 @@ impl Doctor<'_> {
         Ok(faults)
     }
 
-    /// The snapshot may have caught them on their way out.
+    /// Reads the pods again, since they may have been released just after the snapshot was taken.
     async fn is_any_still_gated(&self, pods: &[PodRef]) -> anyhow::Result<bool> {
         for pod in pods {
-            match self
-                .cluster
-                .whole_object(&pod.namespace, &WorkloadName::new("Pod", &pod.name()))
-                .await
-            {
+            let name = WorkloadName::new("Pod", &pod.name());
+            match self.cluster.whole_object(&pod.namespace, &name).await {
                 Err(ExplainError::NotFound(..)) => {}
                 found => {
                     if PodObject::deserialize(found?)?.spec.has_our_gate() {
@@ -118,8 +121,11 @@ impl Doctor<'_> {
         let drifted = cache.spread_groups().into_iter().filter_map(|group| {
             let balance = Balance::of(snapshot, &group).filter(Balance::has_drifted)?;
             let fullest = &balance.shares.iter().max_by_key(|share| share.pods)?.node.name;
-            let fix = format!("berth never moves a pod: roll the workload, or delete some of its pods on {fullest}");
-            Some(fault(format!("the group {} has a skew of {}", balance.title, balance.skew?), fix))
+            let problem = format!("the group {} has a skew of {}", balance.title, balance.skew?);
+            let fix = format!(
+                "berth never moves a pod: roll the workload, or delete some of its pods on {fullest}"
+            );
+            Some(fault(problem, fix))
         });
         drifted.collect()
     }

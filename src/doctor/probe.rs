@@ -4,9 +4,6 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
-use k8s_openapi::api::core::v1::Pod;
-use kube::api::PostParams;
-use kube::{Api, ResourceExt};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -15,13 +12,14 @@ use super::{Doctor, Findings, fault};
 use crate::model::object::PodObject;
 use crate::model::{Labels, Namespace, NamespaceFacts, Role, User, keys};
 use crate::policy::Rule;
-use crate::runtime::describe;
+use crate::runtime::{DRY_RUN, create_pod, describe};
 use crate::webhook::Trace;
 
+/// In how many namespaces a pod is tried before a check gives up.
 const TRIES: usize = 20;
 const WIDEN: &str = "berth's leader widens the webhooks to fit the policy in force, so see that this is that policy, that berth runs with --publish-policy, and that its log has no failed write";
 
-/// Small and locked down, so that neither a quota nor Pod Security refuses it.
+/// A pod that is small and restricted, so that neither a quota nor Pod Security refuses it.
 fn probe(labels: &Labels) -> Value {
     let amounts = json!({"cpu": "1m", "memory": "1Mi"});
     json!({
@@ -38,10 +36,8 @@ fn probe(labels: &Labels) -> Value {
 }
 
 impl Doctor<'_> {
-    async fn dry_run(&self, namespace: &Namespace, pod: &Value) -> kube::Result<Pod> {
-        let options = PostParams { dry_run: true, field_manager: None };
-        let pod = Pod::deserialize(pod).map_err(kube::Error::SerdeError)?;
-        Api::namespaced(self.client.clone(), namespace).create(&options, &pod).await
+    async fn dry_run(&self, namespace: &Namespace, pod: &Value) -> kube::Result<PodObject> {
+        create_pod(&self.client, namespace, pod, &DRY_RUN).await
     }
 
     pub(super) async fn webhook(&self, installed: &Installation) -> Findings {
@@ -81,9 +77,9 @@ impl Doctor<'_> {
     pub(super) async fn scope(&self) -> Findings {
         let mut faults = Vec::new();
         for rule in &self.policy.rules {
-            for kind in self.kinds(|facts| rule.scope.covers(facts)) {
-                if let Some(pod) = self.pod_for(rule, &kind[0]).await?
-                    && let Some(namespace) = self.out_of_scope(&kind, &pod).await?
+            for namespaces in self.namespace_sets(|facts| rule.scope.covers(facts)) {
+                if let Some(pod) = self.pod_for(rule, &namespaces[0]).await?
+                    && let Some(namespace) = self.out_of_scope(&namespaces, &pod).await?
                 {
                     let problem = format!(
                         "the rule {} matches pods that are not sent to berth, as in {namespace}",
@@ -95,8 +91,8 @@ impl Doctor<'_> {
         }
         let is_queued =
             |facts: &NamespaceFacts| self.policy.queues.iter().any(|all| all.selects(facts));
-        for kind in self.kinds(is_queued) {
-            if let Some(namespace) = self.out_of_scope(&kind, &probe(&Labels::new())).await? {
+        for namespaces in self.namespace_sets(is_queued) {
+            if let Some(namespace) = self.out_of_scope(&namespaces, &probe(&Labels::new())).await? {
                 faults.push(fault(
                     format!("queues select {namespace}, whose pods are not sent to berth"),
                     WIDEN,
@@ -106,22 +102,25 @@ impl Doctor<'_> {
         Ok(faults)
     }
 
-    /// The namespaces, sorted into the kinds that the webhooks tell apart. No kind is empty.
-    fn kinds(&self, is_covered: impl Fn(&NamespaceFacts) -> bool) -> Vec<Vec<Namespace>> {
-        let mut kinds = BTreeMap::<_, BTreeSet<_>>::new();
+    /// The covered namespaces in up to two sets, enforced or not, since each set has its own webhooks.
+    /// No set is empty.
+    fn namespace_sets(&self, is_covered: impl Fn(&NamespaceFacts) -> bool) -> Vec<Vec<Namespace>> {
+        let mut sets = BTreeMap::<_, BTreeSet<_>>::new();
         for facts in self.cluster.engine.admission_view().objects.namespaces() {
             if is_covered(facts) && !keys::SYSTEM_NAMESPACES.contains(&&*facts.name) {
-                kinds.entry(facts.is_enforced()).or_default().insert(facts.name.clone());
+                sets.entry(facts.is_enforced()).or_default().insert(facts.name.clone());
             }
         }
-        kinds.into_values().map(Vec::from_iter).collect()
+        sets.into_values().map(Vec::from_iter).collect()
     }
 
     /// The plainest pod that the rule changes.
     async fn pod_for(&self, rule: &Rule, namespace: &Namespace) -> Result<Option<Value>> {
         for role in [None, Some(Role::Driver), Some(Role::Executor)] {
             let mut labels = rule.scope.labels.clone();
-            labels.extend(role.map(|role| (keys::SPARK_ROLE.into(), role.as_str().into())));
+            if let Some(role) = role {
+                labels.insert(keys::SPARK_ROLE.into(), role.as_str().into());
+            }
             let (pod, trace) = (probe(&labels), RefCell::<Trace>::default());
             let object = PodObject::deserialize(&pod)?;
             let lookups = self.cluster.look_up_for(&object, namespace).await?;
@@ -136,18 +135,19 @@ impl Doctor<'_> {
         Ok(None)
     }
 
-    /// The first namespace that takes the pod speaks for its kind. Others may have limits of their own.
+    /// Returns a namespace from which the pod is not sent to berth. The first that accepts the pod
+    /// stands for all, since some may refuse it for reasons of their own, such as a quota.
     async fn out_of_scope<'n>(
         &self,
-        kind: &'n [Namespace],
+        namespaces: &'n [Namespace],
         pod: &Value,
     ) -> Result<Option<&'n Namespace>> {
         let mut refusal = String::new();
-        for namespace in kind.iter().take(TRIES) {
+        for namespace in namespaces.iter().take(TRIES) {
             match self.dry_run(namespace, pod).await.map_err(|error| describe(&error)) {
                 Ok(made) => {
                     let was_sent =
-                        made.annotations().keys().any(|key| key.starts_with(keys::PREFIX));
+                        made.metadata.annotations.keys().any(|key| key.starts_with(keys::PREFIX));
                     return Ok((!was_sent).then_some(namespace));
                 }
                 // Denied by one of berth's webhooks, or sent to one that is down.

@@ -10,7 +10,7 @@ use crate::model::keys;
 use crate::policy::yaml_options;
 use crate::webhook::Via;
 
-/// Fewer pods than this may all have had reasons of their own.
+/// With fewer nominated pods than this, those bound elsewhere may be chance.
 const EVIDENCE: usize = 5;
 /// Conditions have whole seconds, and a call comes a moment before its binding.
 const SLACK: SignedDuration = SignedDuration::from_secs(2);
@@ -18,12 +18,15 @@ const EXAMPLE: &str = "manifests/scheduler-config.yaml";
 
 pub fn nominations(survey: &PodSurvey) -> Vec<Fault> {
     let (missed, all) = (survey.elsewhere.len(), survey.nominated);
+    if all < EVIDENCE || missed * 2 <= all {
+        return Vec::new();
+    }
     let problem = format!(
         "{missed} of {all} pods were bound to another node than berth's: {}",
         some_pods(&survey.elsewhere)
     );
     let fix = "read their BoundElsewhere Events. If the scheduler ignores nominations, use the extender or a second scheduler, or set berth.dev/max-skew, which pins pods";
-    Vec::from_iter((all >= EVIDENCE && missed * 2 > all).then(|| fault(problem, fix)))
+    vec![fault(problem, fix)]
 }
 
 pub fn silent(survey: &PodSurvey) -> Vec<Fault> {
@@ -57,14 +60,14 @@ impl Doctor<'_> {
                 at.duration_since(elected) >= SLACK && reported.duration_since(**at) >= SLACK
             })
             .count();
+        if !is_expected || unasked == 0 || report.extender_was_called {
+            return Vec::new();
+        }
         let problem = format!(
             "{unasked} pod(s) were bound under this leader, and the scheduler has never called it"
         );
         let fix = format!("add the extender of {EXAMPLE} to the scheduler, and restart it");
-        Vec::from_iter(
-            (is_expected && unasked > 0 && !report.extender_was_called)
-                .then(|| fault(problem, fix)),
-        )
+        vec![fault(problem, fix)]
     }
 }
 
@@ -89,45 +92,47 @@ pub fn configuration(text: &str) -> Vec<Fault> {
     let is_tls = entry["enableHTTPS"] == true
         || entry["urlPrefix"].as_str().is_some_and(|url| url.starts_with("https:"));
     let mut managed = entry["managedResources"].as_array().into_iter().flatten();
-    let requirements = [
-        (
-            entry["filterVerb"] == "filter" || entry["prioritizeVerb"] == "prioritize",
-            "berth is never asked about nodes",
-            "set filterVerb: filter",
-        ),
-        (
-            entry["preemptVerb"] == "preempt",
-            "pods can be evicted from nodes that berth then refuses",
-            "set preemptVerb: preempt",
-        ),
-        (
-            entry["nodeCacheCapable"] == true,
-            "every call carries whole nodes, which is many times slower",
-            "set nodeCacheCapable: true",
-        ),
-        (
-            managed.any(|resource| resource["name"] == keys::MANAGED),
-            "the pods sent to berth are not those that it marks",
-            "list berth.dev/managed under managedResources",
-        ),
-        (
-            entry["ignorable"] != true,
-            "pods are bound anywhere while berth is down",
-            "set ignorable: false",
-        ),
-        (
-            !is_tls
-                || (is_given("caFile") || is_given("caData"))
-                    && entry["tlsConfig"]["insecure"] != true,
-            "the scheduler does not verify berth's certificate",
-            "set tlsConfig.caFile",
-        ),
-        (
-            !is_tls || is_given("certFile") || is_given("certData"),
-            "berth refuses a scheduler with no client certificate",
-            "set tlsConfig.certFile and keyFile",
-        ),
-    ];
-    let unmet = requirements.into_iter().filter(|(holds, ..)| !holds);
-    unmet.map(|(_, problem, change)| fault(problem, fix(change))).collect()
+    let mut faults = Vec::new();
+    let mut require = |holds: bool, problem: &str, change: &str| {
+        if !holds {
+            faults.push(fault(problem, fix(change)));
+        }
+    };
+    require(
+        entry["filterVerb"] == "filter" || entry["prioritizeVerb"] == "prioritize",
+        "berth is never asked about nodes",
+        "set filterVerb: filter",
+    );
+    require(
+        entry["preemptVerb"] == "preempt",
+        "pods can be evicted from nodes that berth then refuses",
+        "set preemptVerb: preempt",
+    );
+    require(
+        entry["nodeCacheCapable"] == true,
+        "every call carries whole nodes, which is many times slower",
+        "set nodeCacheCapable: true",
+    );
+    require(
+        managed.any(|resource| resource["name"] == keys::MANAGED),
+        "the pods sent to berth are not those that it marks",
+        "list berth.dev/managed under managedResources",
+    );
+    require(
+        entry["ignorable"] != true,
+        "pods are bound anywhere while berth is down",
+        "set ignorable: false",
+    );
+    require(
+        !is_tls
+            || (is_given("caFile") || is_given("caData")) && entry["tlsConfig"]["insecure"] != true,
+        "the scheduler does not verify berth's certificate",
+        "set tlsConfig.caFile",
+    );
+    require(
+        !is_tls || is_given("certFile") || is_given("certData"),
+        "berth refuses a scheduler with no client certificate",
+        "set tlsConfig.certFile and keyFile",
+    );
+    faults
 }

@@ -14,7 +14,7 @@ use crate::model::object::PodObject;
 use crate::model::options::{Level, SchedulingOptions};
 use crate::model::{Namespace, Pod, PodRef, Release, Role, SchedulerName, Topology, User, keys};
 use crate::runtime::cannot;
-use crate::runtime::pages::pods_where;
+use crate::runtime::pages::pages;
 
 #[derive(Default)]
 pub struct PodSurvey {
@@ -25,17 +25,20 @@ pub struct PodSurvey {
     pub elsewhere: Vec<PodRef>,
     /// When each pod that asks for the extender was bound.
     pub marked_bindings: Vec<Timestamp>,
+    /// Ungated pods that their scheduler has neither bound nor refused within the grace period.
     pub unanswered: BTreeMap<SchedulerName, Vec<PodRef>>,
-    /// Those that have dealt with some pod within the grace.
+    /// The schedulers that have bound or refused some pod within the grace period.
     pub active_schedulers: BTreeSet<SchedulerName>,
+    /// Pods that admission would change or deny, and that show no sign of it.
     pub skipped: Vec<PodRef>,
 }
 
 impl PodSurvey {
     /// Pods from before `installed` are not expected to have been admitted.
     pub async fn take(doctor: &Doctor<'_>, installed: Option<Timestamp>) -> Result<Self> {
-        let (mut survey, recent) = (Self::default(), Timestamp::now().checked_sub(doctor.grace)?);
-        let mut pods = pin!(pods_where(&doctor.client, None, ListParams::default()));
+        let mut survey = Self::default();
+        let recent = Timestamp::now().checked_sub(doctor.grace)?;
+        let mut pods = pin!(pages::<PodObject>(&doctor.client, None, ListParams::default()));
         while let Some(mut object) = pods.try_next().await.map_err(cannot("list pods"))? {
             let pod = Pod::from(object.clone());
             if pod.is_finished() || pod.is_terminating() {
@@ -85,7 +88,11 @@ impl PodSurvey {
             }
             return;
         };
-        self.marked_bindings.extend(decided.filter(|_| spec.is_marked()));
+        if spec.is_marked()
+            && let Some(bound) = decided
+        {
+            self.marked_bindings.push(bound);
+        }
         if let Some(Release::Nominated(chosen)) = Release::recorded(&metadata.annotations) {
             self.nominated += 1;
             if chosen != *node {
@@ -114,7 +121,7 @@ fn looks_untouched(PodObject { metadata, spec, .. }: &PodObject) -> bool {
     let is_exempt = metadata.is_daemon()
         || metadata.annotations.contains_key(keys::MIRROR)
         || keys::SYSTEM_NAMESPACES.contains(&&*metadata.namespace);
-    // berth writes a queue on the pods that it merely finds, too.
+    // The assigned queue is no sign of admission, since berth also writes it on pods that it finds later.
     let is_written = [keys::APPLIED, keys::USER, keys::RELEASED]
         .iter()
         .any(|key| metadata.annotations.contains_key(*key));

@@ -8,7 +8,7 @@ use kube::Api;
 use kube::api::ListParams;
 
 use super::handle::AdmissionView;
-use super::pages::pods_where;
+use super::pages::pages;
 use super::resource::{Partial, Watched};
 use super::{Cluster, describe};
 use crate::model::object::{GameServerObject, NamespaceObject, PodObject};
@@ -53,6 +53,7 @@ pub struct Lookups {
     namespace: NamespaceFacts,
     game_server: Result<Option<GameServer>, LookupFailed>,
     first_pod: Option<Assignment>,
+    /// The name under which to charge a pod that sets `spec.nodeName`. `None` charges nothing.
     charge_as: Option<PodName>,
     /// Takes the pod to be the first of its application, whatever pods there are.
     pub(super) is_new_application: bool,
@@ -69,7 +70,7 @@ impl Lookups {
         }
     }
 
-    pub(super) fn game_server(&self) -> Option<&GameServer> {
+    fn game_server(&self) -> Option<&GameServer> {
         self.game_server.as_ref().ok()?.as_ref()
     }
 }
@@ -90,11 +91,10 @@ impl Cluster {
         if let Err(Denial::NoQueue { lookup: Some(lookup), .. }) = &decision {
             lookups.first_pod = self.find_first_pod(namespace, lookup).await?;
         }
-        Ok(if lookups.first_pod.is_some() {
-            self.decide(pod, json, &lookups, creator, None)
-        } else {
-            decision
-        }?)
+        if lookups.first_pod.is_some() {
+            return Ok(self.decide(pod, json, &lookups, creator, None)?);
+        }
+        Ok(decision?)
     }
 
     pub async fn resize(
@@ -131,7 +131,8 @@ impl Cluster {
     /// For a pod that no controller has submitted yet.
     pub async fn look_up_for_next(
         &self,
-        (pod, next): (&PodObject, &NextPod),
+        pod: &PodObject,
+        next: &NextPod,
         namespace: &Namespace,
     ) -> Result<Lookups, LookupFailed> {
         match &next.game_server {
@@ -172,7 +173,8 @@ impl Cluster {
         if let Some((charge, queue_info)) = admitted.charge.take().map(|boxed| *boxed) {
             let name =
                 lookups.charge_as.clone().unwrap_or_else(|| pod.metadata.name.as_str().into());
-            // Only such a pod takes the engine's lock. It cannot wait, so it has to be charged now.
+            // A pod that sets `spec.nodeName` cannot be gated, so it has to be charged now. No other
+            // pod takes the engine's lock at admission.
             let approved = self.engine.change(|engine, now| {
                 engine.catch_up(now);
                 if charge.affiliation.assignment.queue.is_recovery()
@@ -188,7 +190,7 @@ impl Cluster {
                 admitted.edits.push(Edit::Name(name));
             }
         }
-        // A denial would put the GameServer in Error, which is worse than one pod unspread.
+        // A denial would put the GameServer in Error, which is worse than not spreading one pod.
         if let Err(fault) = &lookups.game_server {
             admitted.warnings.push(format!("the pod does not get its Fleet's strategy: {fault}"));
         }
@@ -224,7 +226,7 @@ impl Cluster {
         Ok(found.map(GameServer::from))
     }
 
-    /// A pod can follow its namespace more quickly than our watch does.
+    /// A pod can be created before our watch has shown its namespace.
     async fn namespace(&self, name: &Namespace) -> Result<NamespaceFacts, LookupFailed> {
         let view = self.engine.admission_view();
         let matters = view.policy.reads_namespaces();
@@ -238,17 +240,20 @@ impl Cluster {
         Ok(found.unwrap_or_else(|| NamespaceFacts::named(name)))
     }
 
-    /// An executor can follow its driver more quickly than our watch does.
+    /// An executor can be created before our watch has shown its driver.
     async fn find_first_pod(
         &self,
         namespace: &Namespace,
         lookup: &AppLookup,
     ) -> Result<Option<Assignment>, LookupFailed> {
         let Some(client) = self.client() else { return Ok(None) };
-        let (label_selector, field_selector) =
-            (lookup.selector.clone(), PodObject::FIELD_SELECTOR.map(Into::into));
-        let options = ListParams { label_selector, field_selector, ..ListParams::default() };
-        let pods = pods_where(&client, Some(namespace), options).map_ok(Pod::from).try_collect();
+        let options = ListParams {
+            label_selector: lookup.selector.clone(),
+            field_selector: PodObject::FIELD_SELECTOR.map(Into::into),
+            ..ListParams::default()
+        };
+        let pods =
+            pages::<PodObject>(&client, Some(namespace), options).map_ok(Pod::from).try_collect();
         let pods: Vec<_> = within(LIST_TIMEOUT, format!("the pods of {namespace}"), pods).await?;
         Ok(lookup.first_pod_among(pods.into_iter()))
     }

@@ -39,14 +39,14 @@ pub async fn ensure_same_policy(client: &Client, own: Digest) -> Result<(), Othe
     }
 }
 
-/// Judges by whether the record changes, as the holder's clock need not agree with ours.
+/// Notices another berth by changes to the Lease, as the holder's clock need not agree with ours.
 pub struct LeaseWatch {
     api: Api<Lease>,
     seen: Option<LeaseSpec>,
 }
 
 impl LeaseWatch {
-    /// Returns once any Lease has stood still for its whole length.
+    /// Returns once the Lease, if there is one, has gone unrenewed for its whole duration.
     pub async fn start(client: Client) -> Result<Self, NotAlone> {
         let mut watch = Self { api: Api::namespaced(client, install::NAMESPACE), seen: None };
         watch.seen = watch.read().await;
@@ -72,14 +72,17 @@ impl LeaseWatch {
         let holder =
             now.as_ref().filter(|_| now != self.seen).and_then(|spec| spec.holder_identity.clone());
         self.seen = now;
-        holder.map_or(Ok(()), |holder| Err(NotAlone(holder.escape_debug().to_string())))
+        match holder {
+            Some(holder) => Err(NotAlone(holder.escape_debug().to_string())),
+            None => Ok(()),
+        }
     }
 
     async fn read(&self) -> Option<LeaseSpec> {
         loop {
             match self.api.get_opt(install::NAME).await {
                 Ok(lease) => return lease?.spec,
-                // The guard keeps whoever has so few rights from removing an installed berth's gates.
+                // The chart's ValidatingAdmissionPolicy keeps such a user from removing berth's gates.
                 Err(kube::Error::Api(status)) if status.is_forbidden() => return None,
                 Err(error) => {
                     tracing::warn!(cause = describe(&error), "cannot read the Lease; retrying")

@@ -29,8 +29,13 @@ pub struct CaRotator {
     changes: BoxStream<'static, ()>,
     /// Whether the last round did all that it had to.
     is_settled: bool,
-    /// A signer, and this replica's certificate from it. That key never leaves memory.
-    issued: Option<(CertifiedKey, CertifiedKey)>,
+    issued: Option<Issued>,
+}
+
+/// This replica's serving certificate, whose key never leaves memory, and the CA that signed it.
+struct Issued {
+    signer: CertifiedKey,
+    serving: CertifiedKey,
 }
 
 /// An API error. The certificates may still be good.
@@ -84,12 +89,13 @@ impl CaRotator {
     /// One round. Returns the CAs as they now stand, and the certificate to serve.
     pub async fn reconcile(&mut self) -> Result<(CaBundle, CertifiedKey)> {
         self.is_settled = false;
-        // Read first: its version then keeps a slow replica from publishing an older Secret.
+        // The webhooks are read before the Secret and written under that resourceVersion, so a slow
+        // replica cannot publish an older CA.
         let webhooks = self.webhooks.get_opt(install::NAME).await;
         let webhooks = webhooks.map_err(failed("read the webhook configuration"))?;
         let ca_bundle = self.renew(webhooks.as_ref()).await?;
-        if let Some(webhooks) =
-            webhooks.filter(|webhooks| !is_published(&ca_bundle, Some(webhooks)))
+        if let Some(webhooks) = webhooks
+            && !is_published(&ca_bundle, Some(&webhooks))
         {
             self.publish(&ca_bundle, webhooks).await?;
         }
@@ -103,17 +109,18 @@ impl CaRotator {
             );
         }
         let serving = match self.issued.take() {
-            Some((signer, serving)) if signer == ca_bundle.signer => serving,
+            Some(Issued { signer, serving }) if signer == ca_bundle.signer => serving,
             _ => (ca_bundle.signer)
                 .issue(&[Purpose::Server], &install::HOSTS.map(Into::into), Timestamp::now())
                 .with_context(|| format!("cannot sign with the Secret {}", install::CA_SECRET))?,
         };
-        self.issued = Some((ca_bundle.signer.clone(), serving.clone()));
+        self.issued = Some(Issued { signer: ca_bundle.signer.clone(), serving: serving.clone() });
         Ok((ca_bundle, serving))
     }
 
     async fn renew(&mut self, webhooks: Option<&MutatingWebhookConfiguration>) -> Result<CaBundle> {
-        let (unreadable, now) = (failed("read the CA's Secret"), Timestamp::now());
+        let unreadable = failed("read the CA's Secret");
+        let now = Timestamp::now();
         let found = self.secrets.get_opt(install::CA_SECRET).await.map_err(&unreadable)?;
         let ca_bundle = match found.as_ref().map(bundle_in).transpose()? {
             None => CaBundle::new(self.schedule, now)?,

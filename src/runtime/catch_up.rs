@@ -1,8 +1,8 @@
 //! How a new leader makes sure that it knows every write of its predecessor, and the cluster as it is now.
 //!
-//! A watch shows the writes to pods in the order in which they were made. So the leader marks its own
-//! pod, and once the watch has shown that mark, it has shown all that went before. Listing them would take far longer.
-//! The mark says nothing of the other watches, so those resources are listed again.
+//! A watch shows the writes to pods in the order in which they were made. So the leader annotates its
+//! own pod, and once the watch has shown that mark, it has shown every earlier write. Listing all pods
+//! would take far longer. The mark says nothing of the other watches, so those resources are listed again.
 
 use std::time::Duration;
 
@@ -45,7 +45,8 @@ impl Cluster {
 
     async fn await_own_mark(&self, client: &Client) -> Result<()> {
         let pod = self.own_pod().context("there is no --pod-name")?;
-        let (mark, mut shown) = (Timestamp::now().to_smolstr(), self.lists.own_mark.subscribe());
+        let mark = Timestamp::now().to_smolstr();
+        let mut shown = self.lists.own_mark.subscribe();
         replicas::annotate(client, pod, ELECTED, &mark).await?;
         shown.wait_for(|shown| *shown == mark).await?;
         Ok(())
@@ -59,6 +60,6 @@ impl Cluster {
     pub(super) fn mark_on(&self, pod: &PodObject) -> Option<SmolStr> {
         let Metadata { namespace, name, annotations, .. } = &pod.metadata;
         let is_own = &**namespace == install::NAMESPACE && **name == **self.own_pod()?;
-        is_own.then(|| annotations.get(ELECTED).cloned())?
+        if is_own { annotations.get(ELECTED).cloned() } else { None }
     }
 }

@@ -13,7 +13,7 @@ use strum::VariantArray;
 
 use super::inventory::Inventory;
 use super::pages::{of_api, pages};
-use super::resource::{self as served, ApiResource, Watched, WithText};
+use super::resource::{ApiResource, Watched, WithText, of_workloads};
 use super::{Clients, Cluster, Source, describe, install, reservations};
 use crate::cache::Cache;
 use crate::engine::Engine;
@@ -51,15 +51,21 @@ pub struct CannotList {
     pub is_forbidden: bool,
 }
 
-/// A cluster may lack an optional resource, and then has no such objects.
-fn listed(outcome: kube::Result<()>, plural: &str, is_optional: bool) -> Result<(), CannotList> {
-    match outcome {
-        Err(kube::Error::Api(status)) if is_optional && status.is_not_found() => Ok(()),
-        other => other.map_err(|error| CannotList {
+impl CannotList {
+    fn new(plural: &str, error: &kube::Error) -> Self {
+        Self {
             plural: plural.into(),
-            cause: describe(&error),
-            is_forbidden: matches!(&error, kube::Error::Api(status) if status.is_forbidden()),
-        }),
+            cause: describe(error),
+            is_forbidden: matches!(error, kube::Error::Api(status) if status.is_forbidden()),
+        }
+    }
+}
+
+/// A cluster may lack an optional resource, and then has no such objects.
+fn allow_absent(outcome: kube::Result<()>) -> kube::Result<()> {
+    match outcome {
+        Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
+        other => other,
     }
 }
 
@@ -114,20 +120,22 @@ impl ClusterDump {
         Ok(dump)
     }
 
-    /// Knows no object, and can read single ones.
+    /// Lists nothing, for a user who may only read single objects.
     pub fn empty(clients: Clients) -> Self {
         Self { clients: Some(clients), ..Self::default() }
     }
 
     pub async fn of_cluster(clients: Clients) -> Result<Self, CannotList> {
-        let (client, mut all) = (clients.retrying.clone(), Self::without_pods(clients).await?);
+        let client = clients.retrying.clone();
+        let mut all = Self::without_pods(clients).await?;
         list(&client, PodObject::FIELD_SELECTOR, |pod: PodObject| all.take(pod)).await?;
         Ok(all)
     }
 
     /// With every workload's template, and a whole pod of each. Also returns the kinds that it may not read.
     pub async fn with_workloads(clients: Clients) -> Result<(Self, Vec<CannotList>), CannotList> {
-        let (client, mut all) = (clients.retrying.clone(), Self::without_pods(clients).await?);
+        let client = clients.retrying.clone();
+        let mut all = Self::without_pods(clients).await?;
         let take_pod = |WithText { object, json }: WithText<PodObject>| {
             all.inventory.add_pod_as_sample(&object, all.cache.objects(), json);
             all.take(object);
@@ -135,13 +143,15 @@ impl ClusterDump {
         list(&client, PodObject::FIELD_SELECTOR, take_pod).await?;
         let mut forbidden = Vec::new();
         for &kind in WorkloadKind::VARIANTS {
-            let api = Api::<DynamicObject>::all_with(client.clone(), &served::of_workloads(kind));
+            let api = Api::<DynamicObject>::all_with(client.clone(), &of_workloads(kind));
             let listing = of_api(api, ListParams::default()).try_for_each(|object| {
                 std::future::ready(
                     all.inventory.add_listed(kind, &object).map_err(kube::Error::SerdeError),
                 )
             });
-            match listed(listing.await, &kind.plural(), true) {
+            match allow_absent(listing.await)
+                .map_err(|error| CannotList::new(&kind.plural(), &error))
+            {
                 Err(fault) if fault.is_forbidden => forbidden.push(fault),
                 other => other?,
             }
@@ -150,11 +160,12 @@ impl ClusterDump {
     }
 
     async fn without_pods(clients: Clients) -> Result<Self, CannotList> {
-        let (client, mut all) = (&clients.retrying.clone(), Self::empty(clients));
+        let client = &clients.retrying.clone();
+        let mut all = Self::empty(clients);
         list(client, None, |node: NodeObject| all.take(node)).await?;
         list(client, None, |namespace: NamespaceObject| all.take(namespace)).await?;
         list(client, None, |server: GameServerObject| all.take(server)).await?;
-        // Whoever could explain a pod without these still can.
+        // These only add detail, so a user who may not list them still gets an answer.
         list(client, None, |job: JobObject| all.take(job)).await.ok();
         list(client, None, |class: DeviceClassObject| all.take(class)).await.ok();
         list(client, None, |slice: ResourceSliceObject| all.take(slice)).await.ok();
@@ -171,8 +182,9 @@ async fn list<T: ApiResource>(
     mut take: impl FnMut(T),
 ) -> Result<(), CannotList> {
     let selection = ListParams { field_selector: fields.map(Into::into), ..ListParams::default() };
-    let listing = pages(client, None, selection).map_ok(&mut take).try_collect::<()>();
-    listed(listing.await, T::PLURAL, T::IS_OPTIONAL)
+    let outcome = pages(client, None, selection).map_ok(&mut take).try_collect::<()>().await;
+    let outcome = if T::IS_OPTIONAL { allow_absent(outcome) } else { outcome };
+    outcome.map_err(|error| CannotList::new(T::PLURAL, &error))
 }
 
 impl Cluster {
@@ -181,8 +193,8 @@ impl Cluster {
         let ClusterDump { cache, inventory, mut reservations, clients, .. } = dump;
         let cluster =
             Self::new(Engine::new(policy.into(), cache), via, Source::Dump { inventory, clients });
-        let (mut store, context, now) =
-            (ReservationStore::default(), cluster.planning_context(), Timestamp::now());
+        let mut store = ReservationStore::default();
+        let (context, now) = (cluster.planning_context(), Timestamp::now());
         reservations.sort_by_key(|object| object.status.is_null());
         for mut object in reservations {
             let metadata = &mut object.metadata;

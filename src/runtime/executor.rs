@@ -10,10 +10,9 @@ use kube::{Api, Client};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::resource::Partial;
-use super::{Cluster, describe, placeholders, volumes, workloads};
+use super::api::{DRY_RUN, pod_api};
+use super::{Cluster, describe, placeholders, resource_quota, volumes, workloads};
 use crate::engine::{Counts, Effect, EffectKind, Input, Outcome, PodEvent, Reply, Update};
-use crate::model::object::PodObject;
 use crate::model::{PodRef, ResourceVersion};
 use crate::wire::write::{self, PodPatch, Target};
 
@@ -37,13 +36,12 @@ impl Cluster {
                 for (queue, outcome) in engine.take_plan_outcomes() {
                     self.metrics.plan_ended(&queue, outcome);
                 }
-                (
-                    effects,
-                    next.map(|next| next.duration_since(now).try_into().unwrap_or(Duration::ZERO)),
-                    engine.counts(),
-                )
+                let pause =
+                    next.map(|next| next.duration_since(now).try_into().unwrap_or(Duration::ZERO));
+                (effects, pause, engine.counts())
             });
-            self.report_counts(std::mem::replace(&mut counted, counts), counts);
+            self.report_counts(counted, counts);
+            counted = counts;
             for ((id, effect), client) in effects.into_iter().zip(client.into_iter().cycle()) {
                 let (cluster, client) = (self.clone(), client.clone());
                 running.spawn(async move {
@@ -152,8 +150,8 @@ async fn carry_out(
             create_event(client, pod, &write::owner_event(pod, owner, event, Timestamp::now()))
                 .await?
         }
-        EffectKind::Evict(_) => evict(client, pod, false).await?,
-        EffectKind::DryRunEviction => evict(client, pod, true).await?,
+        EffectKind::Evict(_) => evict(client, pod, PostParams::default()).await?,
+        EffectKind::DryRunEviction => evict(client, pod, DRY_RUN).await?,
         EffectKind::FindVictims(search) => {
             let search = search.clone();
             let solved = tokio::task::spawn_blocking(move || search.solve()).await;
@@ -161,10 +159,10 @@ async fn carry_out(
         }
         EffectKind::Create(resources) => workloads::create_all(client, pod, resources).await?,
         EffectKind::CheckResourceQuota(needed) => {
-            placeholders::check_resource_quota(client, pod, needed).await?
+            resource_quota::check(client, pod, needed).await?
         }
         EffectKind::CreatePlaceholder(id, shape) => {
-            placeholders::create(client, (*id, shape), placeholder_image).await?
+            placeholders::create(client, *id, shape, placeholder_image).await?
         }
         EffectKind::DeletePlaceholder => {
             placeholders::delete(client, pod).await.map_err(|error| outcome_of(&error))?
@@ -184,7 +182,7 @@ async fn patch(
     let dry_run = patch.target == Target::DryRun;
     let options =
         PatchParams { field_manager: Some("berth".into()), dry_run, ..PatchParams::default() };
-    let pods = Api::<Partial<PodObject>>::namespaced_with(client.clone(), &pod.namespace, &());
+    let pods = pod_api(client, &pod.namespace);
     let body = Patch::Merge(&patch.body);
     let written = if patch.target == Target::Status {
         pods.patch_status(&pod.name(), &options, &body).await
@@ -205,12 +203,11 @@ async fn create_event(client: &Client, pod: &PodRef, event: &Event) -> Result<()
     events.create(&PostParams::default(), event).await.map(drop).map_err(|error| outcome_of(&error))
 }
 
-async fn evict(client: &Client, pod: &PodRef, dry_run: bool) -> Result<(), Outcome> {
+async fn evict(client: &Client, pod: &PodRef, post_options: PostParams) -> Result<(), Outcome> {
     let preconditions =
         Preconditions { uid: Some(pod.whole_uid().to_string()), resource_version: None };
     let delete_options = Some(DeleteParams::default().preconditions(preconditions));
-    let options =
-        EvictParams { delete_options, post_options: PostParams { dry_run, field_manager: None } };
+    let options = EvictParams { delete_options, post_options };
     let evicted =
         Api::<Pod>::namespaced(client.clone(), &pod.namespace).evict(&pod.name(), &options).await;
     evicted.map(drop).map_err(|error| outcome_of(&error))

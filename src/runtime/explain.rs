@@ -8,23 +8,18 @@ use serde_json::{Value, json};
 use smol_str::SmolStr;
 use tokio::task::block_in_place;
 
+use super::Cluster;
 use super::subject::Found;
 pub use super::subject::{ExplainError, Subject};
-use super::{Cluster, workloads};
 use crate::cache::{Kind, WatchEvent};
-use crate::engine::{Effect, EffectKind, Input, Outcome, Reply};
+use crate::engine::Input;
 use crate::explain::{self, Explanation, Simulation};
 use crate::model::object::PodObject;
-use crate::model::{
-    GroupName, MemberRole, Namespace, Pod, PodName, PodRef, PodUid, User, UserName, keys,
-};
+use crate::model::{GroupName, MemberRole, Namespace, Pod, PodName, PodRef, User, UserName, keys};
 use crate::webhook::{Admitted, Denial, Trace};
 use crate::wire::next_pod::NextPod;
 use crate::wire::patch;
 
-/// Rounds of reads that one simulation may need: a driver is sized and a gang counted, and either can
-/// follow another's release.
-const READS: usize = 4;
 pub const IN_DOUBT: &str =
     "only the leader knows which waiting pods have quota already, and since when";
 const NOT_ON_THE_POD: &str = "the pod lacks some of the values that the rules give now: it was not sent to berth, it set spec.nodeName, or the rules are newer";
@@ -48,7 +43,7 @@ pub struct Question {
     pub user: Option<User>,
 }
 
-/// What admission reads of the pod.
+/// Parses the fields of a pod that admission reads.
 pub fn narrow(whole: &Value) -> Result<PodObject, ExplainError> {
     let pod =
         PodObject::deserialize(whole).map_err(|error| ExplainError::BadPod(error.to_string()))?;
@@ -66,7 +61,7 @@ impl Cluster {
             }
             _ => None,
         };
-        // Of a workload with no pods, admission itself has just been asked.
+        // A workload with no pods is explained by admitting its template, which gives any denial afresh.
         let explanation = self.explain_pod(question).await?;
         let has_pods = explanation.workload.as_ref().is_some_and(|workload| workload.pods > 0);
         Ok(explanation.with_refusal(refusal.as_ref().filter(|_| has_pods)))
@@ -147,16 +142,16 @@ impl Cluster {
         Ok(explanation)
     }
 
-    /// Admission, as far as the shipped webhooks would send the pod to it.
+    /// Admits the pod with a trace, unless the chart's webhooks leave out its namespace.
     async fn trace(
         &self,
         next: &NextPod,
-        usual: Namespace,
+        default_namespace: Namespace,
         creator: User,
     ) -> Result<(Explanation, Result<Admitted, Denial>), ExplainError> {
-        let (whole, object) = (&next.pod, narrow(&next.pod)?);
+        let object = narrow(&next.pod)?;
         let metadata = &object.metadata;
-        let namespace = metadata.namespace.or(&usual);
+        let namespace = metadata.namespace.or(&default_namespace);
         let name =
             [&metadata.name, &metadata.generate_name].into_iter().find(|name| !name.is_empty());
         let name = name.map_or("pod", SmolStr::as_str).into();
@@ -166,72 +161,15 @@ impl Cluster {
             explanation.notes.push("no pod of this namespace is sent to berth".into());
             return Ok((explanation, Ok(Admitted::default())));
         }
-        let lookups = self.look_up_for_next((&object, next), &explanation.namespace).await?;
+        let lookups = self.look_up_for_next(&object, next, &explanation.namespace).await?;
         let trace = RefCell::<Trace>::default();
-        let decision = self.decide(&object, &whole.to_string(), &lookups, &creator, Some(&trace));
+        let decision =
+            self.decide(&object, &next.pod.to_string(), &lookups, &creator, Some(&trace));
         explanation.take_trace(trace.into_inner());
         if let Ok(Admitted { assignment: Some(assignment), .. }) = &decision {
             explanation.user = assignment.user.name.clone();
         }
         Ok((explanation, decision))
-    }
-
-    pub fn simulation(&self) -> Simulation {
-        Simulation::new(self.engine.read(Clone::clone), Timestamp::now())
-    }
-
-    /// Does the reads that the engine asks for, and writes nothing.
-    pub async fn simulate(
-        &self,
-        simulation: &mut Simulation,
-        subject: Option<&PodUid>,
-    ) -> Vec<Effect> {
-        let (Simulation { engine, now }, mut all) = (simulation, Vec::new());
-        for _ in 0..READS {
-            let (effects, mut has_read) =
-                (block_in_place(|| engine.simulate(subject, *now)), false);
-            let is_release = |effect: &Effect| {
-                Some(&effect.pod.uid) == subject && effect.kind.ungate().is_some()
-            };
-            let is_decided = effects.iter().any(|(_, effect)| is_release(effect));
-            for (id, effect) in effects {
-                if !is_decided && let Some(outcome) = self.read_for_simulation(&effect).await {
-                    engine.apply(Input::Done(id, outcome), *now);
-                    has_read = true;
-                }
-                all.push(effect);
-            }
-            if !has_read {
-                break;
-            }
-        }
-        all
-    }
-
-    /// `None` unless the effect is a read.
-    async fn read_for_simulation(&self, Effect { pod, kind }: &Effect) -> Option<Outcome> {
-        let read = match (kind, self.client()) {
-            (EffectKind::ReadSize(name), Some(client)) => {
-                match workloads::read_size(&client, pod, name).await {
-                    // A simulation cannot wait for the ConfigMap to come.
-                    Err(Outcome::Unknown(cause)) => Ok(Reply::Size(Err(cause))),
-                    read => read,
-                }
-            }
-            (EffectKind::ReadSize(_), None) => {
-                Ok(Reply::Size(Err("a snapshot has no ConfigMaps".into())))
-            }
-            (EffectKind::CountFinished(gang), Some(client)) => {
-                workloads::count_finished(&client, gang).await
-            }
-            (EffectKind::CountFinished(_), None) => Ok(Reply::Finished([].into())),
-            (EffectKind::ReadVolumes(claims), Some(client)) => {
-                super::volumes::read(&client, pod, claims).await
-            }
-            (EffectKind::ReadVolumes(_), None) => Ok(Reply::Volumes(Vec::new())),
-            _ => return None,
-        };
-        Some(read.map_or_else(|failure| failure, Outcome::Ok))
     }
 }
 
@@ -246,7 +184,7 @@ fn add_rest_of_gang(simulation: &mut Simulation, first: &PodObject, replicas: u3
     }
 }
 
-/// With what the API server would fill in, as the newest of all pods.
+/// The admitted pod with the fields that the API server would fill in, as the newest of all pods.
 fn as_created(
     mut whole: Value,
     admitted: &Admitted,

@@ -1,4 +1,4 @@
-//! The right to decide, and a client that sends nothing without it.
+//! Whether this replica holds the Lease, and a client that sends nothing unless it does.
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -59,7 +59,7 @@ impl LeaderFence {
             async move {
                 let _in_flight = fence.requests.read().await;
                 let mut sending = pin!(client.send(request));
-                // At each poll, since a request that is throttled is sent again later.
+                // The Lease is checked at each poll, since a throttled request is sent again later.
                 poll_fn(|context| {
                     if !fence.holds() {
                         return Poll::Ready(Err("this replica no longer leads".into()));

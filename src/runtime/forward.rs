@@ -24,7 +24,7 @@ const TIMEOUT: Duration = Duration::from_millis(1500);
 
 #[derive(Default)]
 pub struct Leader {
-    /// As its Lease gives it.
+    /// The leader's TLS listener, as the Lease reports it.
     address: Mutex<Option<SocketAddr>>,
     connection: Mutex<Option<(SocketAddr, Client)>>,
 }
@@ -39,7 +39,7 @@ impl Leader {
         {
             return Ok(client.clone());
         }
-        // Whoever issues berth's certificates, the API server has to be told of their CA here.
+        // The webhooks' caBundle has the CA of berth's certificates, whoever issues them.
         let webhooks = Api::<MutatingWebhookConfiguration>::all(api).get(install::NAME).await;
         let webhooks = webhooks.map_err(cannot("read the webhook configuration"))?.webhooks;
         let bundle =
@@ -61,18 +61,15 @@ impl Leader {
 impl Cluster {
     /// The leader's answer. `None` if this replica has to judge for itself.
     pub async fn ask_leader(&self, review: &[u8]) -> Option<Bytes> {
-        let address =
-            (*self.leadership.forward.address.lock()).filter(|_| !self.leadership.fence.holds())?;
-        let options = async {
-            let client = self
-                .leadership
-                .forward
-                .client(address, self.client().context("there is no cluster")?)
-                .await?;
+        let leader = &self.leadership.forward;
+        let address = (*leader.address.lock()).filter(|_| !self.leadership.fence.holds())?;
+        let asking = async {
+            let api = self.client().context("there is no cluster")?;
+            let client = leader.client(address, api).await?;
             let request = Request::post("/mutate?forwarded=true").body(review.to_vec())?;
             anyhow::Ok(client.request_text(request).await?)
         };
-        match timeout(TIMEOUT, options).await.unwrap_or_else(|late| Err(late.into())) {
+        match timeout(TIMEOUT, asking).await.unwrap_or_else(|late| Err(late.into())) {
             Ok(answer) => Some(answer.into()),
             Err(error) => {
                 tracing::warn!(
@@ -80,7 +77,7 @@ impl Cluster {
                     "cannot ask the leader; judging from this replica's cache"
                 );
                 // The CA may have changed.
-                *self.leadership.forward.connection.lock() = None;
+                *leader.connection.lock() = None;
                 None
             }
         }

@@ -28,8 +28,14 @@ pub struct Workload {
     /// It has finished, or it is part of another workload.
     is_passed_over: bool,
     pub pods: Vec<(Option<Role>, PodUid)>,
-    /// The newest pod of each role.
-    samples: Vec<(Option<Role>, Option<Timestamp>, PodName)>,
+    samples: Vec<Sample>,
+}
+
+/// A workload's newest pod of one role.
+struct Sample {
+    role: Option<Role>,
+    created: Option<Timestamp>,
+    name: PodName,
 }
 
 /// What the inventory reads of any kind of workload.
@@ -67,7 +73,8 @@ impl Inventory {
         }
     }
 
-    /// Returns the pod that is not a sample, or is one no longer.
+    /// Adds the pod to its workload. Returns the pod whose text is not needed as a sample: this one,
+    /// or the one that it replaces.
     fn count(&mut self, pod: &PodObject, objects: &Objects) -> Option<PodName> {
         let PodObject { metadata, status, .. } = pod;
         let (role, created) = (Role::of(&metadata.labels), metadata.creation_timestamp);
@@ -78,11 +85,11 @@ impl Inventory {
         let top = owners_of(pod, objects).pop().unwrap_or_else(|| WorkloadName::new("Pod", &name));
         let workload = self.workloads.entry((metadata.namespace.or_default(), top)).or_default();
         workload.pods.push((role, PodRef::of(metadata).uid));
-        match workload.samples.iter_mut().find(|(own, ..)| *own == role) {
-            Some((_, newest, _)) if *newest >= created => Some(name),
-            Some(sample) => Some(std::mem::replace(sample, (role, created, name)).2),
+        match workload.samples.iter_mut().find(|sample| sample.role == role) {
+            Some(sample) if sample.created >= created => Some(name),
+            Some(sample) => Some(std::mem::replace(sample, Sample { role, created, name }).name),
             None => {
-                workload.samples.push((role, created, name));
+                workload.samples.push(Sample { role, created, name });
                 None
             }
         }
@@ -98,7 +105,8 @@ impl Inventory {
             matches!(&*condition.kind, "Complete" | "Failed") && condition.status == "True"
         });
         let workload = self.workloads.entry((metadata.namespace.or_default(), name)).or_default();
-        (workload.object, workload.is_passed_over) = (Some(json), is_part || has_ended);
+        workload.object = Some(json);
+        workload.is_passed_over = is_part || has_ended;
     }
 
     pub fn add_listed(
@@ -119,19 +127,19 @@ impl Inventory {
             self.workloads.get(&(namespace.clone(), name.clone()))?.object.as_ref()
         };
         let mut object: Value = serde_json::from_str(text?.get()).ok()?;
-        // The items of a list have none.
+        // The items of a list have no `kind`.
         object["kind"] = name.kind.as_str().into();
         Some(object)
     }
 
-    /// Those that have not finished.
+    /// The pods that have not finished.
     pub fn pods_in(&self, namespace: &Namespace) -> Vec<PodObject> {
         let own = self.pods.iter().filter(|((own, _), _)| own == namespace);
         let pods = own.filter_map(|(_, text)| serde_json::from_str::<PodObject>(text.get()).ok());
         pods.filter(|pod| !pod.status.is_finished()).collect()
     }
 
-    /// Those that may make more pods, outside the namespaces that berth leaves alone.
+    /// The workloads that may make more pods, outside the namespaces that berth leaves alone.
     pub fn workloads(&self) -> impl Iterator<Item = (&Namespace, &WorkloadName, &Workload)> {
         let all = self.workloads.iter().map(|((namespace, name), one)| (namespace, name, one));
         all.filter(|(namespace, _, one)| {
@@ -142,7 +150,7 @@ impl Inventory {
 
     pub fn samples(&self, namespace: &Namespace, workload: &Workload) -> Vec<Value> {
         let whole =
-            |(.., name): &(_, _, PodName)| self.object(namespace, &WorkloadName::new("Pod", name));
+            |sample: &Sample| self.object(namespace, &WorkloadName::new("Pod", &sample.name));
         workload.samples.iter().filter_map(whole).collect()
     }
 }

@@ -13,19 +13,19 @@ use tokio::sync::SetOnce;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
+use super::api::pod_api;
 use super::fence::{LeaderFence, LeaseValidity};
 use super::lease::{Candidate, Election};
-use super::pages::pods_where;
-use super::resource::Partial;
+use super::pages::pages;
 use super::{Clients, Cluster, NotReady, describe, forward, install, reservations};
 use crate::engine::{Engine, Input};
 use crate::model::PodName;
 use crate::model::object::PodObject;
 
-/// For the writes in flight to end, and again for giving up the Lease.
+/// How long a leader waits for its writes in flight, and then for giving up the Lease.
 const HANDOVER: Duration = Duration::from_secs(3);
 
-/// For how many lengths of its Lease a new leader may list nothing.
+/// A new leader resigns if its lists return nothing for this many Lease durations.
 const LIST_TIMEOUT_LEASES: u32 = 2;
 
 /// How often a new leader looks whether its engine has rebuilt the holds.
@@ -61,8 +61,13 @@ impl Leadership {
     }
 
     pub fn may_answer_scheduler(&self) -> Result<(), NotReady> {
-        self.fence.holds().then_some(()).ok_or(NotReady::Following)?;
-        self.has_rebuilt.load(SeqCst).then_some(()).ok_or(NotReady::Listing)
+        if !self.fence.holds() {
+            Err(NotReady::Following)
+        } else if !self.has_rebuilt.load(SeqCst) {
+            Err(NotReady::Listing)
+        } else {
+            Ok(())
+        }
     }
 
     fn stop_deciding(&self) {
@@ -85,9 +90,19 @@ impl Cluster {
         // Wait one Lease after resigning, so that another replica can win.
         let mut pause = Duration::ZERO;
         loop {
+            let follow_reservations = reservations::follow(
+                self.clone(),
+                api.retrying.clone(),
+                self.lists.reservations.clone(),
+            );
+            let win = async {
+                sleep(pause).await;
+                self.lists.all.wait().await;
+                election.win().await;
+            };
             tokio::select! {
-                () = reservations::follow(self.clone(), api.retrying.clone(), self.lists.reservations.clone()) => return,
-                () = async { sleep(pause).await; self.lists.all.wait().await; election.win().await } => {}
+                () = follow_reservations => return,
+                () = win => {}
                 () = self.shutdown.wait() => return,
             }
             tracing::info!("elected");
@@ -97,18 +112,18 @@ impl Cluster {
                 self.lead(&fenced, Arc::default()).await;
             };
             // Whether no write of ours can still land.
-            let is_quiet = tokio::select! {
+            let is_drained = tokio::select! {
                 () = lead => return,
                 () = self.keep_label(&fenced, pod, period) => return,
                 () = election.keep() => false,
-                () = self.stall(period * LIST_TIMEOUT_LEASES) => true,
-                is_quiet = self.drain() => is_quiet,
+                () = self.until_lists_stall(period * LIST_TIMEOUT_LEASES) => true,
+                is_drained = self.drain() => is_drained,
             };
             self.leadership.fence.set(LeaseValidity::None);
             tracing::info!("no longer leading");
             let step_down = async {
                 // A write that may yet land has to be waited out, so the Lease is left to expire.
-                let resigned = if is_quiet { election.resign().await } else { Ok(()) };
+                let resigned = if is_drained { election.resign().await } else { Ok(()) };
                 resigned.and(label(&api.no_retry, pod, None).await)
             };
             if let Ok(Err(error)) = timeout(HANDOVER, step_down).await {
@@ -118,7 +133,7 @@ impl Cluster {
                 return;
             }
             self.reset();
-            pause = if is_quiet { period } else { Duration::ZERO };
+            pause = if is_drained { period } else { Duration::ZERO };
         }
     }
 
@@ -162,8 +177,8 @@ impl Cluster {
         }
     }
 
-    /// Returns if the lists of a new leader get nowhere.
-    async fn stall(&self, limit: Duration) {
+    /// Returns if a new leader's lists make no progress for `limit`.
+    async fn until_lists_stall(&self, limit: Duration) {
         loop {
             let before = self.lists.objects.load(SeqCst);
             sleep(limit).await;
@@ -175,16 +190,16 @@ impl Cluster {
         }
     }
 
-    /// Once told to shut down: whether every write was answered.
+    /// Waits for a shutdown and stops writing. Returns whether every write in flight was answered.
     async fn drain(&self) -> bool {
         self.shutdown.wait().await;
         self.leadership.stop_deciding();
-        let drain_writes = timeout(HANDOVER, self.leadership.fence.drain_writes()).await;
+        let drained = timeout(HANDOVER, self.leadership.fence.drain_writes()).await;
         self.leadership.fence.set(LeaseValidity::None);
-        drain_writes.is_ok()
+        drained.is_ok()
     }
 
-    /// Repeated, since a former leader's last write may land late.
+    /// Moves the leader's label to this pod again and again, since a former leader's write may land late.
     async fn keep_label(&self, client: &Client, own: Option<&PodName>, period: Duration) {
         loop {
             let moved = move_label(client, own).await;
@@ -199,24 +214,26 @@ impl Cluster {
 
 pub async fn labelled_as_leader(client: &Client) -> kube::Result<Vec<PodName>> {
     let labelled = ListParams::default().labels(install::LEADER_LABEL);
-    let pods = pods_where(client, Some(&install::NAMESPACE.into()), labelled);
+    let pods = pages::<PodObject>(client, Some(&install::NAMESPACE.into()), labelled);
     pods.map_ok(|pod| (*pod.metadata.name).into()).try_collect().await
 }
 
 async fn move_label(client: &Client, own: Option<&PodName>) -> kube::Result<()> {
     let Some(own) = own else { return Ok(()) };
     let names = labelled_as_leader(client).await?;
-    let others = names.iter().filter(|name| *name != own).map(|name| (name, None));
-    for (pod, value) in others.chain((!names.contains(own)).then_some((own, Some("true")))) {
-        label(client, Some(pod), value).await?;
+    for other in names.iter().filter(|name| *name != own) {
+        label(client, Some(other), None).await?;
+    }
+    if !names.contains(own) {
+        label(client, Some(own), Some("true")).await?;
     }
     Ok(())
 }
 
+/// Sets the leader's label on the pod, or with no value removes it.
 async fn label(client: &Client, pod: Option<&PodName>, value: Option<&str>) -> Result<(), Error> {
     let Some(pod) = pod else { return Ok(()) };
-    let api =
-        kube::Api::<Partial<PodObject>>::namespaced_with(client.clone(), install::NAMESPACE, &());
+    let api = pod_api(client, install::NAMESPACE);
     let patch = Patch::Merge(json!({"metadata": {"labels": {install::LEADER_LABEL: value}}}));
     match api.patch(pod, &PatchParams::default(), &patch).await {
         Err(Error::Api(status)) if status.is_not_found() && value.is_none() => Ok(()),

@@ -1,4 +1,4 @@
-//! Election by Lease. Expiry is judged by how long a record has stood still on our own clock, so
+//! Election by Lease. Expiry is judged by how long a record has gone unchanged on our own clock, so
 //! the replicas' clocks need not agree.
 
 use std::net::SocketAddr;
@@ -34,9 +34,17 @@ pub struct Election<'a> {
     seen: Option<(LeaseSpec, Instant)>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Attempt {
+    /// Takes the Lease if it is free or has expired.
+    Acquire,
+    Renew,
+}
+
 #[derive(PartialEq)]
 enum Outcome {
     Held,
+    /// Another replica holds the Lease.
     Taken,
     Unknown,
 }
@@ -62,7 +70,7 @@ impl<'a> Election<'a> {
     }
 
     pub async fn win(&mut self) {
-        while self.claim(true).await != Outcome::Held {
+        while self.claim(Attempt::Acquire).await != Outcome::Held {
             sleep(self.duration() / 15).await;
         }
     }
@@ -71,7 +79,9 @@ impl<'a> Election<'a> {
     pub async fn keep(&mut self) {
         loop {
             sleep(self.duration() / 10).await;
-            if !self.cluster.leadership.fence.holds() || self.claim(false).await == Outcome::Taken {
+            if !self.cluster.leadership.fence.holds()
+                || self.claim(Attempt::Renew).await == Outcome::Taken
+            {
                 return self.cluster.leadership.fence.set(LeaseValidity::None);
             }
         }
@@ -91,11 +101,14 @@ impl<'a> Election<'a> {
         spec.holder_identity.as_ref() == Some(&self.identity)
     }
 
-    async fn claim(&mut self, may_take: bool) -> Outcome {
-        // The last third is the margin for writes on their way, and for clocks that differ in speed.
-        let (end, limit) = (Instant::now() + self.duration() * 2 / 3, self.duration() / 3);
-        let cause = match timeout(limit, self.write(may_take)).await {
-            Ok(Ok(Outcome::Held)) if may_take || self.cluster.leadership.fence.holds() => {
+    async fn claim(&mut self, attempt: Attempt) -> Outcome {
+        // The last third of the Lease is a margin for writes in flight, and for clocks that differ in speed.
+        let end = Instant::now() + self.duration() * 2 / 3;
+        let limit = self.duration() / 3;
+        let cause = match timeout(limit, self.write(attempt)).await {
+            Ok(Ok(Outcome::Held))
+                if attempt == Attempt::Acquire || self.cluster.leadership.fence.holds() =>
+            {
                 self.cluster.leadership.fence.set(LeaseValidity::Until(end));
                 return Outcome::Held;
             }
@@ -107,7 +120,7 @@ impl<'a> Election<'a> {
         Outcome::Unknown
     }
 
-    async fn write(&mut self, may_take: bool) -> kube::Result<Outcome> {
+    async fn write(&mut self, attempt: Attempt) -> kube::Result<Outcome> {
         let mut lease = self.api.get_opt(install::NAME).await?.unwrap_or_default();
         // A Lease that was deleted leaves the last record standing: its holder may still lead.
         if let Some(spec) = lease.spec.take()
@@ -121,11 +134,10 @@ impl<'a> Election<'a> {
         if !self.is_ours(&spec) {
             let lasts = spec.lease_duration_seconds.unwrap_or(0).unsigned_abs().into();
             let is_held = spec.holder_identity.as_ref().is_some_and(|holder| !holder.is_empty());
-            if !may_take || is_held && since.elapsed() < Duration::from_secs(lasts) {
-                self.cluster
-                    .leadership
-                    .forward
-                    .set_address(Report::on(&lease).and_then(|report| report.address));
+            if attempt == Attempt::Renew || is_held && since.elapsed() < Duration::from_secs(lasts)
+            {
+                let address = Report::on(&lease).and_then(|report| report.address);
+                self.cluster.leadership.forward.set_address(address);
                 return Ok(Outcome::Taken);
             }
             self.cluster.leadership.forward.set_address(None);
@@ -133,13 +145,11 @@ impl<'a> Election<'a> {
             spec.acquire_time.clone_from(&now);
             spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |n| n.wrapping_add(1)));
         }
-        (spec.renew_time, spec.lease_duration_seconds) = (now, Some(self.seconds.into()));
+        spec.renew_time = now;
+        spec.lease_duration_seconds = Some(self.seconds.into());
         lease.spec = Some(spec);
         Report::of(self.cluster, self.address).write_on(&mut lease);
-        Ok(if store(&self.api, install::NAME, lease).await? {
-            Outcome::Held
-        } else {
-            Outcome::Unknown
-        })
+        let is_stored = store(&self.api, install::NAME, lease).await?;
+        Ok(if is_stored { Outcome::Held } else { Outcome::Unknown })
     }
 }

@@ -1,4 +1,5 @@
-//! Our copy of the cluster, and the traffic with the API server that keeps it true.
+//! Connects the engine to the API server: the watches that feed it, the requests that carry out its
+//! effects, and leader election.
 
 mod admission;
 pub mod alone;
@@ -25,6 +26,8 @@ pub mod release;
 pub mod report;
 mod reservations;
 mod resource;
+mod resource_quota;
+mod simulate;
 mod subject;
 pub mod uninstall;
 mod volumes;
@@ -49,7 +52,7 @@ use crate::reservation::PlanningContext;
 use crate::webhook::Via;
 pub use admission::{LookupFailed, NotAdmitted};
 use api::store;
-pub use api::{Clients, cannot, describe};
+pub use api::{Clients, DRY_RUN, cannot, create_pod, describe};
 pub use callers::Callers;
 pub use dump::{CannotList, ClusterDump};
 pub use handle::Handle;
@@ -62,6 +65,7 @@ pub use watch::Outage;
 /// How many of the largest groups the page and the metrics look at.
 pub const MEASURED_GROUPS: usize = 100;
 
+/// The engine with all that it needs to follow one cluster. Every handler and command works on this.
 pub struct Cluster {
     pub via: Via,
     pub engine: Handle,
@@ -81,7 +85,7 @@ pub struct Cluster {
 /// Where the objects come from.
 enum Source {
     Live(Clients),
-    /// They were read once. `clients` is for what the dump lacks, if it came from a cluster.
+    /// The objects were read once. If they came from a cluster, `clients` reads what the dump lacks.
     Dump {
         inventory: inventory::Inventory,
         clients: Option<Clients>,
@@ -99,11 +103,11 @@ struct Lists {
     /// How often a new list of everything but pods has been asked for, and the last of those that has ended.
     others_wanted: tokio::sync::watch::Sender<u64>,
     others_listed: tokio::sync::watch::Sender<u64>,
-    /// A list of pods has ended.
+    /// Notified whenever a list of pods is complete.
     pods_ended: Notify,
-    /// The last mark of an election that the watch has shown on this replica's pod.
+    /// The annotation `berth.dev/elected` on this replica's pod, as the watch last showed it.
     own_mark: tokio::sync::watch::Sender<SmolStr>,
-    /// Grows while a list is getting somewhere.
+    /// How many objects all lists have returned, which shows whether a list is making progress.
     objects: AtomicU64,
     outage: parking_lot::Mutex<Option<Outage>>,
 }
@@ -114,9 +118,9 @@ pub struct Membership {
     pub candidate: Option<Candidate>,
     /// Whether it stores the policy, and keeps the webhooks' scope equal to it.
     pub publishes_policy: bool,
-    /// Whose pods may call `/mutate`, beside those of the system.
+    /// Namespaces whose pods may call `/mutate`, beside `kube-system` and berth's own.
     pub trusted_namespaces: Vec<Namespace>,
-    /// Without it, no nodes are ordered.
+    /// Without an image, berth creates no placeholders, and so asks no autoscaler for nodes.
     pub placeholder_image: Option<String>,
 }
 
@@ -184,8 +188,8 @@ impl Cluster {
         self.leadership.may_answer_scheduler()
     }
 
-    /// Keeps the cache true, and decides while it leads. Returns once it has shut down, or if a task
-    /// has panicked.
+    /// Keeps the cache current, and decides while this replica leads. Returns once it has shut down,
+    /// or if a task has panicked.
     pub async fn run(self: Arc<Self>) {
         let mut tasks = tokio::task::JoinSet::new();
         if let Source::Live(clients) = &self.source {
@@ -207,7 +211,7 @@ impl Cluster {
         tasks.join_next().await;
     }
 
-    /// Begins no more workloads, and returns once no gang is on its way out.
+    /// Starts no more workloads, and returns once no gang is partly released.
     pub async fn finish_gangs(&self) {
         self.engine.apply(Input::Draining);
         while self.engine.read(Engine::has_gang_under_way) {
@@ -238,7 +242,7 @@ impl Cluster {
     pub fn reload(&self, policy: Policy) {
         let status = PolicyStatus::of(&policy);
         self.engine.change(|engine, now| {
-            // Nothing is decided from now until the list is in.
+            // The cache lacks facts that the new policy reads, so decisions wait for a new list.
             if self.is_live() && policy.reads_more_than(engine.policy()) {
                 engine.apply(Input::Watch(WatchEvent::PodListWanted), now);
                 self.lists.wanted.notify_one();

@@ -9,11 +9,11 @@ use serde::de::DeserializeOwned;
 
 use super::resource::{ApiResource, Partial};
 use crate::model::Namespace;
-use crate::model::object::PodObject;
 
-/// A page is in memory several times over while it is read.
+/// Objects in one page. It is small, since a page is in memory several times over while it is parsed.
 pub const PAGE: u32 = 100;
 
+/// Lists one of berth's partial types, in one namespace or in all.
 pub fn pages<T: ApiResource>(
     client: &Client,
     namespace: Option<&Namespace>,
@@ -38,12 +38,4 @@ pub fn of_api<K: Clone + Debug + DeserializeOwned>(
         Ok(Some((objects, token.map(|token| (api, options.continue_token(&token))))))
     });
     pages.try_flatten()
-}
-
-pub fn pods_where(
-    client: &Client,
-    namespace: Option<&Namespace>,
-    selection: ListParams,
-) -> impl Stream<Item = kube::Result<PodObject>> + use<> {
-    pages(client, namespace, selection)
 }

@@ -45,23 +45,36 @@ struct Submission<'a> {
     is_creator_assumed: bool,
     /// How many its owner makes at once, as far as its template says.
     replicas: u32,
-    /// Each time at which it could come, and whether it then begins a new application.
-    occasions: &'static [(When, bool)],
+    occasions: &'static [Occasion],
+}
+
+/// A time at which a workload's pod could be submitted.
+#[derive(Clone, Copy)]
+struct Occasion {
+    when: When,
+    is_new_application: bool,
+}
+
+impl Occasion {
+    const JOINING: Self = Self { when: When::NextPod, is_new_application: false };
+    const STARTING: Self = Self { when: When::NextPod, is_new_application: true };
+    const STARTING_LATER: Self = Self { when: When::NextApplication, is_new_application: true };
 }
 
 impl Cluster {
     pub fn preview(
         installed: Option<Policy>,
         Proposal { policy, enforce, user }: Proposal,
-        (via, mut dump): (Via, ClusterDump),
+        via: Via,
+        mut dump: ClusterDump,
     ) -> Result<Preview, NoSuchNamespace> {
         let known = |name: Namespace| {
             dump.cache.objects().namespace(&name).cloned().ok_or(NoSuchNamespace(name))
         };
         let enforced: Vec<NamespaceFacts> =
             enforce.into_iter().map(known).collect::<Result<_, _>>()?;
-        let (inventory, has_installed_policy) =
-            (std::mem::take(&mut dump.inventory), installed.is_some());
+        let inventory = std::mem::take(&mut dump.inventory);
+        let has_installed_policy = installed.is_some();
         let cluster = Self::fixed(installed.unwrap_or_default(), via, dump);
 
         let judge_before = |one: &Submission<'_>| -> Vec<Judgement> {
@@ -71,9 +84,9 @@ impl Cluster {
                         .find_map(|pod| pod.queue_info.as_ref()?.recorded_queue.clone())
                 })
             };
-            let judge = |(_, is_new): &(When, bool)| {
+            let judge = |occasion: &Occasion| {
                 if has_installed_policy {
-                    cluster.judge(one, *is_new)
+                    cluster.judge(one, *occasion)
                 } else {
                     Judgement::in_queue(recorded())
                 }
@@ -121,19 +134,20 @@ impl Cluster {
         into: &mut WorkloadPreview,
     ) {
         let role = Role::of(&submission.pod.metadata.labels).map(Role::as_str);
-        for (&(when, is_new), before) in submission.occasions.iter().zip(before) {
-            for (what, origin) in self.judge(submission, is_new).changes_from(before) {
+        for (&occasion, before) in submission.occasions.iter().zip(before) {
+            for (what, origin) in self.judge(submission, occasion).changes_from(before) {
                 if submission.is_creator_assumed
                     && matches!(what, What::Denied { .. } | What::Queue { .. })
                 {
                     into.assumed_user = Some(submission.creator.name.clone());
                 }
-                into.add(Change { what, when, role, origin });
+                into.add(Change { what, when: occasion.when, role, origin });
             }
         }
     }
 
-    /// A built-in controller copies its template. Any other is known by the pods that it has made, if it has any.
+    /// The pods that the workload would submit next. A built-in controller copies its template. Any
+    /// other may not, so its pods are taken instead, if it has any.
     fn submissions<'a>(
         &self,
         inventory: &Inventory,
@@ -142,9 +156,9 @@ impl Cluster {
     ) -> Vec<Submission<'a>> {
         let (samples, kind) = (inventory.samples(namespace, workload), name.known_kind());
         let is_built_in = kind.is_some_and(WorkloadKind::is_built_in);
-        let object = (!name.is_pod() && (is_built_in || samples.is_empty()))
-            .then(|| inventory.object(namespace, name));
-        let from_template = object.flatten().and_then(|object| NextPod::of(object).ok());
+        let has_usable_template = !name.is_pod() && (is_built_in || samples.is_empty());
+        let object = if has_usable_template { inventory.object(namespace, name) } else { None };
+        let from_template = object.and_then(|object| NextPod::of(object).ok());
         let submission = |whole: &Value, game_server: Option<GameServer>| {
             let pod = PodObject::deserialize(whole).ok()?;
             let role = Role::of(&pod.metadata.labels);
@@ -153,10 +167,10 @@ impl Cluster {
                 .or_else(|| User::recorded(&pod.metadata.annotations));
             let own_account = || User::service_account(namespace, pod.spec.service_account());
             let occasions: &[_] = match role {
-                Some(Role::Executor) => &[(When::NextPod, false)],
+                Some(Role::Executor) => &[Occasion::JOINING],
                 // An application ends with its last pod, so the replacement of an only pod begins a new one.
-                _ if workload.pods.len() <= 1 || role.is_some() => &[(When::NextPod, true)],
-                _ => &[(When::NextPod, false), (When::NextApplication, true)],
+                _ if workload.pods.len() <= 1 || role.is_some() => &[Occasion::STARTING],
+                _ => &[Occasion::JOINING, Occasion::STARTING_LATER],
             };
             let of_owner = || {
                 let objects = self.engine.admission_view().objects;
@@ -190,10 +204,10 @@ impl Cluster {
         let resubmitted = |mut whole: Value| {
             let live = PodObject::deserialize(&whole).ok()?;
             as_submitted(&mut whole, &live);
-            json_patch::merge(
-                &mut whole,
-                &json!({"metadata": {"uid": null}, "spec": {"schedulingGates": null}, "status": null}),
-            );
+            let cleared = json!({
+                "metadata": {"uid": null}, "spec": {"schedulingGates": null}, "status": null,
+            });
+            json_patch::merge(&mut whole, &cleared);
             let as_it_is = submission(&whole, None)?;
             if self.remove_settings(&as_it_is, &mut whole) {
                 submission(&whole, None)
@@ -209,7 +223,7 @@ impl Cluster {
         let Some(applied) = submission.pod.metadata.annotations.get(keys::APPLIED) else {
             return false;
         };
-        let (_, Trace { mut injected, .. }) = self.admit_in_preview(submission, false);
+        let (_, Trace { mut injected, .. }) = self.admit_in_preview(submission, Occasion::JOINING);
         injected.retain(|one| applied.split(',').any(|rule| *rule == *one.rule));
         let policy = self.engine.policy();
         let is_enforced =
@@ -220,18 +234,18 @@ impl Cluster {
     fn admit_in_preview(
         &self,
         one: &Submission<'_>,
-        is_new: bool,
+        occasion: Occasion,
     ) -> (Result<Admitted, Denial>, Trace) {
         let namespace =
             self.engine.admission_view().objects.namespace_or_name(one.namespace).into_owned();
-        let (mut lookups, trace) =
-            (Lookups::new(namespace, one.game_server.clone()), RefCell::default());
-        lookups.is_new_application = is_new;
+        let mut lookups = Lookups::new(namespace, one.game_server.clone());
+        lookups.is_new_application = occasion.is_new_application;
+        let trace = RefCell::default();
         (self.decide(&one.pod, &one.json, &lookups, &one.creator, Some(&trace)), trace.take())
     }
 
-    fn judge(&self, one: &Submission<'_>, is_new: bool) -> Judgement {
-        let (decision, trace) = self.admit_in_preview(one, is_new);
+    fn judge(&self, one: &Submission<'_>, occasion: Occasion) -> Judgement {
+        let (decision, trace) = self.admit_in_preview(one, occasion);
         let mut judgement = Judgement::of(&decision, &trace, &self.engine.policy());
         if let Ok(Admitted { assignment: Some(assignment), .. }) = &decision {
             self.engine.read(|engine| {

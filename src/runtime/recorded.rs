@@ -45,17 +45,16 @@ impl Cluster {
             .with_refusal(refusal.as_ref()))
     }
 
-    /// The Event of a controller that still lacks a pod which it was refused. A pod that does not exist leaves no
-    /// other trace. berth's own account may read no Events, and then finds none.
+    /// The newest `FailedCreate` Event of the workload, if it still lacks a pod. A pod that was denied
+    /// leaves no other trace. berth's own account may not read Events, and so finds none.
     pub(super) async fn last_refusal(
         &self,
         namespace: &Namespace,
         workload: &WorkloadName,
     ) -> Option<RecordedEvent> {
+        let events = self.events(namespace, "reason=FailedCreate").await.ok()?;
         let mut seen = BTreeSet::new();
-        for (about, event) in
-            self.events(namespace, "reason=FailedCreate").await.ok()?.into_iter().rev()
-        {
+        for (about, event) in events.into_iter().rev() {
             if workload.covers(&about)
                 && seen.insert(about.clone())
                 && let Ok(object) = self.whole_object(namespace, &about).await
@@ -86,7 +85,7 @@ impl Cluster {
         let mut events: Vec<_> = listing.try_collect().await.map_err(|error| {
             LookupFailed::new(format!("the Events of {namespace}"), describe(&error))
         })?;
-        // Their times are in whole seconds.
+        // An Event's time is in whole seconds, so its resourceVersion orders it better.
         events.sort_by_cached_key(|event: &Event| {
             event.metadata.resource_version.as_ref()?.parse::<u64>().ok()
         });

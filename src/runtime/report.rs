@@ -18,7 +18,7 @@ pub struct Report {
     pub via: Via,
     pub extender_was_called: bool,
     pub certificate_expires: Option<Timestamp>,
-    /// Of its TLS listener.
+    /// The address of the leader's TLS listener.
     pub address: Option<SocketAddr>,
 }
 

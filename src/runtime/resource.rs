@@ -1,4 +1,4 @@
-//! Our narrow objects as resources that kube can list and watch, and the cache can take.
+//! Lets kube list and watch berth's partial object types, and turns them into events for the cache.
 
 use std::borrow::Cow;
 use std::fmt::Debug;
@@ -193,7 +193,8 @@ pub fn of_workloads(kind: WorkloadKind) -> kube::api::ApiResource {
     }
 }
 
-/// kube needs an `ObjectMeta`, but reads only its version.
+/// One of berth's object types as a `kube::Resource`. That needs an `ObjectMeta`, of which kube reads
+/// only the `resourceVersion`.
 #[derive(Clone, Debug)]
 pub struct Partial<T> {
     meta: ObjectMeta,

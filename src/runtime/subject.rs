@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::admission::within;
 use super::inventory::{Inventory, owners_of};
-use super::pages::pods_where;
+use super::pages::pages;
 use super::resource::{self, Watched};
 use super::{Cluster, LookupFailed, Source};
 use crate::explain::Workload;
@@ -18,7 +18,7 @@ use crate::model::object::PodObject;
 use crate::model::{Namespace, WorkloadName};
 use crate::wire::next_pod::{NextPod, NoPod, as_submitted};
 
-/// Someone is waiting for the answer, perhaps because the API server is down.
+/// A person is waiting for the answer, and may be asking because the API server is down.
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
 const LIST_TIMEOUT: Duration = Duration::from_secs(50);
 
@@ -66,7 +66,7 @@ impl Found {
 }
 
 impl Cluster {
-    /// A workload is answered for by one of its pods, or by its template if it has none.
+    /// A workload is represented by one of its pods, or by its template if it has none.
     pub(super) async fn find(
         &self,
         namespace: &Namespace,
@@ -114,7 +114,7 @@ impl Cluster {
             field_selector: PodObject::FIELD_SELECTOR.map(Into::into),
             ..ListParams::default()
         };
-        let pods = pods_where(&client, Some(namespace), unfinished).try_collect();
+        let pods = pages::<PodObject>(&client, Some(namespace), unfinished).try_collect();
         within(LIST_TIMEOUT, format!("the pods of {namespace}"), pods).await
     }
 

@@ -9,10 +9,12 @@ use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::api::rbac::v1::RoleBinding;
 use kube::api::{DeleteParams, ListParams};
 use kube::{Api, Client};
+use tokio::time::{Instant, sleep};
 
 use super::api::cannot;
 use super::install;
-use super::pages::pods_where;
+use super::pages::pages;
+use crate::model::object::PodObject;
 use crate::model::{PodRef, keys};
 use crate::wire::placeholder::PRIORITY_CLASSES;
 
@@ -28,7 +30,7 @@ pub struct Objects {
     names: &'static [&'static str],
 }
 
-const fn global(
+const fn cluster_scoped(
     api: &'static str,
     resource: &'static str,
     names: &'static [&'static str],
@@ -36,7 +38,8 @@ const fn global(
     Objects { api, resource, is_namespaced: false, names }
 }
 
-const fn at_home(
+/// Objects in berth's own namespace.
+const fn namespaced(
     api: &'static str,
     resource: &'static str,
     names: &'static [&'static str],
@@ -56,45 +59,51 @@ const GUARDS: &[&str] = &["berth-guard", "berth-guard-binding"];
 const SIZING: &str = "berth-sizing";
 const WITH_RIGHTS: &[&str] = &[install::NAME, install::SCHEDULER, "berth-uninstall"];
 
-pub const WEBHOOKS: Objects = global(ADMISSION, "mutatingwebhookconfigurations", &[install::NAME]);
-pub const DEPLOYMENTS: Objects = at_home("apis/apps/v1", "deployments", BOTH);
-pub const PLACEHOLDERS: Objects = global(CORE, "namespaces", &[keys::PLACEHOLDER_NAMESPACE]);
+pub const WEBHOOKS: Objects =
+    cluster_scoped(ADMISSION, "mutatingwebhookconfigurations", &[install::NAME]);
+pub const DEPLOYMENTS: Objects = namespaced("apis/apps/v1", "deployments", BOTH);
+pub const PLACEHOLDERS: Objects =
+    cluster_scoped(CORE, "namespaces", &[keys::PLACEHOLDER_NAMESPACE]);
 
 /// What Helm would leave behind, as berth, the scheduler, cert-manager or a failed hook made it.
 /// The chart's Role `berth-uninstall` grants exactly this.
 pub const UNKNOWN_TO_HELM: [Objects; 6] = [
-    at_home("apis/coordination.k8s.io/v1", "leases", BOTH),
+    namespaced("apis/coordination.k8s.io/v1", "leases", BOTH),
     // Before their Secrets, which cert-manager would otherwise make again.
-    at_home(CERT_MANAGER, "certificates", CERTIFICATES),
-    at_home(CORE, "secrets", CERTIFICATES),
-    at_home(CORE, "secrets", &[install::CA_SECRET, "berth-hook-policy"]),
-    at_home(CORE, "serviceaccounts", &["berth-check"]),
-    at_home("apis/batch/v1", "jobs", &["berth-check", "berth-wait"]),
+    namespaced(CERT_MANAGER, "certificates", CERTIFICATES),
+    namespaced(CORE, "secrets", CERTIFICATES),
+    namespaced(CORE, "secrets", &[install::CA_SECRET, "berth-hook-policy"]),
+    namespaced(CORE, "serviceaccounts", &["berth-check"]),
+    namespaced("apis/batch/v1", "jobs", &["berth-check", "berth-wait"]),
 ];
 
 /// Whatever else the chart can make, with any values, but for the CRD.
 pub const REST_OF_THE_CHART: [Objects; 18] = [
-    global("apis/scheduling.k8s.io/v1", "priorityclasses", &PRIORITY_CLASSES),
-    global(ADMISSION, "validatingadmissionpolicybindings", GUARDS),
-    global(ADMISSION, "validatingadmissionpolicies", GUARDS),
-    global("apis/flowcontrol.apiserver.k8s.io/v1", "flowschemas", &["berth-leader-election"]),
-    at_home("apis/policy/v1", "poddisruptionbudgets", BOTH),
-    at_home("apis/batch/v1", "jobs", &["berth-uninstall"]),
-    at_home(CERT_MANAGER, "issuers", &[install::NAME, "berth-self-signed"]),
-    at_home(MONITORING, "servicemonitors", &[install::NAME]),
-    at_home(MONITORING, "prometheusrules", &[install::NAME]),
-    at_home(CORE, "services", &[install::NAME, "berth-leader"]),
-    at_home(CORE, "secrets", &["berth-policy", install::LAST_GOOD_POLICY]),
-    at_home(
+    cluster_scoped("apis/scheduling.k8s.io/v1", "priorityclasses", &PRIORITY_CLASSES),
+    cluster_scoped(ADMISSION, "validatingadmissionpolicybindings", GUARDS),
+    cluster_scoped(ADMISSION, "validatingadmissionpolicies", GUARDS),
+    cluster_scoped(
+        "apis/flowcontrol.apiserver.k8s.io/v1",
+        "flowschemas",
+        &["berth-leader-election"],
+    ),
+    namespaced("apis/policy/v1", "poddisruptionbudgets", BOTH),
+    namespaced("apis/batch/v1", "jobs", &["berth-uninstall"]),
+    namespaced(CERT_MANAGER, "issuers", &[install::NAME, "berth-self-signed"]),
+    namespaced(MONITORING, "servicemonitors", &[install::NAME]),
+    namespaced(MONITORING, "prometheusrules", &[install::NAME]),
+    namespaced(CORE, "services", &[install::NAME, "berth-leader"]),
+    namespaced(CORE, "secrets", &["berth-policy", install::LAST_GOOD_POLICY]),
+    namespaced(
         CORE,
         "configmaps",
         &["berth-policy", "berth-dashboard", install::LAST_GOOD_POLICY, install::SCHEDULER],
     ),
-    at_home(CORE, "resourcequotas", &["berth-critical-pods", "berth-hook-pods"]),
-    at_home(CORE, "serviceaccounts", WITH_RIGHTS),
-    at_home(RBAC, "rolebindings", WITH_RIGHTS),
-    at_home(RBAC, "roles", WITH_RIGHTS),
-    global(
+    namespaced(CORE, "resourcequotas", &["berth-critical-pods", "berth-hook-pods"]),
+    namespaced(CORE, "serviceaccounts", WITH_RIGHTS),
+    namespaced(RBAC, "rolebindings", WITH_RIGHTS),
+    namespaced(RBAC, "roles", WITH_RIGHTS),
+    cluster_scoped(
         RBAC,
         "clusterrolebindings",
         &[
@@ -106,7 +115,7 @@ pub const REST_OF_THE_CHART: [Objects; 18] = [
             "berth-uninstall",
         ],
     ),
-    global(
+    cluster_scoped(
         RBAC,
         "clusterroles",
         &[
@@ -144,7 +153,7 @@ impl Objects {
         }
     }
 
-    /// Returns those that were there, as `resource/name`.
+    /// Returns the objects that existed, as `resource/name`.
     pub async fn delete(self, client: &Client, is_dry_run: bool) -> Result<Vec<String>> {
         // Without this a Job's pods would stay.
         let query =
@@ -159,17 +168,15 @@ impl Objects {
     }
 }
 
-/// Those in the namespaces that a rule names. Returns them as `namespace/resource/name`.
+/// The chart binds `berth-sizing` in each namespace that a rule names. Deletes those bindings, and
+/// returns them as `namespace/resource/name`.
 pub async fn delete_sizing_bindings(client: &Client, is_dry_run: bool) -> Result<Vec<String>> {
     let named = ListParams::default().fields(&format!("metadata.name={SIZING}"));
     let found = Api::<RoleBinding>::all(client.clone()).list_metadata(&named).await;
-    let (options, mut deleted) =
-        (DeleteParams { dry_run: is_dry_run, ..Default::default() }, Vec::new());
-    for namespace in found
-        .map_err(cannot("list RoleBindings"))?
-        .into_iter()
-        .filter_map(|one| one.metadata.namespace)
-    {
+    let found = found.map_err(cannot("list RoleBindings"))?;
+    let options = DeleteParams { dry_run: is_dry_run, ..DeleteParams::default() };
+    let mut deleted = Vec::new();
+    for namespace in found.into_iter().filter_map(|one| one.metadata.namespace) {
         let bindings = Api::<RoleBinding>::namespaced(client.clone(), &namespace);
         bindings.delete(SIZING, &options).await.map_err(cannot("delete a RoleBinding"))?;
         deleted.push(format!("{namespace}/rolebindings/{SIZING}"));
@@ -178,12 +185,12 @@ pub async fn delete_sizing_bindings(client: &Client, is_dry_run: bool) -> Result
 }
 
 /// Nothing can be installed in the placeholders' namespace while it is terminating.
-pub async fn wait_for_placeholders_to_go(client: &Client, patience: Duration) -> Result<()> {
-    let end = tokio::time::Instant::now() + patience;
-    while tokio::time::Instant::now() < end
+pub async fn wait_for_placeholders_to_go(client: &Client, timeout: Duration) -> Result<()> {
+    let end = Instant::now() + timeout;
+    while Instant::now() < end
         && PLACEHOLDERS.send(client, "GET", keys::PLACEHOLDER_NAMESPACE, "").await?
     {
-        tokio::time::sleep(POLL).await;
+        sleep(POLL).await;
     }
     Ok(())
 }
@@ -220,25 +227,26 @@ async fn pods(
     namespace: Option<&str>,
     selection: ListParams,
 ) -> Result<Vec<PodRef>> {
-    let pods = pods_where(client, namespace.map(Into::into).as_ref(), selection);
+    let pods = pages::<PodObject>(client, namespace.map(Into::into).as_ref(), selection);
     let pods = pods.map_ok(|pod| PodRef::of(&pod.metadata)).try_collect().await;
     pods.map_err(cannot("list pods"))
 }
 
-/// Returns the pods that are still listed once their number has not fallen for `patience`.
+/// Returns once no pod is listed, or their number has not fallen for `timeout`.
 pub async fn wait_for_none(
-    patience: Duration,
+    timeout: Duration,
     list: impl AsyncFn() -> Result<Vec<PodRef>>,
-) -> Result<Vec<PodRef>> {
-    let (mut fewest, mut since) = (usize::MAX, tokio::time::Instant::now());
+) -> Result<()> {
+    let (mut fewest, mut since) = (usize::MAX, Instant::now());
     loop {
-        let pods = list().await?;
-        if pods.len() < fewest {
-            (fewest, since) = (pods.len(), tokio::time::Instant::now());
+        let left = list().await?.len();
+        if left < fewest {
+            fewest = left;
+            since = Instant::now();
         }
-        if pods.is_empty() || since.elapsed() >= patience {
-            return Ok(pods);
+        if left == 0 || since.elapsed() >= timeout {
+            return Ok(());
         }
-        tokio::time::sleep(POLL).await;
+        sleep(POLL).await;
     }
 }

@@ -1,7 +1,9 @@
 //! Where a pod's volumes let it run, read from its claims, their volumes and their classes.
 
 use std::collections::BTreeMap;
+use std::future::ready;
 
+use futures::TryStreamExt;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::api::storage::v1::StorageClass;
 use k8s_openapi::apimachinery::pkg::api::resource;
@@ -11,29 +13,29 @@ use serde::Deserialize;
 use serde_json::json;
 use smol_str::SmolStr;
 
-use super::describe;
-use super::pages::PAGE;
+use super::api::{describe, get_untrusted};
+use super::pages::of_api;
 use crate::engine::{Outcome, Reply};
-use crate::model::{NodeSelectorTerm, Operator, PodRef, Quantity, Requirement, syntax};
+use crate::model::{NodeSelectorTerm, Operator, PodRef, Quantity, Requirement};
 use crate::place::affinity;
 
 /// The scheduler writes this on a claim once it has chosen the node to provision for.
 const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
-/// That of a class whose volumes are made beforehand, as local disks are.
+/// The provisioner of a class whose volumes are made beforehand, as local disks are.
 const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
 /// Older volumes say where they are by these labels alone.
 const TOPOLOGY_LABELS: [&str; 2] = ["topology.kubernetes.io/zone", "topology.kubernetes.io/region"];
 
-/// Each item is terms of which a node has to match one.
+/// A node has to match at least one term of every item.
 type Topology = Vec<Vec<NodeSelectorTerm>>;
 
-enum Unread {
+enum ClaimError {
     /// The scheduler would refuse the pod on every node.
     NotReady(String),
     Failed(kube::Error),
 }
 
-impl From<kube::Error> for Unread {
+impl From<kube::Error> for ClaimError {
     fn from(error: kube::Error) -> Self {
         Self::Failed(error)
     }
@@ -44,39 +46,34 @@ pub async fn read(client: &Client, pod: &PodRef, claims: &[SmolStr]) -> Result<R
     for claim in claims {
         match of_claim(client, pod, claim).await {
             Ok(topology) => all.extend(topology.into_iter().filter(|terms| !terms.is_empty())),
-            Err(Unread::NotReady(why)) => {
+            Err(ClaimError::NotReady(why)) => {
                 return Err(Outcome::Refused(format!("the claim {claim} {why}")));
             }
             // What berth may not read, it leaves to the scheduler.
-            Err(Unread::Failed(kube::Error::Api(status))) if status.is_forbidden() => {}
-            Err(Unread::Failed(error)) => return Err(Outcome::Unknown(describe(&error))),
+            Err(ClaimError::Failed(kube::Error::Api(status))) if status.is_forbidden() => {}
+            Err(ClaimError::Failed(error)) => return Err(Outcome::Unknown(describe(&error))),
         }
     }
     Ok(Reply::Volumes(all))
 }
 
-/// A tenant chose the name, and it goes into a path.
-async fn get<K>(api: Api<K>, name: &str) -> kube::Result<Option<K>>
-where
-    K: Clone + serde::de::DeserializeOwned + std::fmt::Debug,
-{
-    if syntax::name(name).is_ok() { api.get_opt(name).await } else { Ok(None) }
-}
-
-async fn of_claim(client: &Client, pod: &PodRef, name: &str) -> Result<Topology, Unread> {
-    let not_ready = |why: &str| Unread::NotReady(why.into());
-    let claim: PersistentVolumeClaim = get(Api::namespaced(client.clone(), &pod.namespace), name)
-        .await?
-        .ok_or_else(|| not_ready("does not exist"))?;
+async fn of_claim(client: &Client, pod: &PodRef, name: &str) -> Result<Topology, ClaimError> {
+    let not_ready = |why: &str| ClaimError::NotReady(why.into());
+    let claim: PersistentVolumeClaim =
+        get_untrusted(Api::namespaced(client.clone(), &pod.namespace), name)
+            .await?
+            .ok_or_else(|| not_ready("does not exist"))?;
     if claim.metadata.deletion_timestamp.is_some() {
         return Err(not_ready("is being deleted"));
     }
     let spec = claim.spec.clone().unwrap_or_default();
     if let Some(volume) = spec.volume_name.filter(|name| !name.is_empty()) {
-        let volume = get(Api::all(client.clone()), &volume).await?;
+        let volume = get_untrusted(Api::all(client.clone()), &volume).await?;
         return Ok(of_volume(&volume.ok_or_else(|| not_ready("has lost its volume"))?));
     }
-    let class = get(Api::all(client.clone()), &spec.storage_class_name.unwrap_or_default()).await?;
+    let class =
+        get_untrusted(Api::all(client.clone()), &spec.storage_class_name.unwrap_or_default())
+            .await?;
     let waits_for_pod =
         |class: &StorageClass| class.volume_binding_mode.as_deref() == Some("WaitForFirstConsumer");
     let class = class.filter(waits_for_pod).ok_or_else(|| not_ready("is not bound yet"))?;
@@ -106,7 +103,7 @@ async fn free_volumes(
     };
     let wanted =
         storage(claim.spec.as_ref().and_then(|spec| spec.resources.as_ref()?.requests.as_ref()));
-    let is_free = |volume: &&PersistentVolume| {
+    let is_free = |volume: &PersistentVolume| {
         volume.spec.as_ref().is_some_and(|spec| {
             let owner = spec.claim_ref.as_ref().map(|owner| (&owner.namespace, &owner.name));
             spec.storage_class_name.as_deref() == Some(class)
@@ -115,15 +112,9 @@ async fn free_volumes(
                 && storage(spec.capacity.as_ref()) >= wanted
         })
     };
-    let (mut free, mut page) = (Topology::new(), ListParams::default().limit(PAGE));
-    loop {
-        let volumes = Api::<PersistentVolume>::all(client.clone()).list(&page).await?;
-        free.extend(volumes.iter().filter(is_free).map(node_affinity));
-        page.continue_token = volumes.metadata.continue_.filter(|token| !token.is_empty());
-        if page.continue_token.is_none() {
-            return Ok(free);
-        }
-    }
+    let volumes = of_api(Api::all(client.clone()), ListParams::default());
+    let affinity_if_free = |volume| ready(Ok(is_free(&volume).then(|| node_affinity(&volume))));
+    volumes.try_filter_map(affinity_if_free).try_collect().await
 }
 
 fn term(

@@ -1,8 +1,9 @@
-//! What a workload has read or made: a driver's ConfigMap and resources, and a gang's finished pods.
+//! The requests made for workloads: sizing a driver, creating its resources, and counting a gang's
+//! finished pods.
 
 use std::collections::BTreeMap;
 
-use crate::model::object::PodObject;
+use anyhow::{anyhow, ensure};
 use futures::TryStreamExt;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Client;
@@ -10,31 +11,24 @@ use kube::api::{Api, ApiResource, DynamicObject, ListParams, PostParams};
 use kube::core::{GroupVersionKind, TypeMeta};
 use kube::discovery::{Scope, pinned_kind};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::describe;
-use super::pages::pods_where;
+use super::api::{describe, get_untrusted};
+use super::pages::pages;
 use crate::engine::{Outcome, Reply};
-use crate::model::syntax::{self, Quoted};
+use crate::model::object::PodObject;
+use crate::model::syntax::Quoted;
 use crate::model::{Pod, PodRef, SizeSources, WorkloadId};
 use crate::spark::Size;
 
 /// The key under which `spark-submit` stores the executors' pod template.
 const TEMPLATE_KEY: &str = "podspec-configmap-key";
 
-/// `None` for a name that no object can have. The pod's author chose it, and it goes into a path.
-async fn get<K>(api: Api<K>, name: &str) -> Result<Option<K>, Outcome>
-where
-    K: Clone + DeserializeOwned + std::fmt::Debug,
-{
-    if syntax::name(name).is_err() {
-        return Ok(None);
+fn read_failed(error: &kube::Error) -> Outcome {
+    match error {
+        kube::Error::Api(status) if status.is_forbidden() => Outcome::Refused(describe(error)),
+        _ => Outcome::Unknown(describe(error)),
     }
-    api.get_opt(name).await.map_err(|error| match &error {
-        kube::Error::Api(status) if status.is_forbidden() => Outcome::Refused(describe(&error)),
-        _ => Outcome::Unknown(describe(&error)),
-    })
 }
 
 pub async fn read_size(
@@ -43,7 +37,8 @@ pub async fn read_size(
     sources: &SizeSources,
 ) -> Result<Reply, Outcome> {
     let read = async |name: &str, key: &str| {
-        let found = get(Api::<ConfigMap>::namespaced(client.clone(), &pod.namespace), name).await?;
+        let api = Api::<ConfigMap>::namespaced(client.clone(), &pod.namespace);
+        let found = get_untrusted(api, name).await.map_err(|error| read_failed(&error))?;
         // Spark makes its ConfigMaps after the pod, so one that is not found may yet come.
         let missing = || Outcome::Unknown(format!("the ConfigMap {} is not found", Quoted(name)));
         Ok(found.ok_or_else(missing)?.data.and_then(|mut data| data.remove(key)))
@@ -62,14 +57,14 @@ pub async fn read_size(
         let kind = GroupVersionKind::gvk("sparkoperator.k8s.io", "v1beta2", "SparkApplication");
         let resource = ApiResource::from_gvk(&kind);
         let api = Api::<DynamicObject>::namespaced_with(client.clone(), &pod.namespace, &resource);
-        application = get(api, name).await?;
+        application = get_untrusted(api, name).await.map_err(|error| read_failed(&error))?;
     }
     let executor = application.as_ref().map(|application| &application.data["spec"]["executor"]);
     let size = Size::read(&conf, template.as_deref(), executor);
     Ok(Reply::Size(size.map(Box::new).map_err(|bad| bad.to_string())))
 }
 
-/// Failed pods are left out, so that a gang that starts again goes whole again.
+/// Failed pods are left out, so that a gang that restarts is again released as a whole.
 pub async fn count_finished(client: &Client, gang: &WorkloadId) -> Result<Reply, Outcome> {
     let ended = ListParams::default().fields("status.phase=Succeeded");
     let count = |mut counts: BTreeMap<_, usize>, pod: PodObject| {
@@ -79,7 +74,8 @@ pub async fn count_finished(client: &Client, gang: &WorkloadId) -> Result<Reply,
         }
         std::future::ready(Ok(counts))
     };
-    let counted = pods_where(client, Some(&gang.namespace), ended).try_fold(BTreeMap::new(), count);
+    let counted =
+        pages::<PodObject>(client, Some(&gang.namespace), ended).try_fold(BTreeMap::new(), count);
     counted.await.map(Reply::Finished).map_err(|error| Outcome::Unknown(describe(&error)))
 }
 
@@ -97,25 +93,26 @@ pub async fn create_all(
     Ok(())
 }
 
-/// It is owned from its first moment, so no crash can leave it behind.
-async fn create(client: &Client, driver: &PodRef, mut resource: Value) -> Result<(), String> {
-    let owner = json!({"apiVersion": "v1", "kind": "Pod", "name": driver.name(), "uid": driver.whole_uid(), "controller": true});
-    json_patch::merge(
-        &mut resource,
-        &json!({"metadata": {"namespace": driver.namespace, "ownerReferences": [owner]}}),
-    );
-    let object = DynamicObject::deserialize(resource).map_err(|error| error.to_string())?;
-    let kind = GroupVersionKind::try_from(object.types.as_ref().unwrap_or(&TypeMeta::default()))
-        .map_err(|error| error.to_string())?;
+/// The resource is created with the driver as its owner, so no crash can leave it behind.
+async fn create(client: &Client, driver: &PodRef, mut resource: Value) -> anyhow::Result<()> {
+    let owner = json!({
+        "apiVersion": "v1", "kind": "Pod", "name": driver.name(), "uid": driver.whole_uid(),
+        "controller": true,
+    });
+    let patch = json!({"metadata": {"namespace": driver.namespace, "ownerReferences": [owner]}});
+    json_patch::merge(&mut resource, &patch);
+    let object = DynamicObject::deserialize(resource)?;
+    let kind = GroupVersionKind::try_from(object.types.as_ref().unwrap_or(&TypeMeta::default()))?;
     let (resource, capabilities) = pinned_kind(client, &kind)
         .await
-        .map_err(|error| format!("is its CRD installed? {}", describe(&error)))?;
-    if capabilities.scope != Scope::Namespaced {
-        return Err("it is not namespaced, so a pod cannot own it".into());
-    }
+        .map_err(|error| anyhow!("is its CRD installed? {}", describe(&error)))?;
+    ensure!(
+        capabilities.scope == Scope::Namespaced,
+        "it is not namespaced, so a pod cannot own it"
+    );
     let api = Api::<DynamicObject>::namespaced_with(client.clone(), &driver.namespace, &resource);
     match api.create(&PostParams::default(), &object).await {
         Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),
-        result => result.map(drop).map_err(|error| describe(&error)),
+        result => result.map(drop).map_err(|error| anyhow!(describe(&error))),
     }
 }

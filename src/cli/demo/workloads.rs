@@ -1,6 +1,8 @@
 //! The busy part of the sample cluster, so that every view has something to show. Its times follow
 //! the clock.
 
+use std::ops::Range;
+
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
@@ -18,7 +20,8 @@ fn node(n: usize) -> Value {
     });
     let cpu = if n % 16 == 13 { 2 } else { [8, 16, 8, 32][n % 4] };
     let room = json!({"cpu": cpu, "memory": format!("{}Gi", cpu * 4), "pods": 110});
-    json!({"kind": "Node", "metadata": {"name": name, "labels": labels}, "status": {"allocatable": room}})
+    let metadata = json!({"name": name, "labels": labels});
+    json!({"kind": "Node", "metadata": metadata, "status": {"allocatable": room}})
 }
 
 struct Workload {
@@ -26,16 +29,17 @@ struct Workload {
     name: &'static str,
     cpu: &'static str,
     annotations: Value,
-    /// The node of each pod that has one.
-    homes: Vec<usize>,
+    /// The number of the node of each bound pod.
+    nodes: Vec<usize>,
     waiting: usize,
 }
 
 impl Workload {
     fn pods(&self, now: Timestamp) -> impl Iterator<Item = Value> {
-        (0..self.homes.len() + self.waiting).map(move |n| {
+        (0..self.nodes.len() + self.waiting).map(move |n| {
             let age = SignedDuration::from_secs(900 - 47 * i64::try_from(n.min(18)).unwrap_or(0));
-            let owner = json!({"kind": "Job", "name": self.name, "uid": self.name, "controller": true});
+            let owner =
+                json!({"kind": "Job", "name": self.name, "uid": self.name, "controller": true});
             let name = format!("{}-{n}", self.name);
             let mut pod = json!({
                 "kind": "Pod",
@@ -52,8 +56,8 @@ impl Workload {
                 // A gang that ends before the first Reservation is not kept out of its room.
                 pod["spec"]["activeDeadlineSeconds"] = 1800.into();
             }
-            match self.homes.get(n) {
-                Some(home) => pod["spec"]["nodeName"] = format!("worker-{home:02}").into(),
+            match self.nodes.get(n) {
+                Some(node) => pod["spec"]["nodeName"] = format!("worker-{node:02}").into(),
                 None => pod["spec"]["schedulingGates"] = json!([{"name": keys::GATE}]),
             }
             pod
@@ -78,72 +82,66 @@ fn workloads() -> [Workload; 7] {
         annotations[key] = value.into();
         annotations
     };
-    let large = || (0..NODES).filter(|n| n % 4 == 3);
-    let roomy = || (0..NODES).filter(|n| n % 16 != 13);
-    let level = roomy()
-        .chain(roomy())
-        .chain((0..NODES).filter(|n| n % 16 == 13 || n % 8 == 1 || n % 8 == 3));
-    let workload =
-        |namespace, name, cpu, annotations, homes: &mut dyn Iterator<Item = usize>, waiting| {
-            Workload { namespace, name, cpu, annotations, homes: homes.collect(), waiting }
-        };
+    let is_small = |n: &usize| n % 16 == 13;
+    let roomy = || (0..NODES).filter(|n| !is_small(n));
+    let extra = (0..NODES).filter(|n| is_small(n) || n % 8 == 1 || n % 8 == 3);
     [
-        workload(
-            "games",
-            "arena",
-            "1500m",
-            json!({keys::SPREAD_BY: "zone,node"}),
-            &mut { level },
-            0,
-        ),
-        workload(
-            "analytics",
-            "ingest",
-            "6",
-            with(queued("ana", "root.etl", "ingest"), keys::SPREAD, "Distributed"),
-            &mut large(),
-            0,
-        ),
-        workload(
-            "analytics",
-            "report",
-            "2",
-            with(queued("bo", "root.users.bo", "report"), keys::SPREAD, "Packed"),
-            &mut [15; 4].into_iter(),
-            4,
-        ),
-        workload(
-            "analytics",
-            "notebook",
-            "3",
-            queued("cy", "root.users.cy", "notebook"),
-            &mut [23].into_iter(),
-            0,
-        ),
-        workload(
-            "analytics",
-            "train",
-            "1",
-            with(queued("ana", "root.etl", "train"), keys::GANG_SIZE, "4"),
-            &mut [].into_iter(),
-            2,
-        ),
-        workload(
-            "analytics",
-            "pretrain",
-            "40",
-            with(queued("mia", "root.ml", "pretrain"), keys::GANG_SIZE, "3"),
-            &mut [].into_iter(),
-            3,
-        ),
-        workload(
-            "etl",
-            "nightly",
-            "4",
-            with(json!({keys::RESERVATION: "nightly"}), keys::STAGE, "extract"),
-            &mut [].into_iter(),
-            1,
-        ),
+        Workload {
+            namespace: "games",
+            name: "arena",
+            cpu: "1500m",
+            annotations: json!({keys::SPREAD_BY: "zone,node"}),
+            nodes: roomy().chain(roomy()).chain(extra).collect(),
+            waiting: 0,
+        },
+        Workload {
+            namespace: "analytics",
+            name: "ingest",
+            cpu: "6",
+            annotations: with(queued("ana", "root.etl", "ingest"), keys::SPREAD, "Distributed"),
+            nodes: (0..NODES).filter(|n| n % 4 == 3).collect(),
+            waiting: 0,
+        },
+        Workload {
+            namespace: "analytics",
+            name: "report",
+            cpu: "2",
+            annotations: with(queued("bo", "root.users.bo", "report"), keys::SPREAD, "Packed"),
+            nodes: vec![15; 4],
+            waiting: 4,
+        },
+        Workload {
+            namespace: "analytics",
+            name: "notebook",
+            cpu: "3",
+            annotations: queued("cy", "root.users.cy", "notebook"),
+            nodes: vec![23],
+            waiting: 0,
+        },
+        Workload {
+            namespace: "analytics",
+            name: "train",
+            cpu: "1",
+            annotations: with(queued("ana", "root.etl", "train"), keys::GANG_SIZE, "4"),
+            nodes: Vec::new(),
+            waiting: 2,
+        },
+        Workload {
+            namespace: "analytics",
+            name: "pretrain",
+            cpu: "40",
+            annotations: with(queued("mia", "root.ml", "pretrain"), keys::GANG_SIZE, "3"),
+            nodes: Vec::new(),
+            waiting: 3,
+        },
+        Workload {
+            namespace: "etl",
+            name: "nightly",
+            cpu: "4",
+            annotations: with(json!({keys::RESERVATION: "nightly"}), keys::STAGE, "extract"),
+            nodes: Vec::new(),
+            waiting: 1,
+        },
     ]
 }
 
@@ -154,13 +152,18 @@ fn game_servers(now: Timestamp) -> Vec<Value> {
         name: "lobby",
         cpu: "500m",
         annotations: json!({keys::SPREAD: "Distributed", keys::SPREAD_GROUP: "lobby"}),
-        homes: vec![3, 3, 3, 3, 7, 7, 11, 19],
+        nodes: vec![3, 3, 3, 3, 7, 7, 11, 19],
         waiting: 0,
     };
     let with_server = |mut pod: Value| {
         let name = pod["metadata"]["name"].clone();
-        let metadata = json!({"namespace": "games", "name": name, "uid": name, "labels": {"agones.dev/fleet": "lobby"}});
-        let owner = json!({"apiVersion": "agones.dev/v1", "kind": "GameServer", "name": name, "uid": name, "controller": true});
+        let metadata = json!({
+            "namespace": "games", "name": name, "uid": name, "labels": {"agones.dev/fleet": "lobby"},
+        });
+        let owner = json!({
+            "apiVersion": "agones.dev/v1", "kind": "GameServer", "name": name, "uid": name,
+            "controller": true,
+        });
         pod["metadata"]["ownerReferences"] = json!([owner]);
         pod["metadata"]["labels"] = json!({"agones.dev/role": "gameserver"});
         [
@@ -179,16 +182,18 @@ fn claimant(now: Timestamp) -> impl Iterator<Item = Value> {
         name: "tune",
         cpu: "24",
         annotations,
-        homes: Vec::new(),
+        nodes: Vec::new(),
         waiting: 1,
     };
     let failure = json!({
         "type": "PodScheduled", "status": "False", "reason": "Unschedulable",
         "message": "0/54 nodes are available: 54 Insufficient cpu.",
     });
+    let created = now.checked_sub(SignedDuration::from_mins(20)).ok();
     let refused = json!({
-        "metadata": {"annotations": {keys::RELEASED: "unplaced"}, "creationTimestamp": now.checked_sub(SignedDuration::from_mins(20)).ok()},
-        "spec": {"schedulingGates": null, "activeDeadlineSeconds": 1800}, "status": {"conditions": [failure]},
+        "metadata": {"annotations": {keys::RELEASED: "unplaced"}, "creationTimestamp": created},
+        "spec": {"schedulingGates": null, "activeDeadlineSeconds": 1800},
+        "status": {"conditions": [failure]},
     });
     tune.pods(now).collect::<Vec<_>>().into_iter().map(move |mut pod| {
         json_patch::merge(&mut pod, &refused);
@@ -196,7 +201,7 @@ fn claimant(now: Timestamp) -> impl Iterator<Item = Value> {
     })
 }
 
-/// Those with which the gang that fits no node has ordered larger ones.
+/// The placeholders of the gang that fits no node, which ask an autoscaler for larger nodes.
 fn placeholders() -> impl Iterator<Item = Value> {
     let gang = WorkloadId {
         namespace: "analytics".into(),
@@ -216,24 +221,35 @@ fn placeholders() -> impl Iterator<Item = Value> {
 
 fn reservations(now: Timestamp) -> [Value; 3] {
     let hour = |n: i64| Timestamp::from_second((now.as_second() / 3600 + n) * 3600).ok();
-    let stage = |name: &str, count: u32, duration: &str| json!({"name": name, "count": count, "gang": count, "duration": duration, "resources": {"cpu": 4, "memory": "8Gi"}});
-    let reservation = |name: &str, (from, to): (i64, i64), stages: Value| {
-        let spec = json!({"arrival": hour(from), "deadline": hour(to), "interpreter": "Order", "stages": stages});
+    let stage = |name: &str, count: u32, duration: &str| {
+        json!({
+            "name": name, "count": count, "gang": count, "duration": duration,
+            "resources": {"cpu": 4, "memory": "8Gi"},
+        })
+    };
+    let reservation = |name: &str, hours: Range<i64>, stages: Value| {
+        let spec = json!({
+            "arrival": hour(hours.start), "deadline": hour(hours.end),
+            "interpreter": "Order", "stages": stages,
+        });
         json!({"kind": "Reservation", "metadata": {"namespace": "etl", "name": name}, "spec": spec})
     };
     [
         reservation(
             "nightly",
-            (2, 9),
+            2..9,
             json!([stage("extract", 60, "2h"), stage("transform", 100, "3h")]),
         ),
-        reservation("month-end", (5, 12), json!([stage("close-books", 45, "4h")])),
-        reservation("backfill", (3, 8), json!([stage("all", 150, "4h")])),
+        reservation("month-end", 5..12, json!([stage("close-books", 45, "4h")])),
+        reservation("backfill", 3..8, json!([stage("all", 150, "4h")])),
     ]
 }
 
 pub fn objects(now: Timestamp) -> Value {
-    let namespace = |name: &str, labels: Value| json!({"kind": "Namespace", "metadata": {"name": name, "labels": labels}});
+    let namespace = |name: &str, labels: Value| {
+        let metadata = json!({"name": name, "labels": labels});
+        json!({"kind": "Namespace", "metadata": metadata})
+    };
     let mut items = vec![
         namespace("games", json!({})),
         namespace("analytics", json!({"berth.dev/enforce": "true"})),

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::files::read_objects;
 use super::flags::{OfflineFlags, PolicyFlags};
-use super::print;
+use super::output::print;
 use crate::model::Resources;
 use crate::reservation::resource::{self, Object};
 use crate::reservation::{PlanningContext, ReservationStore, Tick, seconds};
@@ -59,10 +59,12 @@ impl Plan {
     fn context(&self) -> Result<PlanningContext> {
         let (mut policy, _) = self.policy.load(&self.offline)?;
         let settings = &mut policy.reservations;
-        (settings.step, settings.capacity) = (
-            self.step.unwrap_or(settings.step),
-            self.capacity.clone().or(settings.capacity.take()),
-        );
+        if let Some(step) = self.step {
+            settings.step = step;
+        }
+        if self.capacity.is_some() {
+            settings.capacity.clone_from(&self.capacity);
+        }
         let context =
             Cluster::fixed(policy, Via::Both, self.offline.snapshot()?.unwrap_or_default())
                 .planning_context();
@@ -76,9 +78,11 @@ impl Plan {
 
     /// A name that comes again is an update. Who may book is not checked.
     pub fn run(self) -> Result<()> {
-        let (context, now, file) =
-            (self.context()?, self.now.unwrap_or_else(Timestamp::now), self.filename.display());
-        let (objects, mut store) = (read_objects(&self.filename)?, ReservationStore::default());
+        let context = self.context()?;
+        let now = self.now.unwrap_or_else(Timestamp::now);
+        let file = self.filename.display();
+        let objects = read_objects(&self.filename)?;
+        let mut store = ReservationStore::default();
         ensure!(!objects.is_empty(), "{file} holds no Reservation");
         let (mut items, mut rows) = (Vec::new(), Vec::<Row>::new());
         for (number, source) in (1..).zip(objects) {
@@ -89,15 +93,12 @@ impl Plan {
             );
             let (mut whole, mut object): (Value, Object) = (source.read()?, source.read()?);
             let metadata = &mut object.metadata;
-            let name = format!(
-                "{}/{}",
-                metadata.namespace.or_default(),
-                if metadata.name.is_empty() {
-                    number.to_string()
-                } else {
-                    metadata.name.to_string()
-                }
-            );
+            let namespace = metadata.namespace.or_default();
+            let name = if metadata.name.is_empty() {
+                format!("{namespace}/{number}")
+            } else {
+                format!("{namespace}/{}", metadata.name)
+            };
             let uid = name.as_str().into();
             metadata.uid.clone_from(&uid);
             let is_update = store.get(&uid).is_some();

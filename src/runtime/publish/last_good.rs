@@ -48,7 +48,7 @@ pub async fn read_public(client: &Client) -> Result<Option<Files>> {
     decode(&found.map_err(cannot("read the last good policy"))?.and_then(|map| map.binary_data))
 }
 
-/// For the ConfigMap as a snapshot has it.
+/// Reads the policy from a ConfigMap that came in a snapshot.
 pub fn public_in(map: &ConfigMap) -> Result<Option<Files>> {
     decode(&map.binary_data)
 }

@@ -31,14 +31,14 @@ impl Cluster {
         self.policy_status.borrow().clone()
     }
 
-    /// The files have these errors, so the policy in force is older than they are.
+    /// Records the errors of the policy files, which keep an older policy in force.
     pub fn mark_policy_stale(&self, findings: &[Diagnostic]) {
         let errors = findings.iter().filter(|finding| finding.severity == Severity::Error);
         let errors = errors.take(LISTED_ERRORS).map(Diagnostic::origin).collect();
         self.policy_status.send_modify(|status| status.errors = errors);
     }
 
-    /// A duty of the leader. Never returns.
+    /// Keeps the webhooks' scope and the stored policy current. Only the leader runs it. Never returns.
     pub(super) async fn publish_policy(self: Arc<Self>, client: Client) {
         let mut reloads = self.policy_status.subscribe();
         let mut changes = select_all([
@@ -64,7 +64,7 @@ impl Cluster {
         }
     }
 
-    /// A duty of every replica. Never returns.
+    /// Keeps the policy's status on this replica's pod current. Never returns.
     pub(super) async fn report_policy(self: Arc<Self>, client: Client, pod: PodName) {
         let mut changes = self.policy_status.subscribe();
         loop {

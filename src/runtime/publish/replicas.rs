@@ -3,18 +3,17 @@
 use anyhow::Result;
 use futures::TryStreamExt;
 use jiff::Timestamp;
+use kube::Client;
 use kube::api::{ListParams, Patch, PatchParams};
-use kube::{Api, Client};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::model::PodName;
 use crate::model::object::PodObject;
 use crate::policy::{Digest, Origin, Policy};
-use crate::runtime::api::cannot;
+use crate::runtime::api::{cannot, pod_api};
 use crate::runtime::install;
-use crate::runtime::pages::pods_where;
-use crate::runtime::resource::Partial;
+use crate::runtime::pages::pages;
 
 const STATUS: &str = "berth.dev/policy";
 const REFRESHED: &str = "berth.dev/refreshed";
@@ -49,7 +48,7 @@ pub async fn ready(client: &Client) -> Result<Vec<Replica>> {
         Ok(is_ready.then(|| Replica { name: (*metadata.name).into(), policy }))
     };
     let selection = ListParams::default().labels(install::REPLICAS);
-    let pods = pods_where(client, Some(&install::NAMESPACE.into()), selection);
+    let pods = pages::<PodObject>(client, Some(&install::NAMESPACE.into()), selection);
     let replicas = pods.try_filter_map(replica).try_collect().await;
     replicas.map_err(cannot("list berth's pods"))
 }
@@ -64,7 +63,7 @@ pub async fn refresh_files(client: &Client, pod: &PodName) -> Result<()> {
 }
 
 pub async fn annotate(client: &Client, pod: &PodName, key: &str, value: &str) -> Result<()> {
-    let api = Api::<Partial<PodObject>>::namespaced_with(client.clone(), install::NAMESPACE, &());
+    let api = pod_api(client, install::NAMESPACE);
     let patch = Patch::Merge(json!({"metadata": {"annotations": {key: value}}}));
     api.patch(pod, &PatchParams::default(), &patch)
         .await

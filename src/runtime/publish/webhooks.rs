@@ -38,7 +38,10 @@ pub async fn apply(client: &Client, reach: &Reach) -> Result<()> {
     let Some(webhooks) = changed(&found.webhooks.unwrap_or_default(), reach)? else {
         return Ok(());
     };
-    let patch = json!({"metadata": {"resourceVersion": found.metadata.resource_version}, "webhooks": webhooks});
+    let patch = json!({
+        "metadata": {"resourceVersion": found.metadata.resource_version},
+        "webhooks": webhooks,
+    });
     let options =
         PatchParams { field_manager: Some(install::NAME.into()), ..PatchParams::default() };
     match api.patch(install::NAME, &options, &Patch::Merge(patch)).await {
@@ -74,44 +77,67 @@ fn for_reach(shipped: &[MutatingWebhook], reach: &Reach) -> Result<Vec<MutatingW
         timeout_seconds: lenient.timeout_seconds,
         ..workloads.clone()
     };
-    // The chart's own webhooks have these already.
-    let unenforced = || vec![requirement(keys::ENFORCE, "NotIn", ["true"])];
-    let plain = || vec![requirement(keys::SPARK_ROLE, "NotIn", Role::ALL.map(Role::as_str))];
-    let kinds = [
-        ("enforced", enforced, reach.pods_fail_closed.as_slice(), unenforced(), plain()),
-        ("lenient", lenient, reach.pods_fail_open.as_slice(), Vec::new(), plain()),
-        (
-            "enforced-workloads",
-            workloads,
-            reach.workloads_fail_closed.as_slice(),
-            unenforced(),
-            Vec::new(),
-        ),
-        (
-            "lenient-workloads",
-            &lenient_workloads,
-            reach.workloads_fail_open.as_slice(),
-            unenforced(),
-            Vec::new(),
-        ),
+    // The chart's own webhooks are sent the pods of enforced namespaces, and Spark's, already.
+    let unenforced = &[requirement(keys::ENFORCE, "NotIn", ["true"])];
+    let not_spark = &[requirement(keys::SPARK_ROLE, "NotIn", Role::ALL.map(Role::as_str))];
+    let templates = [
+        Template {
+            name: "enforced",
+            original: enforced,
+            selectors: reach.pods_fail_closed.as_slice(),
+            namespaces: unenforced,
+            objects: not_spark,
+        },
+        Template {
+            name: "lenient",
+            original: lenient,
+            selectors: reach.pods_fail_open.as_slice(),
+            namespaces: &[],
+            objects: not_spark,
+        },
+        Template {
+            name: "enforced-workloads",
+            original: workloads,
+            selectors: reach.workloads_fail_closed.as_slice(),
+            namespaces: unenforced,
+            objects: &[],
+        },
+        Template {
+            name: "lenient-workloads",
+            original: &lenient_workloads,
+            selectors: reach.workloads_fail_open.as_slice(),
+            namespaces: unenforced,
+            objects: &[],
+        },
     ];
+    Ok(templates.iter().flat_map(Template::copies).collect())
+}
 
-    let mut added = Vec::new();
-    for (kind, original, selectors, namespaces, objects) in kinds {
-        let exclusions = original
-            .namespace_selector
-            .iter()
-            .flat_map(|all| all.match_expressions.iter().flatten());
-        let exclusions = exclusions.filter(|exclusion| exclusion.key != keys::ENFORCE);
-        let namespaces: Vec<_> = exclusions.cloned().chain(namespaces).collect();
-        added.extend(selectors.iter().zip(1..).map(|(selector, number)| MutatingWebhook {
-            name: format!("{kind}-{number}{ADDED}"),
+/// A webhook to copy once for each of `selectors`.
+struct Template<'a> {
+    name: &'a str,
+    original: &'a MutatingWebhook,
+    selectors: &'a [Selector],
+    /// What every copy requires of a namespace, beside the original's exclusions.
+    namespaces: &'a [LabelSelectorRequirement],
+    /// What every copy requires of an object.
+    objects: &'a [LabelSelectorRequirement],
+}
+
+impl Template<'_> {
+    fn copies(&self) -> Vec<MutatingWebhook> {
+        let exclusions = (self.original.namespace_selector.iter())
+            .flat_map(|all| all.match_expressions.iter().flatten())
+            .filter(|exclusion| exclusion.key != keys::ENFORCE);
+        let namespaces: Vec<_> = exclusions.chain(self.namespaces).cloned().collect();
+        let copy = |(selector, number)| MutatingWebhook {
+            name: format!("{}-{number}{ADDED}", self.name),
             namespace_selector: Some(narrowed(&namespaces, selector, Labelled::Namespace)),
-            object_selector: Some(narrowed(&objects, selector, Labelled::Pod)),
-            ..original.clone()
-        }));
+            object_selector: Some(narrowed(self.objects, selector, Labelled::Pod)),
+            ..self.original.clone()
+        };
+        self.selectors.iter().zip(1..).map(copy).collect()
     }
-    Ok(added)
 }
 
 fn narrowed(

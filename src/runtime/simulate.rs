@@ -1,0 +1,74 @@
+//! Stepping a copy of the engine. Its reads go to the API server, and its writes go nowhere.
+
+use jiff::Timestamp;
+use tokio::task::block_in_place;
+
+use super::{Cluster, volumes, workloads};
+use crate::engine::{Effect, EffectKind, Input, Outcome, Reply};
+use crate::explain::Simulation;
+use crate::model::PodUid;
+
+/// Rounds of reads that one simulation may need: a driver is sized and a gang counted, and either can
+/// follow another's release.
+const READS: usize = 4;
+
+impl Cluster {
+    pub fn simulation(&self) -> Simulation {
+        Simulation::new(self.engine.read(Clone::clone), Timestamp::now())
+    }
+
+    /// Returns the effects that the engine would have. It stops early once `subject` is released.
+    pub async fn simulate(
+        &self,
+        simulation: &mut Simulation,
+        subject: Option<&PodUid>,
+    ) -> Vec<Effect> {
+        let Simulation { engine, now } = simulation;
+        let mut all = Vec::new();
+        for _ in 0..READS {
+            let effects = block_in_place(|| engine.simulate(subject, *now));
+            let mut has_read = false;
+            let is_release = |effect: &Effect| {
+                Some(&effect.pod.uid) == subject && effect.kind.ungate().is_some()
+            };
+            let is_decided = effects.iter().any(|(_, effect)| is_release(effect));
+            for (id, effect) in effects {
+                if !is_decided && let Some(outcome) = self.read_for_simulation(&effect).await {
+                    engine.apply(Input::Done(id, outcome), *now);
+                    has_read = true;
+                }
+                all.push(effect);
+            }
+            if !has_read {
+                break;
+            }
+        }
+        all
+    }
+
+    /// `None` unless the effect is a read.
+    async fn read_for_simulation(&self, Effect { pod, kind }: &Effect) -> Option<Outcome> {
+        let read = match (kind, self.client()) {
+            (EffectKind::ReadSize(name), Some(client)) => {
+                match workloads::read_size(&client, pod, name).await {
+                    // A simulation cannot wait for the ConfigMap to come.
+                    Err(Outcome::Unknown(cause)) => Ok(Reply::Size(Err(cause))),
+                    read => read,
+                }
+            }
+            (EffectKind::ReadSize(_), None) => {
+                Ok(Reply::Size(Err("a snapshot has no ConfigMaps".into())))
+            }
+            (EffectKind::CountFinished(gang), Some(client)) => {
+                workloads::count_finished(&client, gang).await
+            }
+            (EffectKind::CountFinished(_), None) => Ok(Reply::Finished([].into())),
+            (EffectKind::ReadVolumes(claims), Some(client)) => {
+                volumes::read(&client, pod, claims).await
+            }
+            (EffectKind::ReadVolumes(_), None) => Ok(Reply::Volumes(Vec::new())),
+            _ => return None,
+        };
+        Some(read.map_or_else(|failure| failure, Outcome::Ok))
+    }
+}
