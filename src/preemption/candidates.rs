@@ -1,6 +1,7 @@
 //! The pods that one claimant may evict, and what the rules need to know of their queues.
 //!
-//! Two leaves' paths part at some queue. Each one's *side* is the part of its path below that.
+//! The claimant's leaf queue and a victim's have a lowest common ancestor. Each one's *side* is the part of
+//! its path below that ancestor.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -25,12 +26,12 @@ pub struct Claimant {
     pub charged: Resources,
 }
 
-/// What queues are charged for, and are taken not to use. Each figure covers the queue's subtree.
+/// What queues are charged for, but the rules do not count as used. Each figure covers the queue's subtree.
 #[derive(Clone, Default, PartialEq)]
 pub struct Discounts {
     /// Pods that are terminating, or are the victims of a plan.
     leaving: BTreeMap<QueuePath, Resources>,
-    /// Such pods that will take long. They count as gone only for their own queues' guarantees.
+    /// Leaving pods that will take long to go. They count as gone only for their own queues' guarantees.
     leaving_slowly: BTreeMap<QueuePath, Resources>,
     /// Other pods that have quota, and have found no node.
     without_nodes: BTreeMap<QueuePath, Resources>,
@@ -63,7 +64,7 @@ impl Discounts {
     }
 }
 
-/// A queue on the claimant's path, once the claimant has started and with no eviction.
+/// A queue on the claimant's path, as it would stand if the claimant started and nothing were evicted.
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct OwnQueue {
     /// Those of the claimant's resources that it guarantees.
@@ -75,9 +76,9 @@ pub(super) struct OwnQueue {
 /// A leaf whose pods may be victims.
 #[derive(Clone, PartialEq)]
 pub(super) struct Leaf {
-    /// How many queues it has in common with the claimant.
+    /// How many queues its path shares with the claimant's.
     pub depth: usize,
-    /// The queues with a guarantee on its side, as places in [`Candidates::spare`].
+    /// The queues with a guarantee on its side, as indices into [`Candidates::spare`].
     pub guaranteed: Vec<usize>,
     priority: CarriedPriority,
     claimants_priority: i64,
@@ -96,7 +97,7 @@ pub struct Application {
 pub struct Victim<'a> {
     pub pod: &'a Pod,
     pub queue: &'a QueuePath,
-    /// With the disruptions that it allows.
+    /// Its `PodDisruptionBudget`, and how many more disruptions that allows.
     pub budget: Option<(&'a Uid, u32)>,
     pub allows_preemption: bool,
     /// It has a long grace period.
@@ -107,6 +108,7 @@ pub struct Victim<'a> {
 #[derive(Clone, PartialEq)]
 pub(super) struct Class {
     pub requests: Arc<Resources>,
+    /// This and the next two hold indices into the maps of [`Candidates`].
     pub leaf: usize,
     pub budget: Option<usize>,
     pub application: Option<(usize, MemberRole)>,
@@ -117,7 +119,7 @@ pub(super) struct Class {
     pub is_slow: bool,
 }
 
-/// A place in [`Candidates::classes`].
+/// An index into [`Candidates::classes`].
 #[derive(Clone, Copy, PartialEq)]
 pub struct ClassId(u32);
 
@@ -127,7 +129,7 @@ impl ClassId {
     }
 }
 
-/// It is small, since a search reads one for every pod in the cluster.
+/// One pod that may be evicted. It is kept small, since a search reads one for every pod in the cluster.
 #[derive(Clone, PartialEq)]
 pub(super) struct Candidate {
     pub uid: PodUid,
@@ -137,7 +139,7 @@ pub(super) struct Candidate {
 }
 
 impl Candidate {
-    /// Its place among the nodes that the claimant could use.
+    /// The index of its node, if that is one that the claimant could use.
     pub fn node(&self) -> Option<usize> {
         self.node.map(|node| node as usize)
     }
@@ -147,7 +149,7 @@ impl Candidate {
 pub struct Candidates {
     claimant: Claimant,
     discounts: Discounts,
-    /// From the root down.
+    /// The queues on the claimant's path, from the root down.
     pub(super) own: Vec<OwnQueue>,
     pub(super) leaves: IndexMap<QueuePath, Result<Leaf, Obstacle>>,
     /// How much each queue has beyond its guarantee. That is negative where it has less.
@@ -163,8 +165,16 @@ pub(super) struct Units {
     pods: Vec<usize>,
     /// Where each list starts in `pods`, and then where the last ends.
     bounds: Vec<usize>,
-    /// The drivers and gangs' pods that are in none, as not all that go with them may be evicted.
+    /// The drivers and gang members that are in no list, because a pod that must go with them is no candidate.
     pub left_out: Vec<usize>,
+}
+
+/// The candidates of one [`Application`], by role.
+#[derive(Clone, Default)]
+struct Members {
+    drivers: Vec<usize>,
+    gang: Vec<usize>,
+    executors: Vec<usize>,
 }
 
 impl Units {
@@ -183,7 +193,7 @@ impl Units {
 }
 
 impl Candidates {
-    /// With no pods yet.
+    /// Starts with no pods. Fails unless a guarantee covers the claimant.
     pub fn new(tree: &Tree, claimant: Claimant, discounts: Discounts) -> Result<Self, Obstacle> {
         let own_queue = |path: &str| {
             let mut own = OwnQueue::default();
@@ -332,33 +342,34 @@ impl Candidates {
     /// A gang goes whole, and a driver takes its executors along.
     pub(super) fn units(&self) -> Units {
         let mut units = Units { pods: Vec::new(), bounds: vec![0], left_out: Vec::new() };
-        let mut by_application =
-            vec![(Vec::new(), Vec::new(), Vec::new()); self.applications.len()];
+        let mut by_application = vec![Members::default(); self.applications.len()];
         for at in 0..self.pods.len() {
             match self.class_of(at).application {
-                Some((own, MemberRole::Driver)) => by_application[own].0.push(at),
-                Some((own, MemberRole::Gang(_))) => by_application[own].1.push(at),
+                Some((own, MemberRole::Driver)) => by_application[own].drivers.push(at),
+                Some((own, MemberRole::Gang(_))) => by_application[own].gang.push(at),
                 Some((own, MemberRole::Executor)) => {
-                    by_application[own].2.push(at);
+                    by_application[own].executors.push(at);
                     units.push([at]);
                 }
                 None => units.push([at]),
             }
         }
-        for ((drivers, gang, executors), whole) in
+        for (Members { drivers, gang, executors }, whole) in
             by_application.iter().zip(self.applications.values())
         {
             let is_gang_whole = gang.len() == whole.gang;
-            let is_all = is_gang_whole && executors.len() == whole.executors;
-            if is_gang_whole && !gang.is_empty() {
+            if !is_gang_whole {
+                units.left_out.extend(gang);
+            } else if !gang.is_empty() {
                 units.push(gang.iter().copied());
             }
-            for driver in drivers.iter().filter(|_| is_all) {
-                units.push([driver].into_iter().chain(gang).chain(executors).copied());
+            if is_gang_whole && executors.len() == whole.executors {
+                for driver in drivers {
+                    units.push([driver].into_iter().chain(gang).chain(executors).copied());
+                }
+            } else {
+                units.left_out.extend(drivers);
             }
-            let left_out =
-                gang.iter().filter(|_| !is_gang_whole).chain(drivers.iter().filter(|_| !is_all));
-            units.left_out.extend(left_out);
         }
         units
     }

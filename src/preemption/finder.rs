@@ -7,7 +7,7 @@ pub trait Trial<V> {
     /// How many of the waiting pods could start.
     fn starting(&self) -> u64;
 
-    /// Whether all those that are taken as evicted may be, together.
+    /// Whether the rules allow all the current victims to be evicted together.
     fn is_allowed(&mut self) -> bool {
         true
     }

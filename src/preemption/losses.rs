@@ -10,10 +10,11 @@ use crate::model::{MemberRole, Quantity, Resources};
 
 pub(super) struct Losses<'a> {
     candidates: &'a Candidates,
-    /// In each queue on the claimant's path.
+    /// What the victims free in each queue on the claimant's path.
     freed: Vec<Resources>,
-    /// By each queue that has a guarantee.
+    /// What each queue of [`Candidates::spare`] loses.
     lost: Vec<Resources>,
+    /// These three count victims, by the index of their leaf, their budget and their application.
     by_leaf: BTreeMap<usize, usize>,
     by_budget: BTreeMap<usize, usize>,
     executors: BTreeMap<usize, usize>,

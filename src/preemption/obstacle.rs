@@ -43,7 +43,8 @@ pub enum Obstacle {
     TooManyVictims(usize),
 }
 
-/// With none, there are too few pods to evict, or they are on the wrong nodes.
+/// Why a claimant has no plan. If this is empty, there are too few pods to evict, or they are on the
+/// wrong nodes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Obstacles(pub BTreeSet<Obstacle>);
 

@@ -1,4 +1,4 @@
-//! The room on the nodes that a claimant could use, by counting alone.
+//! The room on the nodes that a claimant could use. Only resources are counted, and no other rule of fit.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -28,7 +28,7 @@ pub struct Nodes {
     /// Apart from `all`, so that looking up the node of every pod in the cluster stays within the CPU's cache.
     names: IndexSet<NodeName>,
     pub(super) all: Vec<NodeRoom>,
-    /// All the claimant's pods have to be in one of these.
+    /// Topology domains, such as racks. All the claimant's pods have to go in the same one.
     pub(super) domains: IndexSet<Option<SmolStr>>,
 }
 
@@ -52,11 +52,11 @@ impl Nodes {
         self.sets.push(set);
     }
 
-    pub fn sets(&self) -> usize {
+    pub fn set_count(&self) -> usize {
         self.sets.len()
     }
 
-    pub fn place_of(&self, node: &NodeName) -> Option<usize> {
+    pub fn index_of(&self, node: &NodeName) -> Option<usize> {
         self.names.get_index_of(node)
     }
 
@@ -77,8 +77,14 @@ pub(super) struct Room<'a> {
     pub free: Vec<Resources>,
     /// By domain and set, how many pods would fit if the set were the only one.
     copies: Vec<Vec<u64>>,
-    /// Those that take any pod.
+    /// The nodes that have room for at least one of the claimant's pods.
     nodes_by_domain: BTreeMap<usize, BTreeSet<usize>>,
+}
+
+#[derive(Clone, Copy)]
+enum Change {
+    Add,
+    Remove,
 }
 
 impl<'a> Room<'a> {
@@ -89,24 +95,25 @@ impl<'a> Room<'a> {
             copies: vec![vec![0; nodes.sets.len()]; nodes.domains.len()],
             nodes_by_domain: BTreeMap::new(),
         };
-        (0..nodes.all.len()).for_each(|node| room.count(node, true));
+        (0..nodes.all.len()).for_each(|node| room.count(node, Change::Add));
         room
     }
 
     pub fn set_evicted(&mut self, node: usize, requests: &Resources, is_evicted: bool) {
-        self.count(node, false);
+        self.count(node, Change::Remove);
         let change = if is_evicted { Resources::add } else { Resources::subtract };
         change(&mut self.free[node], requests);
-        self.count(node, true);
+        self.count(node, Change::Add);
     }
 
-    fn count(&mut self, node: usize, is_added: bool) {
+    /// Adds the node's room to its domain's totals, or takes it out of them.
+    fn count(&mut self, node: usize, change: Change) {
         let domain = self.nodes.all[node].domain;
         for (set, total) in self.copies[domain].iter_mut().enumerate() {
             let copies = u64::from(self.nodes.copies(node, set, &self.free[node]));
             if copies > 0 {
                 let with_room = self.nodes_by_domain.entry(domain).or_default();
-                if is_added {
+                if let Change::Add = change {
                     *total += copies;
                     with_room.insert(node);
                 } else {
@@ -127,8 +134,8 @@ impl<'a> Room<'a> {
         if sets.iter().zip(&self.copies[domain]).any(|(set, copies)| *copies < set.count.into()) {
             return None;
         }
-        let (mut left, mut short) =
-            (sets.iter().map(|set| set.count).collect::<Vec<_>>(), Resources::default());
+        let mut left = sets.iter().map(|set| set.count).collect::<Vec<_>>();
+        let mut short = Resources::default();
         for node in self.nodes_by_domain.get(&domain)? {
             let (mut free, mut taken) = (self.free[*node].clone(), Resources::default());
             for (set, left) in left.iter_mut().enumerate() {

@@ -20,7 +20,7 @@ const MOST_PROPOSALS: usize = 16;
 pub struct Search {
     pub candidates: Candidates,
     pub nodes: Nodes,
-    /// That of the cluster, which is the measure of a victim's size.
+    /// The cluster's capacity. A victim's size is its share of this.
     pub capacity: Resources,
     /// What has kept pods from being candidates.
     pub obstacles: Obstacles,
@@ -39,16 +39,22 @@ pub struct Proposals {
     pub obstacles: Obstacles,
 }
 
-/// The first difference decides, and lower is better.
+/// The cost of evicting some pods. Fields are compared in order, and lower is better.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Cost {
+    /// Pods with a long grace period.
     slow: usize,
+    /// Pods that ask not to be preempted.
     opted_out: usize,
     drivers: usize,
+    /// Executors that take their application below its minimum.
     of_minimums: usize,
+    /// The least by which a victim's priority is below the claimant's.
     narrowest_gap: Option<Reverse<i64>>,
     pods: usize,
+    /// The sum of the victims' [`Solver::shares`].
     share: i128,
+    /// The earliest start among the victims. A younger pod loses less work.
     oldest: Option<Reverse<Second>>,
 }
 
@@ -64,16 +70,13 @@ impl Cost {
 enum Goal {
     /// The maximum at this depth of the claimant's path.
     Quota(usize),
-    OneMore {
-        node: usize,
-        set: usize,
-    },
-    Whole {
-        domain: usize,
-    },
+    /// One more pod of the set on the node.
+    OneMore { node: usize, set: usize },
+    /// Quota for the whole claimant, and nodes for it in the domain.
+    Whole { domain: usize },
 }
 
-/// Units are pods and gangs, named by their places in [`Units`].
+/// A *unit* is a pod, or pods that are evicted together. It is known by its index in [`Units`].
 struct Solver<'a> {
     search: &'a Search,
     units: &'a Units,
@@ -85,6 +88,7 @@ struct Solver<'a> {
     shares: Vec<i128>,
     /// What the claimant lacks where it has been given room so far.
     short: Resources,
+    /// By node, the requests of the claimant's pods that have been placed there.
     given: BTreeMap<usize, Resources>,
     goal: Goal,
     obstacles: Obstacles,
@@ -102,11 +106,9 @@ impl Search {
         let units = self.candidates.units();
         let mut solver = Solver::new(self, &units);
         let is_short_of_quota = self.candidates.short_of_quota() != Resources::default();
-        if units
-            .left_out
-            .iter()
-            .any(|at| is_short_of_quota || self.candidates.pods[*at].node().is_some())
-        {
+        let is_in_the_way =
+            |at: &usize| is_short_of_quota || self.candidates.pods[*at].node().is_some();
+        if units.left_out.iter().any(is_in_the_way) {
             solver.obstacles.0.insert(Obstacle::NotWhole);
         }
         let mut best_first =
@@ -125,6 +127,7 @@ impl Trial<usize> for Solver<'_> {
         for at in self.units.pods_of(*unit) {
             let (candidates, count) = (&self.search.candidates, &mut self.evictions[*at]);
             *count = if is_evicted { *count + 1 } else { *count - 1 };
+            // An executor is in two units, its own and its driver's, and must be counted once.
             if *count == u8::from(is_evicted) {
                 let class = candidates.class_of(*at);
                 self.losses.set_evicted(class, is_evicted);
@@ -145,7 +148,10 @@ impl Trial<usize> for Solver<'_> {
 
     fn is_allowed(&mut self) -> bool {
         let checked = self.losses.check(|name| self.short.get(name) > Quantity::ZERO);
-        checked.map_err(|obstacle| self.obstacles.0.insert(obstacle)).is_ok()
+        if let Err(obstacle) = checked {
+            self.obstacles.0.insert(obstacle);
+        }
+        checked.is_ok()
     }
 }
 
@@ -163,7 +169,7 @@ impl<'a> Solver<'a> {
             }
         }
         let share_of = |class: &Class| {
-            // A millionth of a large cluster is more than many pods request.
+            // Scaled up, since many pods request less than a millionth of a large cluster.
             let share = |name| {
                 class.requests.get(name).times(1_000_000).millionths_of(search.capacity.get(name))
             };
@@ -189,7 +195,7 @@ impl<'a> Solver<'a> {
         }
     }
 
-    /// Of evicting these units besides those that are.
+    /// What evicting these units would add to the cost of the current victims.
     fn cost_of(&self, units: &[usize]) -> Cost {
         if let [unit] = units {
             return self.cost_of_pods(self.units.pods_of(*unit).iter());
@@ -201,8 +207,8 @@ impl<'a> Solver<'a> {
     fn cost_of_pods<'p>(&self, pods: impl Iterator<Item = &'p usize>) -> Cost {
         let (mut cost, mut spare) = (Cost::default(), BTreeMap::new());
         for at in pods.filter(|at| self.evictions[**at] == 0) {
-            let (pod, class) =
-                (&self.search.candidates.pods[*at], self.search.candidates.class_of(*at));
+            let pod = &self.search.candidates.pods[*at];
+            let class = self.search.candidates.class_of(*at);
             match class.application {
                 Some((_, MemberRole::Driver)) => cost.drivers += 1,
                 Some((own, MemberRole::Executor)) => {
@@ -223,7 +229,7 @@ impl<'a> Solver<'a> {
         cost
     }
 
-    /// A driver's executors are listed with it alone.
+    /// The units' pods. An executor whose driver is evicted too is listed only with that driver.
     fn uids(&self, mut units: Vec<usize>) -> Vec<Vec<PodUid>> {
         units.sort_by_key(|unit| Reverse(self.units.pods_of(*unit).len()));
         let mut listed = BTreeSet::new();
@@ -234,6 +240,7 @@ impl<'a> Solver<'a> {
         lists.filter(|list| !list.is_empty()).collect()
     }
 
+    /// Every set of units that the rules allow and that lets the claimant start, the cheapest first.
     fn exactly(&mut self) -> Vec<Vec<usize>> {
         let count = self.units.len();
         let subset =
@@ -261,7 +268,7 @@ impl<'a> Solver<'a> {
         sufficient
     }
 
-    /// One set for each domain that has any.
+    /// One set of victims for each domain where the claimant can be given room, the cheapest first.
     fn greedily(&mut self) -> Vec<Vec<usize>> {
         let Search { nodes, candidates, .. } = self.search;
         let mut on_node = vec![Vec::new(); nodes.all.len()];
@@ -281,7 +288,8 @@ impl<'a> Solver<'a> {
         let mut all = Vec::new();
         for (domain, members) in in_domain.iter().enumerate() {
             let mut taken = for_quota.clone();
-            (self.short, self.given) = (candidates.short_of_quota(), BTreeMap::new());
+            self.short = candidates.short_of_quota();
+            self.given.clear();
             self.set_all_evicted(&taken, true);
             let fits =
                 (0..nodes.sets.len()).all(|set| self.place(set, members, &on_node, &mut taken));
@@ -298,7 +306,8 @@ impl<'a> Solver<'a> {
         all
     }
 
-    /// These come first, since the room that they leave may do for the claimant too.
+    /// The victims that free enough quota. They are chosen first, since the claimant may fit in the room
+    /// that they leave.
     fn victims_for_quota(&mut self) -> Option<Vec<usize>> {
         let (candidates, mut taken) = (&self.search.candidates, Vec::new());
         for depth in (0..candidates.own.len()).rev() {
@@ -339,9 +348,12 @@ impl<'a> Solver<'a> {
         let mut left = pods.count;
         while left > 0 {
             let Some(Reverse((_, node))) = next.pop() else { return false };
-            let is_open = placed.get(&node).is_none_or(|count| *count < pods.max_per_node);
-            let found = is_open.then(|| self.victims_for_one_more(node, set, &on_node[node]));
-            let Some(victims) = found.flatten() else { continue };
+            if placed.get(&node).is_some_and(|count| *count >= pods.max_per_node) {
+                continue;
+            }
+            let Some(victims) = self.victims_for_one_more(node, set, &on_node[node]) else {
+                continue;
+            };
             let cost = self.cost_of(&victims);
             if next.peek().is_some_and(|Reverse((other, _))| *other < cost) {
                 next.push(Reverse((cost, node)));
@@ -382,11 +394,11 @@ impl<'a> Solver<'a> {
         set: usize,
         there: &[usize],
     ) -> Option<Vec<usize>> {
-        let (lacking, Solver { search, units, .. }) = (self.lacking(node, set), &*self);
+        let lacking = self.lacking(node, set);
         if lacking == Resources::default() {
             return Some(Vec::new());
         }
-        let (all, units) = (&search.candidates, *units);
+        let (all, units) = (&self.search.candidates, self.units);
         let helps = |at: &usize| {
             all.pods[*at].node() == Some(node) && has_some_of(&all.class_of(*at).requests, &lacking)
         };
@@ -399,7 +411,7 @@ impl<'a> Solver<'a> {
         victims
     }
 
-    /// Units that reach the goal, which `lacking` stands in the way of. They are not left evicted.
+    /// The cheapest units found that free `lacking`, and so reach the goal. They are not left evicted.
     fn cheapest(
         &mut self,
         useful: impl Iterator<Item = usize>,
@@ -411,11 +423,14 @@ impl<'a> Solver<'a> {
         let several = find_victims(self, 1, priced.iter().map(|(_, unit)| *unit));
         self.set_all_evicted(&several, false);
 
-        // The largest come first there, and one smaller pod may be enough.
+        // That took the largest first, so one smaller unit may be enough and cost less.
         let bar = (!several.is_empty()).then(|| self.cost_of(&several));
         let all = &self.search.candidates;
         priced.retain(|(cost, unit)| {
-            let is_too_small = matches!(self.units.pods_of(*unit), [pod] if lacking.short_of(&all.class_of(*pod).requests).is_some());
+            let is_too_small = match self.units.pods_of(*unit) {
+                [pod] => lacking.short_of(&all.class_of(*pod).requests).is_some(),
+                _ => false,
+            };
             bar.is_none_or(|bar| *cost < bar) && !is_too_small
         });
         priced.sort_unstable();

@@ -1,4 +1,4 @@
-//! A plan as Events and explanations tell of it.
+//! A plan in words, for Events and explanations.
 
 use std::collections::BTreeMap;
 use std::fmt;

@@ -14,7 +14,7 @@ use crate::model::{IndexSet, NodeName, PlannedRoom, Pod, PodUid, Resources};
 use crate::place::Snapshot;
 use crate::policy::WholeApplication;
 use crate::preemption::{Candidates, Claimant, Discounts, Nodes, Obstacle};
-use crate::quota::{Entitlement, Member, Stage};
+use crate::quota::{Entitlement, Member, Shortfall, Stage};
 use crate::workload::domains::{Rungs, place_together};
 use crate::workload::placement::{Placement, PodSet, pod_sets};
 use crate::workload::{Request, Started};
@@ -22,7 +22,7 @@ use crate::workload::{Request, Started};
 /// After this many plans that did not get it started, a claimant lacks something that berth cannot see.
 const MOST_FAILURES: u8 = 6;
 
-/// A lone pod makes a request of one.
+/// What a claimant needs in order to start. A pod that is in no workload is a request for one pod.
 #[derive(Clone)]
 pub struct Claim {
     pub waiter: Waiter,
@@ -31,11 +31,13 @@ pub struct Claim {
     pub claimant: Claimant,
 }
 
+/// The pods that are terminating or are some plan's victims, by whether a claimant can wait for them.
 #[derive(Default)]
 pub struct Leaving<'a> {
-    /// They count as gone.
+    /// The claimant counts their room and quota as free.
     pub soon: IndexSet<&'a PodUid>,
-    /// They no longer meet their queues' guarantees, and nobody waits for their room.
+    /// These have a long grace period, or are stuck. They keep their room, but no longer count towards
+    /// their queues' guarantees.
     slowly: Vec<&'a PodUid>,
 }
 
@@ -48,6 +50,7 @@ impl Claim {
         let node_of: BTreeMap<_, _> =
             placement.pods.iter().map(|(uid, node)| (uid, node)).collect();
         let room = |set: &PodSet| {
+            // A set with no members stands for executors that do not exist yet.
             let mut nodes =
                 if set.members.is_empty() { placement.executors.clone() } else { BTreeMap::new() };
             for node in set.members.iter().filter_map(|uid| node_of.get(uid)) {
@@ -59,25 +62,29 @@ impl Claim {
     }
 }
 
+fn may_preempt(pod: &Pod) -> bool {
+    pod.queue_info.as_ref().is_some_and(|info| info.disruption.may_preempt)
+}
+
 impl Engine {
     /// Whether a pod that finds no node has to stay at the gate. Past it, kube-scheduler would preempt for it
     /// with no regard for guarantees, and berth could not keep freed room for it.
     pub(in crate::engine) fn stays_for_preemption(&self, pod: &Pod, has_usable_node: bool) -> bool {
-        let member =
-            self.quota.cache.member(&pod.id.uid).filter(|_| self.policy.evicts_between_queues());
-        let may_preempt = pod.queue_info.as_ref().is_some_and(|info| info.disruption.may_preempt);
-        member.filter(|_| may_preempt).is_some_and(|member| {
-            let (tree, queue) = (&self.quota.cache.tree, &member.assignment().queue);
-            // A node that is of no use now may only be cordoned.
-            tree.has_lower_priority_outside(queue, pod.priority)
-                || has_usable_node
-                    && self.is_judged(pod)
-                    && tree.owes_room(queue, &pod.requests)
-                    && tree.has_borrower_from(queue, &pod.requests)
-        })
+        if !self.policy.evicts_between_queues() || !may_preempt(pod) {
+            return false;
+        }
+        let Some(member) = self.quota.cache.member(&pod.id.uid) else { return false };
+        let (tree, queue) = (&self.quota.cache.tree, &member.assignment().queue);
+        // The scheduler's preemption counts even with no usable node, as one may only be cordoned.
+        tree.has_lower_priority_outside(queue, pod.priority)
+            || has_usable_node
+                && self.can_judge_fit(pod)
+                && tree.owes_room(queue, &pod.requests)
+                && tree.has_borrower_from(queue, &pod.requests)
     }
 
-    fn is_judged(&self, pod: &Pod) -> bool {
+    /// berth models only kube-scheduler's filters, and not the allocation of devices.
+    fn can_judge_fit(&self, pod: &Pod) -> bool {
         pod.queue_info.as_ref().is_some_and(|info| !info.disruption.has_resource_claims)
             && pod
                 .unbound
@@ -107,8 +114,8 @@ impl Engine {
             };
             (Waiter::Pod(first.clone()), request)
         };
-        let (sets, mut cost) =
-            (pod_sets(&request, self.snapshot(now), &self.policy)?, Resources::default());
+        let sets = pod_sets(&request, self.snapshot(now), &self.policy)?;
+        let mut cost = Resources::default();
         for set in &sets {
             cost.add(&set.template.requests.times(set.count));
         }
@@ -125,7 +132,7 @@ impl Engine {
         Some(Claim { waiter, request, sets, claimant })
     }
 
-    /// The API server writes creation times in whole seconds, so one more is added.
+    /// When the queue's preemption delay ends. Creation times are rounded down to seconds, so one is added.
     pub(super) fn may_preempt_from(&self, claim: &Claim) -> Timestamp {
         let newest =
             claim.request.pods_in(&self.cache).map(|pod| pod.created).max().unwrap_or_default();
@@ -135,12 +142,14 @@ impl Engine {
 
     /// The rules that are about the claimant alone.
     pub(super) fn check_claimant(&self, claim: &Claim, now: Timestamp) -> Result<(), Obstacle> {
-        let (mut lasting, pods) = (Resources::default(), || claim.request.pods_in(&self.cache));
-        pods().filter(|pod| self.would_stay(pod, now)).for_each(|pod| lasting.add(&pod.requests));
-        if pods().any(|pod| pod.queue_info.as_ref().is_none_or(|info| !info.disruption.may_preempt))
-        {
+        let pods = || claim.request.pods_in(&self.cache);
+        let mut lasting = Resources::default();
+        for pod in pods().filter(|pod| self.would_stay(pod, now)) {
+            lasting.add(&pod.requests);
+        }
+        if !pods().all(may_preempt) {
             Err(Obstacle::NeverPreempts)
-        } else if !pods().all(|pod| self.is_judged(pod)) {
+        } else if !pods().all(|pod| self.can_judge_fit(pod)) {
             Err(Obstacle::Unjudged)
         } else if self.preemptions.failures_of(claim.first()) >= MOST_FAILURES {
             Err(Obstacle::FailedBefore(MOST_FAILURES))
@@ -162,24 +171,17 @@ impl Engine {
             return false;
         };
         let whole = Member { cost: Arc::new(cost.clone()), ..member.clone() };
-        let is_shared = |shortfall: &_| {
-            crate::quota::Shortfall::is_of_shared_max(shortfall, &member.assignment().queue)
-        };
+        let is_shared =
+            |shortfall: &Shortfall| shortfall.is_of_shared_max(&member.assignment().queue);
         member.stage == Stage::Charged
             || self.unreadable_limit(pod).is_none()
                 && self.quota.cache.shortfalls(&whole).iter().all(is_shared)
     }
 
-    /// The pods that are terminating or are victims, as this claimant may count on them.
+    /// A claimant waits for its own plan's victims however long their grace periods are.
     pub(super) fn leaving(&self, first: &PodUid, now: Timestamp) -> Leaving<'_> {
         let (state, mut leaving) = (&self.preemptions, Leaving::default());
-        let own: IndexSet<_> = state
-            .plans
-            .get(first)
-            .into_iter()
-            .flat_map(|plan| &plan.victims)
-            .flat_map(|list| &**list)
-            .collect();
+        let own: IndexSet<_> = state.victims_of_plan(first).collect();
         for uid in state.terminating.iter().chain(state.evictions.keys()) {
             let Some(info) = self.cache.pod(uid).and_then(|pod| pod.queue_info.as_ref()) else {
                 continue;
@@ -197,7 +199,7 @@ impl Engine {
     }
 
     /// The cluster without these pods, and with those of other claimants on their planned nodes.
-    pub(super) fn without<'a>(
+    pub(super) fn overlay_without<'a>(
         &self,
         first: &PodUid,
         pods: impl IntoIterator<Item = &'a PodUid>,
@@ -208,12 +210,11 @@ impl Engine {
         }
         let others = self.preemptions.plans.iter().filter(|(other, _)| *other != first);
         for (uid, node) in others.flat_map(|(_, plan)| &plan.nodes_of_pods) {
-            let Some((mut pod, info)) =
-                self.cache.pod(uid).cloned().zip(self.cache.node_info(node))
-            else {
+            let Some((pod, info)) = self.cache.pod(uid).zip(self.cache.node_info(node)) else {
                 continue;
             };
-            // Its plan's hold has its room already.
+            // The plan's hold already counts the pod's requests. It is added for affinity and spread.
+            let mut pod = pod.clone();
             pod.requests = Arc::default();
             overlay.add_pod(&self.cache, &pod, info.id);
         }
@@ -249,7 +250,7 @@ impl Engine {
         place_together(&claim.sets, &Rungs::of(&claim.request, snapshot), &excluded, snapshot).0
     }
 
-    /// With no pods yet.
+    /// The queues' accounts as this claimant sees them. The caller adds the pods.
     pub(super) fn candidates_for(
         &self,
         claim: &Claim,
@@ -265,8 +266,8 @@ impl Engine {
         let charged = |uid| quotas.member(uid).filter(|member| member.stage == Stage::Charged);
         let workloads = self.workloads.lacking_nodes().map(|(_, request, _)| (request.first(), 1));
         let classes = self.parked.firsts().filter(|first| !first.class.pod.is_gated());
-        for (first, count) in workloads.chain(classes.map(|first| (first.order.uid(), first.count)))
-        {
+        let classes = classes.map(|first| (first.order.uid(), first.count));
+        for (first, count) in workloads.chain(classes) {
             let others =
                 u32::try_from(count - usize::from(first == claim.first())).unwrap_or(u32::MAX);
             if let Some(member) = charged(first) {

@@ -24,9 +24,11 @@ pub struct Eviction {
     pod: PodRef,
     /// The first pod of the plan's claimant.
     claimant: PodUid,
+    /// The pods that are evicted together, this one included.
     together: Arc<[PodUid]>,
     gang: Option<Arc<WorkloadId>>,
     event: PodEvent,
+    /// The plan's deadline, after which the eviction is not retried.
     until: Timestamp,
     state: State,
 }
@@ -34,11 +36,18 @@ pub struct Eviction {
 #[derive(Clone, Copy, PartialEq)]
 enum State {
     Planned,
-    /// It has been sent, ahead of those that go with it.
+    /// Sent ahead of the pods that go with it, which wait for the answer.
     Leading,
-    /// It is sent until the API server accepts it.
+    /// Retried until the API server accepts it, since it is too late to spare the pod.
     Following,
     Accepted,
+}
+
+pub struct Victims {
+    /// Each is one pod, or pods that go together.
+    pub lists: Vec<Arc<[PodUid]>>,
+    /// Whether any has been evicted, perhaps by an earlier leader.
+    pub has_evicted: bool,
 }
 
 impl Eviction {
@@ -52,7 +61,7 @@ impl Eviction {
 }
 
 impl Preemptions {
-    /// Replacements would otherwise join the members that are about to go.
+    /// Such a gang is not admitted again yet, or its replacements would join members that are about to go.
     pub fn is_evicting_from(&self, gang: &Arc<WorkloadId>) -> bool {
         self.evictions.values().any(|eviction| eviction.gang.as_ref() == Some(gang))
     }
@@ -65,30 +74,45 @@ impl Preemptions {
         self.evictions.values().any(Eviction::is_under_way)
     }
 
+    pub(super) fn victims_of_plan(
+        &self,
+        first: &PodUid,
+    ) -> impl Iterator<Item = &PodUid> + use<'_> {
+        let lists = self.plans.get(first).into_iter().flat_map(|plan| &plan.victims);
+        lists.flat_map(|list| &**list)
+    }
+
+    /// Returns whether the plan was waiting for this victim's dry run.
+    fn end_dry_run(&mut self, first: &PodUid, victim: &PodUid) -> bool {
+        match self.plans.get_mut(first) {
+            Some(Plan { phase: Phase::DryRun(untried), .. }) => untried.swap_remove(victim),
+            _ => false,
+        }
+    }
+
     fn evictions_for<'a>(&'a self, first: &'a PodUid) -> impl Iterator<Item = &'a Eviction> {
-        let victims = self
-            .plans
-            .get(first)
-            .into_iter()
-            .flat_map(|plan| &plan.victims)
-            .flat_map(|list| &**list);
-        victims
+        self.victims_of_plan(first)
             .filter_map(|uid| self.evictions.get(uid))
             .filter(move |eviction| eviction.claimant == *first)
     }
 }
 
 impl Engine {
-    /// Returns the victims, and whether any has gone already, as those of an earlier leader's plan may have.
+    /// Notes an eviction for each of the record's victims. Where one has gone already, those that go with it
+    /// are evicted at once.
     pub(super) fn plan_evictions(
         &mut self,
         first: &PodUid,
-        (queue, record): (&QueuePath, &PreemptionRecord),
+        queue: &QueuePath,
+        record: &PreemptionRecord,
         now: Timestamp,
-    ) -> (Vec<Arc<[PodUid]>>, bool) {
-        let lists =
-            record.victims.iter().map(|list| list.iter().map(|uid| (**uid).into()).collect());
-        let (lists, mut has_evicted): (Vec<Arc<[PodUid]>>, _) = (lists.collect(), false);
+    ) -> Victims {
+        let lists: Vec<Arc<[PodUid]>> = record
+            .victims
+            .iter()
+            .map(|list| list.iter().map(|uid| (**uid).into()).collect())
+            .collect();
+        let mut has_evicted = false;
         for together in &lists {
             let mut has_begun = false;
             for uid in &**together {
@@ -118,10 +142,11 @@ impl Engine {
                 self.evict_the_rest(together, now);
             }
         }
-        (lists, has_evicted)
+        Victims { lists, has_evicted }
     }
 
-    /// An application that falls below its minimum would hold the same room again for its replacements.
+    /// Ends the hold of each Spark application that the plan takes below its minimum of executors. The hold
+    /// would otherwise keep the freed room for their replacements.
     pub(super) fn end_holds_of_victims(&mut self, first: &PodUid, now: Timestamp) {
         let pods =
             self.preemptions.evictions_for(first).filter_map(|one| self.cache.pod(&one.pod.uid));
@@ -161,14 +186,14 @@ impl Engine {
         }
     }
 
-    fn send_eviction(&mut self, uid: &PodUid, state: State, now: Timestamp) -> Option<()> {
-        let eviction = self.preemptions.evictions.get_mut(uid)?;
-        if std::mem::replace(&mut eviction.state, state) == State::Planned {
+    fn send_eviction(&mut self, uid: &PodUid, state: State, now: Timestamp) {
+        let Some(eviction) = self.preemptions.evictions.get_mut(uid) else { return };
+        if eviction.is_planned() {
             self.preemptions.recent.push_back(now);
         }
+        eviction.state = state;
         let (pod, kind) = (eviction.pod.clone(), EffectKind::Evict(eviction.event.clone()));
         self.send(pod, kind);
-        Some(())
     }
 
     fn evict_the_rest(&mut self, together: &[PodUid], now: Timestamp) {
@@ -190,7 +215,7 @@ impl Engine {
     pub(in crate::engine) fn retry_eviction(&mut self, uid: &PodUid, now: Timestamp) {
         match self.preemptions.evictions.get(uid).filter(|one| one.state == State::Following) {
             Some(eviction) if eviction.until > now => {
-                _ = self.send_eviction(uid, State::Following, now)
+                self.send_eviction(uid, State::Following, now)
             }
             Some(_) => _ = self.forget_eviction(uid),
             None => {}
@@ -202,17 +227,16 @@ impl Engine {
         victim: &PodRef,
         outcome: &Outcome,
         now: Timestamp,
-    ) -> Option<()> {
-        let first = &self.preemptions.evictions.get(&victim.uid)?.claimant.clone();
-        let Phase::DryRun(untried) = &mut self.preemptions.plans.get_mut(first)?.phase else {
-            return None;
-        };
-        untried.swap_remove(&victim.uid).then_some(())?;
+    ) {
+        let Some(eviction) = self.preemptions.evictions.get(&victim.uid) else { return };
+        let first = &eviction.claimant.clone();
+        if !self.preemptions.end_dry_run(first, &victim.uid) {
+            return;
+        }
         self.preemptions.mark_changed(first);
         if let Outcome::Refused(_) | Outcome::Unknown(_) = outcome {
             self.spare(victim, first, now);
         }
-        Some(())
     }
 
     pub(in crate::engine) fn preemption_answered(
@@ -221,9 +245,7 @@ impl Engine {
         outcome: &Outcome,
         now: Timestamp,
     ) -> Option<()> {
-        let eviction =
-            self.preemptions.evictions.get(uid).filter(|one| one.is_under_way())?.clone();
-        self.preemptions.mark_changed(&eviction.claimant);
+        let eviction = self.preemptions.evictions.get_mut(uid).filter(|one| one.is_under_way())?;
         let is_alone = eviction.together.len() == 1;
         let state = match (outcome, eviction.state) {
             (Outcome::Ok(_), _) => State::Accepted,
@@ -232,7 +254,9 @@ impl Engine {
             // After a conflict the watch mostly shows that the pod has gone, but not always.
             _ => State::Following,
         };
-        self.preemptions.evictions.get_mut(uid)?.state = state;
+        eviction.state = state;
+        let eviction = eviction.clone();
+        self.preemptions.mark_changed(&eviction.claimant);
         if state == State::Planned {
             self.spare(&eviction.pod, &eviction.claimant, now);
         } else {
@@ -247,7 +271,7 @@ impl Engine {
         Some(())
     }
 
-    /// Has the claimant planned again without this victim.
+    /// Ends the plan, and leaves this victim out of the claimant's next searches.
     fn spare(&mut self, victim: &PodRef, first: &PodUid, now: Timestamp) {
         self.refusals.of_pod(victim, SPARED_FOR, now);
         self.refusals.of_namespace(&victim.namespace, false, later(now, SPARED_FOR));
@@ -261,11 +285,14 @@ impl Engine {
         }
     }
 
-    /// For pods whose plan has ended.
+    /// Forgets the planned evictions of pods that go together, once their plan has ended. If one is under
+    /// way, the rest may still have to follow it.
     pub(super) fn drop_unless_begun(&mut self, together: &[PodUid]) {
-        let of = |uid| self.preemptions.evictions.get(uid);
-        let has_begun = together.iter().filter_map(of).any(Eviction::is_under_way);
-        for uid in together.iter().filter(|_| !has_begun) {
+        let mut evictions = together.iter().filter_map(|uid| self.preemptions.evictions.get(uid));
+        if evictions.any(Eviction::is_under_way) {
+            return;
+        }
+        for uid in together {
             if self.preemptions.evictions.get(uid).is_some_and(Eviction::is_planned) {
                 self.forget_eviction(uid);
             }
@@ -276,11 +303,7 @@ impl Engine {
         let eviction = self.preemptions.evictions.swap_remove(uid)?;
         self.queue.cancel(&Timer::Eviction(uid.clone()));
         self.preemptions.mark_changed(&eviction.claimant);
-        if let Some(Plan { phase: Phase::DryRun(untried), .. }) =
-            self.preemptions.plans.get_mut(&eviction.claimant)
-        {
-            untried.swap_remove(uid);
-        }
+        self.preemptions.end_dry_run(&eviction.claimant, uid);
         if let Some(gang) = &eviction.gang {
             self.workloads.mark_changed(gang);
         }

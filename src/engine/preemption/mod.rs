@@ -1,7 +1,11 @@
 //! Winning back a guarantee by evicting other queues' pods.
 //!
-//! One claimant at a time is searched for. Its plan is tried as a dry run and written on its first pod, and
-//! only then is anything evicted. Until the claimant starts, its room is held and its queue is charged.
+//! A *claimant* is a waiting pod, gang or Spark application whose queue has less than its guarantee. It is
+//! known by its first pod, which is what `first` means in these files.
+//!
+//! Victims are sought for one claimant at a time. The resulting *plan* is tried as a dry run and written on
+//! the first pod, and only then is anything evicted. Until the claimant starts, its room is held and its
+//! queue is charged.
 
 mod claim;
 mod evictions;
@@ -23,6 +27,7 @@ use crate::model::{
     IndexMap, IndexSet, NodeName, Pod, PodUid, PreemptionRecord, Quantity, QueuePath, Resources,
 };
 
+/// The window of `evictionsPerMinute`.
 const RATE_WINDOW: SignedDuration = SignedDuration::from_mins(1);
 /// The least time between two fruitless searches for one claimant.
 const SEARCH_PERIOD: SignedDuration = SignedDuration::from_secs(15);
@@ -36,11 +41,11 @@ pub struct Preemptions {
     /// Pods with a record that an earlier leader wrote.
     unread: Vec<PodUid>,
     nominations: IndexMap<PodUid, NodeName>,
-    /// By victim, until that is seen to be terminating.
+    /// By victim, until the watch shows it terminating.
     evictions: IndexMap<PodUid, evictions::Eviction>,
     /// When each eviction of the last minute was sent.
     recent: VecDeque<Timestamp>,
-    /// Bound pods that are on their way out.
+    /// Bound pods that have a `deletionTimestamp`.
     terminating: IndexSet<PodUid>,
     attempts: IndexMap<PodUid, Attempts>,
     search: Option<search::Searching>,
@@ -54,8 +59,8 @@ struct Attempts {
     next_search: Timestamp,
     /// When its last search came to nothing.
     given_up: Option<Timestamp>,
-    /// Its backoff, as it is to be stored.
-    record: Option<PreemptionRecord>,
+    /// Stored on its first pod, so that a new leader keeps to it.
+    backoff: Option<PreemptionRecord>,
 }
 
 impl Preemptions {
@@ -87,8 +92,11 @@ impl Preemptions {
     }
 
     fn failures_of(&self, first: &PodUid) -> u8 {
-        let record = self.attempts.get(first).and_then(|attempts| attempts.record.as_ref());
-        record.map_or(0, |record| record.failures)
+        self.backoff_of(first).map_or(0, |record| record.failures)
+    }
+
+    fn backoff_of(&self, first: &PodUid) -> Option<&PreemptionRecord> {
+        self.attempts.get(first)?.backoff.as_ref()
     }
 
     pub fn mark_all_changed(&mut self) {
@@ -132,11 +140,8 @@ impl Engine {
         if self.pods.contains_key(uid) {
             self.preemptions.mark_changed(uid);
         } else {
-            self.end_plan(
-                uid,
-                if is_leaving { plans::End::Failed } else { plans::End::Started },
-                now,
-            );
+            let end = if is_leaving { plans::End::Failed } else { plans::End::Started };
+            self.end_plan(uid, end, now);
             self.preemptions.attempts.swap_remove(uid);
         }
     }
@@ -149,7 +154,8 @@ impl Engine {
         }
     }
 
-    /// A pod that names its node would otherwise take each victim's place as it comes free.
+    /// Whether a pod with `spec.nodeName` needs room that a plan holds. Such pods bypass the gate and the
+    /// scheduler, and could take each victim's place as it comes free.
     pub(super) fn would_take_planned_room(&self, node: &NodeName, cost: &Resources) -> bool {
         let Some(info) = self.cache.node_info(node) else { return false };
         let mut planned =
@@ -180,8 +186,8 @@ impl Engine {
         if self.policy.preemption().is_none() {
             self.preemptions = Preemptions::default();
         }
-        // Other rules may give other answers. Only a backoff stands.
-        self.preemptions.attempts.retain(|_, attempts| attempts.record.is_some());
+        // A search that failed may succeed under the new policy, so only backoffs are kept.
+        self.preemptions.attempts.retain(|_, attempts| attempts.backoff.is_some());
     }
 
     /// How the plans have ended since the last call, by their claimants' queues.

@@ -6,6 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::SEARCH_PERIOD;
 use super::claim::Claim;
+use super::evictions::Victims;
 use super::search::Found;
 use super::summary::PlanOutcome;
 use crate::cache::{Hold, Overlay, Progress, UsableBy, Waiter};
@@ -25,6 +26,8 @@ pub const LONGEST_BACKOFF: SignedDuration = SignedDuration::from_mins(10);
 const NOMINATED_WITHIN: SignedDuration = SignedDuration::from_secs(5);
 /// How long the record may take to be written, or a new leader to put the claimant together again.
 const RECORD_TIMEOUT: SignedDuration = SignedDuration::from_secs(30);
+/// How often a plan looks for its nominations, or for its claimant after a change of leader.
+const POLL_PERIOD: SignedDuration = SignedDuration::from_millis(100);
 /// The least time between two checks of a plan's nodes, while it evicts.
 const CHECK_PERIOD: SignedDuration = SignedDuration::from_secs(1);
 
@@ -36,7 +39,8 @@ pub struct Plan {
     pub cost: Resources,
     /// Each is one pod, or pods that go together.
     pub victims: Vec<Arc<[PodUid]>>,
-    /// Those that exist. A new leader knows the nodes only of those that were nominated, or are alone.
+    /// The planned node of each pod that exists. A new leader recovers these only from nominations, or
+    /// from a plan with a single node.
     pub nodes_of_pods: Vec<(PodUid, NodeName)>,
     pub phase: Phase,
     /// When that phase began.
@@ -48,18 +52,20 @@ pub struct Plan {
 
 #[derive(Clone, PartialEq)]
 pub enum Phase {
-    /// With the victims whose dry runs have not passed.
+    /// Waiting for the dry runs of these victims' evictions.
     DryRun(IndexSet<PodUid>),
+    /// Waiting for the record and the nominations to be written.
     Recording,
-    /// An earlier leader's, whose claimant may still have to be sized or have its volumes read.
+    /// Taken over from an earlier leader. The claimant may still have to be sized or have its volumes read.
     Adopted,
+    /// Evicting the victims, and then waiting for them to go.
     Evicting,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum End {
     Started,
-    /// A better one, or none, is needed.
+    /// The claimant now fits without the remaining victims, or evictions have been turned off.
     Replaced,
     /// The API server will not evict one of its victims.
     Refused,
@@ -75,26 +81,26 @@ impl Engine {
     ) {
         let victims: IndexSet<PodUid> =
             record.victims.iter().flatten().map(|uid| (**uid).into()).collect();
-        for pod in victims
-            .iter()
-            .filter_map(|uid| Some(self.cache.pod(uid)?.id.clone()))
-            .collect::<Vec<_>>()
-        {
-            self.send(pod, EffectKind::DryRunEviction);
+        for uid in &victims {
+            if let Some(pod) = self.cache.pod(uid) {
+                self.send(pod.id.clone(), EffectKind::DryRunEviction);
+            }
         }
-        self.add_plan((claim.first(), claim.waiter.clone()), record, Phase::DryRun(victims), now);
+        self.add_plan(claim.first(), claim.waiter.clone(), record, Phase::DryRun(victims), now);
         self.nominate(claim.first(), nodes_of_pods);
     }
 
     /// Holds the plan's room and quota, which may take its queues beyond their maxima until the victims have gone.
     pub(super) fn add_plan(
         &mut self,
-        (first, waiter): (&PodUid, Waiter),
+        first: &PodUid,
+        waiter: Waiter,
         record: PreemptionRecord,
         phase: Phase,
         now: Timestamp,
-    ) -> Option<()> {
-        let queue = self.quota.cache.member(first)?.assignment().queue.clone();
+    ) {
+        let Some(member) = self.quota.cache.member(first) else { return };
+        let queue = member.assignment().queue.clone();
         for (set, PlannedRoom { each, nodes }) in record.room.iter().cloned().enumerate() {
             self.cache.set_hold(
                 &UsableBy::Preemptor(waiter.clone(), set),
@@ -104,12 +110,12 @@ impl Engine {
         if let Waiter::Workload(id) = &waiter {
             self.workloads.mark_changed(id);
         }
-        let (victims, has_evicted) = self.plan_evictions(first, (&queue, &record), now);
+        let Victims { lists, has_evicted } = self.plan_evictions(first, &queue, &record, now);
         let plan = Plan {
             waiter,
             queue,
             cost: PlannedRoom::total(&record.room),
-            victims,
+            victims: lists,
             record,
             nodes_of_pods: Vec::new(),
             phase,
@@ -123,24 +129,21 @@ impl Engine {
         self.account(first, now);
         self.recheck_lines_over(first, now);
         self.activate(first);
-        Some(())
     }
 
-    /// The scheduler knows nothing of holds, but leaves room for a nominated pod. It would count such pods as
-    /// skew, and it makes its own nominations for a pod that is past the gate.
-    pub(super) fn nominate(
-        &mut self,
-        first: &PodUid,
-        nodes_of_pods: Vec<(PodUid, NodeName)>,
-    ) -> Option<()> {
+    /// Nominates the claimant's pods, since the scheduler knows nothing of holds but leaves room for a nominated
+    /// pod. Two kinds are left out: those with topology spread, whose nominations it would count as skew, and
+    /// those past the gate, which it nominates itself.
+    pub(super) fn nominate(&mut self, first: &PodUid, nodes_of_pods: Vec<(PodUid, NodeName)>) {
         for (uid, node) in &nodes_of_pods {
             if self.cache.pod(uid).is_some_and(|pod| pod.is_gated() && !pod.has_topology_spread()) {
                 self.activate(uid);
                 self.preemptions.nominations.insert(uid.clone(), node.clone());
             }
         }
-        self.preemptions.plans.get_mut(first)?.nodes_of_pods = nodes_of_pods;
-        Some(())
+        if let Some(plan) = self.preemptions.plans.get_mut(first) {
+            plan.nodes_of_pods = nodes_of_pods;
+        }
     }
 
     /// Returns whether there was a plan to look at.
@@ -154,14 +157,10 @@ impl Engine {
         true
     }
 
-    /// Returns when to look at it again at the latest.
+    /// Takes the plan one step on. Returns when to look at it again at the latest, or how it has ended.
     fn follow_plan(&mut self, first: &PodUid, now: Timestamp) -> Result<Timestamp, End> {
-        let plan = self
-            .preemptions
-            .plans
-            .get(first)
-            .filter(|plan| plan.record.until > now)
-            .ok_or(End::Failed)?;
+        let plan = self.preemptions.plans.get(first);
+        let plan = plan.filter(|plan| plan.record.until > now).ok_or(End::Failed)?;
         let (until, deadline) = (plan.record.until, later(plan.since, RECORD_TIMEOUT));
         let next = match &plan.phase {
             _ if self.is_evicting_for(first) => return Ok(until),
@@ -172,7 +171,7 @@ impl Engine {
                 Phase::Recording
             }
             Phase::Recording if self.correct_preemption_record(first).is_some() => {
-                return (now < deadline).then_some(deadline).ok_or(End::Failed);
+                return if now < deadline { Ok(deadline) } else { Err(End::Failed) };
             }
             Phase::Recording => {
                 let is_nominated = |(uid, _): &(PodUid, NodeName)| {
@@ -183,14 +182,12 @@ impl Engine {
                 if !plan.nodes_of_pods.iter().all(is_nominated)
                     && now < later(plan.since, NOMINATED_WITHIN)
                 {
-                    return Ok(later(now, SignedDuration::from_millis(100)));
+                    return Ok(later(now, POLL_PERIOD));
                 }
                 Phase::Evicting
             }
             Phase::Adopted if self.claim_of(first, now).is_none() => {
-                return (now < deadline)
-                    .then(|| later(now, SignedDuration::from_millis(100)))
-                    .ok_or(End::Failed);
+                return if now < deadline { Ok(later(now, POLL_PERIOD)) } else { Err(End::Failed) };
             }
             Phase::Adopted => Phase::Evicting,
             Phase::Evicting if self.workloads.is_draining => return Ok(until),
@@ -200,7 +197,8 @@ impl Engine {
             Phase::Evicting => return self.start_claimant(first, now),
         };
         let plan = self.preemptions.plans.get_mut(first).ok_or(End::Failed)?;
-        (plan.phase, plan.since) = (next, now);
+        plan.phase = next;
+        plan.since = now;
         Ok(now)
     }
 
@@ -220,24 +218,18 @@ impl Engine {
             self.check_claimant(&claim, now).and_then(|()| self.candidates_for(&claim, &leaving));
         let candidates = checked.map_err(|_| End::Failed)?;
         let has_quota = candidates.short_of_quota() == Resources::default();
-        let allowed = self.check_victims(
-            candidates,
-            &rest,
-            (&plan.record.short, &SpentBudgets::default()),
-            now,
-        );
-        allowed.map_err(|_| End::Failed)?;
+        self.check_victims(candidates, &rest, &plan.record.short, &SpentBudgets::default(), now)
+            .map_err(|_| End::Failed)?;
 
-        let (work, is_due) = (
-            10 * (rest.len() + leaving.soon.len()),
-            plan.checked.is_none_or(|at| later(at, CHECK_PERIOD) <= now),
-        );
-        if is_due {
-            let mut overlay = self.without(first, leaving.soon);
+        let work = 10 * (rest.len() + leaving.soon.len());
+        if plan.checked.is_none_or(|at| later(at, CHECK_PERIOD) <= now) {
+            let mut overlay = self.overlay_without(first, leaving.soon);
             if has_quota && self.place_claim(&claim, &overlay, None, now).is_some() {
                 return Err(End::Replaced);
             }
-            rest.iter().for_each(|uid| _ = overlay.remove_pod(&self.cache, uid));
+            for uid in &rest {
+                overlay.remove_pod(&self.cache, uid);
+            }
             self.place_claim(&claim, &overlay, Some(&plan.record.room), now).ok_or(End::Failed)?;
             self.preemptions.plans.get_mut(first).ok_or(End::Failed)?.checked = Some(now);
             self.spend(2 * claim.sets.len());
@@ -251,52 +243,53 @@ impl Engine {
     }
 
     /// Whether the plan's nodes have its room free now.
-    fn has_planned_room(&self, first: &PodUid, plan: &Plan, now: Timestamp) -> Option<bool> {
-        let access = self.preempting(&Overlay::default(), now).hold_access(self.cache.pod(first)?);
-        Some(PlannedRoom::by_node(&plan.record.room).into_iter().all(|(node, wanted)| {
+    fn has_planned_room(&self, first: &PodUid, plan: &Plan, now: Timestamp) -> bool {
+        let Some(pod) = self.cache.pod(first) else { return false };
+        let access = self.preempting(&Overlay::default(), now).hold_access(pod);
+        PlannedRoom::by_node(&plan.record.room).into_iter().all(|(node, wanted)| {
             self.cache
                 .node_info(node)
                 .is_none_or(|info| wanted.short_of(&info.free_for(&access)).is_none())
-        }))
+        })
     }
 
-    /// `None` unless the claimant will have its nodes and quota once the pods that are leaving have gone.
-    fn will_start(&self, claim: &Claim, plan: &Plan, now: Timestamp) -> Option<()> {
+    /// Whether the claimant will have its nodes and quota once the pods that are leaving have gone.
+    fn will_start(&self, claim: &Claim, plan: &Plan, now: Timestamp) -> bool {
         let leaving = self.leaving(claim.first(), now);
-        (self.candidates_for(claim, &leaving).ok()?.short_of_quota() == Resources::default())
-            .then_some(())?;
-        self.place_claim(
-            claim,
-            &self.without(claim.first(), leaving.soon),
-            Some(&plan.record.room),
-            now,
-        )
-        .map(drop)
+        let candidates = self.candidates_for(claim, &leaving);
+        if !candidates.is_ok_and(|candidates| candidates.short_of_quota() == Resources::default()) {
+            return false;
+        }
+        let overlay = self.overlay_without(claim.first(), leaving.soon);
+        self.place_claim(claim, &overlay, Some(&plan.record.room), now).is_some()
     }
 
-    /// Once every victim has been told to go. Ends the plan if the claimant can start, or never will by it.
+    /// Called once every victim has been evicted. Ends the plan if the claimant can start, or if this plan
+    /// will never let it.
     fn start_claimant(&mut self, first: &PodUid, now: Timestamp) -> Result<Timestamp, End> {
         let plan = self.preemptions.plans.get(first).ok_or(End::Failed)?;
         let next_check = plan.checked.map_or(now, |at| later(at, SEARCH_PERIOD));
         let has_quota = self.quota.cache.tree.is_within_maxima(&plan.queue, &plan.cost);
         self.counts.work +=
             plan.record.room.iter().map(|room| room.nodes.len() as u64).sum::<u64>();
-        if now < next_check && !(has_quota && self.has_planned_room(first, plan, now) == Some(true))
-        {
+        if now < next_check && !(has_quota && self.has_planned_room(first, plan, now)) {
             return Ok(next_check);
         }
         let (claim, plan) = self.planned_claim(first, now)?;
         let room = Some(&*plan.record.room);
         // Other nodes have to suit it both as they are, and once the other claimants have started.
         let elsewhere = || {
-            let beside = self.place_claim(&claim, &self.without(first, []), None, now)?;
+            let beside = self.place_claim(&claim, &self.overlay_without(first, []), None, now)?;
             self.place_claim(&claim, &Overlay::default(), Some(&claim.room_in(&beside)), now)
         };
         let place = || self.place_claim(&claim, &Overlay::default(), room, now).or_else(elsewhere);
         let Some(placement) = has_quota.then(place).flatten() else {
-            // Its spread may need pods that have just been released to be bound, so only the regular check ends it.
+            // The claimant's topology spread may be waiting for released pods to be bound. So a failure here
+            // does not end the plan, and only the periodic check does.
             if now >= next_check {
-                self.will_start(&claim, plan, now).ok_or(End::Failed)?;
+                if !self.will_start(&claim, plan, now) {
+                    return Err(End::Failed);
+                }
                 self.preemptions.plans.get_mut(first).ok_or(End::Failed)?.checked = Some(now);
             }
             self.spend(3 * claim.sets.len());
@@ -333,9 +326,11 @@ impl Engine {
             End::Refused | End::Failed => Some(PlanOutcome::Failed),
             End::Replaced => None,
         };
-        self.preemptions.outcomes.extend(
-            outcome.filter(|_| !plan.victims.is_empty()).map(|one| (plan.queue.clone(), one)),
-        );
+        if let Some(outcome) = outcome
+            && !plan.victims.is_empty()
+        {
+            self.preemptions.outcomes.push((plan.queue.clone(), outcome));
+        }
         self.back_off_after(first, &plan, end, now);
 
         let is_gated = self.pods.get(first).is_some_and(|pod| pod.gated().is_some());
@@ -350,43 +345,37 @@ impl Engine {
         self.account(first, now);
         self.note_if_pending(first);
         self.activate(first);
-        // A gated pod loses its record as it is released. The scheduler may bind any other at any time.
-        if let Some(pod) = self.cache.pod(first).filter(|_| end == End::Started && !is_gated) {
+        // A gated pod's record is removed by its release. A pod past the gate needs a write of its own.
+        if end == End::Started
+            && !is_gated
+            && let Some(pod) = self.cache.pod(first)
+        {
             self.send(pod.id.clone(), EffectKind::Annotate(vec![(keys::PREEMPTING, None)]));
         }
     }
 
     /// A claimant that has started backs off too, in case it loses its nodes again.
-    fn back_off_after(
-        &mut self,
-        first: &PodUid,
-        plan: &Plan,
-        end: End,
-        now: Timestamp,
-    ) -> Option<()> {
-        self.pods.get_mut(first)?.emitted.retain(|reason| *reason != Reason::Preempting);
-        if matches!(end, End::Replaced | End::Refused) {
-            self.search_no_sooner_than(
-                first,
-                if end == End::Refused { now } else { later(now, CHECK_PERIOD) },
-            );
-            return None;
+    fn back_off_after(&mut self, first: &PodUid, plan: &Plan, end: End, now: Timestamp) {
+        let Some(pod) = self.pods.get_mut(first) else { return };
+        pod.emitted.retain(|reason| *reason != Reason::Preempting);
+        match end {
+            End::Refused => self.search_no_sooner_than(first, now),
+            End::Replaced => self.search_no_sooner_than(first, later(now, CHECK_PERIOD)),
+            _ if !plan.has_evicted && plan.phase != Phase::Recording => {
+                // A plan with no victims had counted on another plan's, and costs little to make again.
+                let pause = if plan.victims.is_empty() { CHECK_PERIOD } else { SEARCH_PERIOD };
+                self.search_no_sooner_than(first, later(now, pause));
+            }
+            End::Started | End::Failed => {
+                let failures = plan.record.failures;
+                let pause = (FIRST_BACKOFF * (1 << failures.min(5))).min(LONGEST_BACKOFF);
+                let record = PreemptionRecord {
+                    until: later(now, pause),
+                    failures: failures.saturating_add(1),
+                    ..PreemptionRecord::default()
+                };
+                self.back_off_claimant(first, record.until, record);
+            }
         }
-        if !plan.has_evicted && plan.phase != Phase::Recording {
-            // One with no victims had counted on another plan's, and costs little to make again.
-            let pause = if plan.victims.is_empty() { CHECK_PERIOD } else { SEARCH_PERIOD };
-            self.search_no_sooner_than(first, later(now, pause));
-            return None;
-        }
-        let failures = plan.record.failures;
-        let until = later(now, (FIRST_BACKOFF * (1 << failures.min(5))).min(LONGEST_BACKOFF));
-        self.search_no_sooner_than(first, until);
-        let record = PreemptionRecord {
-            until,
-            failures: failures.saturating_add(1),
-            ..PreemptionRecord::default()
-        };
-        self.preemptions.attempts.get_mut(first)?.record = Some(record);
-        Some(())
     }
 }

@@ -7,7 +7,7 @@ use crate::cache::Waiter;
 use crate::engine::Engine;
 use crate::engine::backoff::later;
 use crate::engine::effect::Update;
-use crate::model::{IndexMap, PlannedRoom, PodUid, PreemptionRecord};
+use crate::model::{IndexMap, NodeName, PlannedRoom, PodUid, PreemptionRecord};
 
 impl Engine {
     /// Takes over one plan or backoff from an earlier leader. Returns whether there was any.
@@ -20,58 +20,64 @@ impl Engine {
         true
     }
 
-    fn adopt_record(&mut self, first: &PodUid, now: Timestamp) -> Option<()> {
-        let pod = self.cache.pod(first).filter(|_| self.pods.contains_key(first))?;
-        let record = pod.unbound.as_ref()?.preempting.as_deref()?.clone();
+    fn adopt_record(&mut self, first: &PodUid, now: Timestamp) {
+        let pod = self.cache.pod(first).filter(|_| self.pods.contains_key(first));
+        let Some(pod) = pod else { return };
+        let record = pod.unbound.as_ref().and_then(|unbound| unbound.preempting.as_deref());
+        let Some(record) = record.cloned() else { return };
         if record.room.is_empty() {
-            self.search_no_sooner_than(first, record.until.min(later(now, LONGEST_BACKOFF)));
-            self.preemptions.attempts.get_mut(first)?.record = Some(record);
-            return None;
+            let until = record.until.min(later(now, LONGEST_BACKOFF));
+            return self.back_off_claimant(first, until, record);
         }
-        let queue = self
-            .quota
-            .cache
-            .member(first)
-            .filter(|_| record.until > now)?
-            .assignment()
-            .queue
-            .clone();
+        if record.until <= now {
+            return;
+        }
+        let Some(member) = self.quota.cache.member(first) else { return };
         if self.cache.position(first).is_some()
             || !self.lacks_only_shared_quota(first, &PlannedRoom::total(&record.room))
         {
-            // The plan is over, and only a gang that has begun to go is finished.
-            let (victims, _) = self.plan_evictions(first, (&queue, &record), now);
-            for together in &victims {
+            // The plan is over, but a gang that is partly evicted still has to lose its other pods.
+            let queue = member.assignment().queue.clone();
+            for together in &self.plan_evictions(first, &queue, &record, now).lists {
                 self.drop_unless_begun(together);
             }
-            return None;
+            return;
         }
         let workload = pod.workload_id().filter(|_| self.awaits_workload(first));
         let members = workload.into_iter().flat_map(|id| self.workloads.members(id));
-        let planned = PlannedRoom::by_node(&record.room);
-        let nominated =
-            members.filter(|uid| self.awaits_workload(uid)).chain([first]).filter_map(|uid| {
-                let only =
-                    planned.keys().next().copied().filter(|_| planned.len() == 1 && uid == first);
-                let node =
-                    only.or(self.cache.pod(uid)?.unbound.as_ref()?.nominated.as_ref())?.clone();
-                planned.contains_key(&node).then(|| (uid.clone(), node))
-            });
-        let nominated = nominated.collect::<IndexMap<_, _>>().into_iter().collect();
+        let members = members.filter(|uid| self.awaits_workload(uid));
+        let nodes_of_pods = self.recover_planned_nodes(first, members, &record);
         let waiter = workload.cloned().map_or(Waiter::Pod(first.clone()), Waiter::Workload);
-        self.add_plan((first, waiter), record, Phase::Adopted, now);
+        self.add_plan(first, waiter, record, Phase::Adopted, now);
         self.end_holds_of_victims(first, now);
-        self.nominate(first, nominated)
+        self.nominate(first, nodes_of_pods);
+    }
+
+    /// A record does not say which pod goes where. Nominations do, and a plan with one node has its first
+    /// pod there.
+    fn recover_planned_nodes<'a>(
+        &self,
+        first: &'a PodUid,
+        members: impl Iterator<Item = &'a PodUid>,
+        record: &PreemptionRecord,
+    ) -> Vec<(PodUid, NodeName)> {
+        let planned = PlannedRoom::by_node(&record.room);
+        let only = planned.keys().next().copied().filter(|_| planned.len() == 1);
+        let nodes = members.chain([first]).filter_map(|uid| {
+            let nominated = self.cache.pod(uid)?.unbound.as_ref()?.nominated.as_ref();
+            let node = only.filter(|_| uid == first).or(nominated)?;
+            planned.contains_key(node).then(|| (uid.clone(), node.clone()))
+        });
+        // The first pod may be among the members too.
+        nodes.collect::<IndexMap<_, _>>().into_iter().collect()
     }
 
     /// The write that brings the pod's `berth.dev/preempting` up to date, if it is not.
     pub(in crate::engine) fn correct_preemption_record(&self, uid: &PodUid) -> Option<Update> {
-        let (state, stored) =
-            (&self.preemptions, self.cache.pod(uid)?.unbound.as_ref()?.preempting.as_deref());
+        let state = &self.preemptions;
+        let stored = self.cache.pod(uid)?.unbound.as_ref()?.preempting.as_deref();
         let plan = state.plans.get(uid).filter(|plan| !matches!(plan.phase, Phase::DryRun(_)));
-        let backoff = || {
-            state.attempts.get(uid)?.record.as_ref().filter(|_| self.cache.position(uid).is_none())
-        };
+        let backoff = || state.backoff_of(uid).filter(|_| self.cache.position(uid).is_none());
         let wanted = plan.map(|plan| &plan.record).or_else(backoff);
         (wanted != stored).then(|| Update::RecordPreemption(wanted.map(PreemptionRecord::record)))
     }

@@ -1,4 +1,4 @@
-//! Whose turn it is to be searched for.
+//! Which claimant gets the next search for victims, and when.
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -7,17 +7,18 @@ use super::search::Searching;
 use super::{RATE_WINDOW, SEARCH_PERIOD};
 use crate::engine::backoff::later;
 use crate::engine::{Engine, PodEvent};
-use crate::model::{IndexMap, PodUid, QueuePath};
+use crate::model::{IndexMap, PodUid, PreemptionRecord, QueuePath};
 use crate::preemption::Obstacles;
 
 const REVIEW_PERIOD: SignedDuration = SignedDuration::from_secs(1);
 /// How many claimants one step looks at, if none of them is worth a search.
 const CLAIMANTS_PER_STEP: usize = 16;
-/// Each is looked at whenever a pod goes.
+/// Plans are limited because every one is looked at again whenever a pod is deleted.
 const MOST_PLANS_OF_QUEUE: usize = 128;
 
 #[derive(Clone, Default)]
 pub struct Review {
+    /// Whether the engine has done any work since the `last` review.
     has_changed: bool,
     last: Timestamp,
     due: Option<Timestamp>,
@@ -82,14 +83,18 @@ impl Engine {
 
     fn review_claimants(&mut self, now: Timestamp) {
         let review = &mut self.preemptions.review;
-        (review.has_changed, review.last, review.due) = (false, now, None);
+        review.has_changed = false;
+        review.last = now;
+        review.due = None;
         self.wake_pods_that_need_not_stay();
-        if let Some(later) = self.rate_limited_until(now) {
-            return self.preemptions.review.wake_at(later);
+        if let Some(until) = self.rate_limited_until(now) {
+            return self.preemptions.review.wake_at(until);
         }
         let (due, next) = self.claimants(now);
-        let next = next.into_iter().chain((due.len() > CLAIMANTS_PER_STEP).then_some(now)).min();
         self.preemptions.review.due = next;
+        if due.len() > CLAIMANTS_PER_STEP {
+            self.preemptions.review.wake_at(now);
+        }
         for (queue, first) in due.into_iter().take(CLAIMANTS_PER_STEP) {
             if let Some(search) = self.begin_search(&first, now) {
                 self.preemptions.review.turns.insert(queue, now);
@@ -109,7 +114,8 @@ impl Engine {
         self.search_again(free);
     }
 
-    /// Victims that are planned count too, or plans could start faster than they evict.
+    /// When `evictionsPerMinute` allows another search, if it does not now. Planned evictions count too, or
+    /// plans could start faster than they evict.
     fn rate_limited_until(&self, now: Timestamp) -> Option<Timestamp> {
         let (limit, state) = (self.policy.preemption()?.evictions_per_minute, &self.preemptions);
         let older = state.recent.partition_point(|sent| later(*sent, RATE_WINDOW) <= now);
@@ -119,21 +125,18 @@ impl Engine {
     }
 
     pub(super) fn earliest_plan(&self, claim: &Claim, now: Timestamp) -> Timestamp {
-        let backoff = self
-            .preemptions
-            .attempts
-            .get(claim.first())
-            .and_then(|attempts| attempts.record.as_ref());
-        let others =
-            backoff.map(|record| record.until).into_iter().chain(self.rate_limited_until(now));
+        let backoff = self.preemptions.backoff_of(claim.first()).map(|record| record.until);
+        let others = backoff.into_iter().chain(self.rate_limited_until(now));
         others.fold(self.may_preempt_from(claim), Timestamp::max)
     }
 
-    /// The first pods of those that may be searched for now, in their order, and when the next may.
+    /// The claimants that are due for a search, in their turns, and when the next of the others will be.
     fn claimants(&self, now: Timestamp) -> (Vec<(QueuePath, PodUid)>, Option<Timestamp>) {
-        let (state, quotas, mut plans) =
-            (&self.preemptions, &self.quota.cache, IndexMap::<_, usize>::default());
-        state.plans.values().for_each(|plan| *plans.entry(&plan.queue).or_default() += 1);
+        let (state, quotas) = (&self.preemptions, &self.quota.cache);
+        let mut plans = IndexMap::<_, usize>::default();
+        for plan in state.plans.values() {
+            *plans.entry(&plan.queue).or_default() += 1;
+        }
         let classes =
             self.parked.firsts().filter(|first| !first.full.is_empty()).map(|first| first.order);
         let firsts = classes
@@ -149,7 +152,7 @@ impl Engine {
                 continue;
             }
             let attempts = state.attempts.get(order.uid());
-            // Otherwise a queue's hopeless claimants could use up all its turns.
+            // Within a queue, those whose searches have failed go last, or they could use up all its turns.
             let turn =
                 (state.review.turns.get(queue), attempts.and_then(|attempts| attempts.given_up));
             match attempts.map(|attempts| attempts.next_search).filter(|at| *at > now) {
@@ -159,10 +162,8 @@ impl Engine {
         }
         due.sort_unstable();
         due.dedup();
-        (
-            due.into_iter().map(|(_, order, queue)| (queue.clone(), order.uid().clone())).collect(),
-            next,
-        )
+        let due = due.into_iter().map(|(_, order, queue)| (queue.clone(), order.uid().clone()));
+        (due.collect(), next)
     }
 
     fn begin_search(&mut self, first: &PodUid, now: Timestamp) -> Option<Searching> {
@@ -178,8 +179,13 @@ impl Engine {
         if self.policy.evicts_between_queues() {
             claim.request.pods.iter().for_each(|uid| self.index_selectors_of(uid));
         }
-        let search = self.new_search(claim, now);
-        search.map_err(|obstacle| self.give_up_search(first, obstacle.into(), now)).ok()
+        match self.new_search(claim, now) {
+            Ok(search) => Some(search),
+            Err(obstacle) => {
+                self.give_up_search(first, obstacle.into(), now);
+                None
+            }
+        }
     }
 
     pub(super) fn give_up_search(&mut self, first: &PodUid, obstacles: Obstacles, now: Timestamp) {
@@ -187,6 +193,18 @@ impl Engine {
         self.search_no_sooner_than(first, later(now, SEARCH_PERIOD));
         if let Some(attempts) = self.preemptions.attempts.get_mut(first) {
             attempts.given_up = Some(now);
+        }
+    }
+
+    pub(super) fn back_off_claimant(
+        &mut self,
+        first: &PodUid,
+        until: Timestamp,
+        record: PreemptionRecord,
+    ) {
+        self.search_no_sooner_than(first, until);
+        if let Some(attempts) = self.preemptions.attempts.get_mut(first) {
+            attempts.backoff = Some(record);
         }
     }
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
+use super::SEARCH_PERIOD;
 use super::claim::Claim;
 use super::summary::{PlanOutcome, Preemption};
 use super::victims::{Screening, are_siblings};
@@ -14,7 +15,9 @@ use crate::engine::backoff::later;
 use crate::engine::disruptions::SpentBudgets;
 use crate::engine::effect::{Effect, EffectKind, Outcome, Reply};
 use crate::engine::{Engine, PodEvent};
-use crate::model::{IndexSet, NodeName, PlannedRoom, Pod, PodUid, PreemptionRecord, QueuePath};
+use crate::model::{
+    IndexSet, NodeName, PlannedRoom, Pod, PodUid, PreemptionRecord, QueuePath, Resources,
+};
 use crate::place::Placer;
 use crate::preemption::{Nodes, Obstacle, Obstacles, PodsToPlace, Proposals, Search};
 use crate::workload::domains::{Rung, Rungs};
@@ -38,12 +41,19 @@ pub struct Searching {
 
 #[derive(Clone)]
 enum Stage {
-    Copying(Box<Search>, SpentBudgets),
+    Copying(PartialCopy),
     Solving,
     Checking(Proposals),
 }
 
-/// A plan that nothing has been done about.
+/// A search that does not have all its nodes and candidates yet.
+#[derive(Clone)]
+struct PartialCopy {
+    search: Box<Search>,
+    spent: SpentBudgets,
+}
+
+/// A proposal that has passed every check, and can become a plan.
 pub struct Found {
     pub record: PreemptionRecord,
     pub nodes_of_pods: Vec<(PodUid, NodeName)>,
@@ -57,14 +67,19 @@ impl Searching {
 
 impl Engine {
     pub(super) fn new_search(&self, claim: Claim, now: Timestamp) -> Result<Searching, Obstacle> {
-        self.check_claimant(&claim, now)?;
+        let copy = self.begin_copy(&claim, now)?;
+        Ok(Searching { claim, seen: 0, stage: Stage::Copying(copy) })
+    }
+
+    fn begin_copy(&self, claim: &Claim, now: Timestamp) -> Result<PartialCopy, Obstacle> {
+        self.check_claimant(claim, now)?;
         let search = Search {
-            candidates: self.candidates_for(&claim, &self.leaving(claim.first(), now))?,
+            candidates: self.candidates_for(claim, &self.leaving(claim.first(), now))?,
             nodes: Nodes::default(),
             capacity: self.cache.capacity().clone(),
             obstacles: Obstacles::default(),
         };
-        Ok(Searching { claim, seen: 0, stage: Stage::Copying(search.into(), self.spent_budgets()) })
+        Ok(PartialCopy { search: search.into(), spent: self.spent_budgets() })
     }
 
     pub(super) fn go_on_searching(&mut self, mut searching: Searching, now: Timestamp) {
@@ -72,15 +87,12 @@ impl Engine {
         let Some(pod) = self.pods.get(&first).map(|pod| pod.id.clone()) else { return };
         let pause = later(now, PAUSE_PER_POD * i32::try_from(searching.seen).unwrap_or(i32::MAX));
         match std::mem::replace(&mut searching.stage, Stage::Solving) {
-            Stage::Copying(mut search, spent) => {
-                if self.copy_more(&searching.claim, (&mut search, &spent), &mut searching.seen, now)
-                {
-                    searching.stage = Stage::Copying(search, spent);
+            Stage::Copying(mut copy) => {
+                if self.copy_more(&searching.claim, &mut copy, &mut searching.seen, now) {
+                    searching.stage = Stage::Copying(copy);
                 } else {
-                    self.lanes.start_now(
-                        Effect { pod, kind: EffectKind::FindVictims(Arc::from(search)) },
-                        now,
-                    );
+                    let kind = EffectKind::FindVictims(Arc::from(copy.search));
+                    self.lanes.start_now(Effect { pod, kind }, now);
                 }
             }
             Stage::Solving => {}
@@ -119,7 +131,7 @@ impl Engine {
 
     fn report_audit(&mut self, claim: &Claim, record: &PreemptionRecord, now: Timestamp) {
         if record.victims.is_empty() {
-            return self.search_no_sooner_than(claim.first(), later(now, super::SEARCH_PERIOD));
+            return self.search_no_sooner_than(claim.first(), later(now, SEARCH_PERIOD));
         }
         self.emit(claim.first(), PodEvent::WouldPreempt(self.summary_of(record).into()));
         self.preemptions.outcomes.push((claim.claimant.queue.clone(), PlanOutcome::Audited));
@@ -130,12 +142,12 @@ impl Engine {
     fn copy_more(
         &self,
         claim: &Claim,
-        (search, spent): (&mut Search, &SpentBudgets),
+        PartialCopy { search, spent }: &mut PartialCopy,
         seen: &mut usize,
         now: Timestamp,
     ) -> bool {
-        if search.nodes.sets() < claim.sets.len() {
-            return self.copy_nodes(claim, &mut search.nodes, now).is_some();
+        if search.nodes.set_count() < claim.sets.len() {
+            return self.copy_nodes(claim, &mut search.nodes, now);
         }
         let (mut screening, mut last) = (Screening::new(self, spent, now), None);
         for (count, pod) in self.cache.pods_from(*seen).enumerate() {
@@ -143,72 +155,74 @@ impl Engine {
                 return true;
             }
             *seen += 1;
-            // A proposal is checked against each victim's own queue, so a sibling's will do here.
+            // Taking a sibling's queue saves a lookup. The proposal is later checked with each victim's own.
             last = last
                 .filter(|&(sibling, _)| are_siblings(sibling, pod))
                 .or_else(|| Some((pod, &self.quota.cache.member(&pod.id.uid)?.assignment().queue)));
             if let Some((_, queue)) = last {
-                self.copy_pod(claim, (pod, queue), search, &mut screening);
+                self.copy_pod(claim, pod, queue, search, &mut screening);
             }
         }
         false
     }
 
-    fn copy_nodes(&self, claim: &Claim, nodes: &mut Nodes, now: Timestamp) -> Option<()> {
-        let (set, overlay) = (
-            claim.sets.get(nodes.sets())?,
-            self.without(claim.first(), self.leaving(claim.first(), now).soon),
-        );
+    /// Copies the nodes that the claim's next pod set could use. Returns whether it did.
+    fn copy_nodes(&self, claim: &Claim, nodes: &mut Nodes, now: Timestamp) -> bool {
+        let set = &claim.sets[nodes.set_count()];
+        let overlay = self.overlay_without(claim.first(), self.leaving(claim.first(), now).soon);
         let snapshot = self.preempting(&overlay, now);
-        let (placer, rungs) =
-            (Placer::new(snapshot, &set.template)?, Rungs::of(&claim.request, snapshot));
-        let widest = rungs.open.last()?;
+        let Some(placer) = Placer::new(snapshot, &set.template) else { return false };
+        let rungs = Rungs::of(&claim.request, snapshot);
+        let Some(widest) = rungs.open.last() else { return false };
         let usable = placer.nodes_lacking_only_room().filter_map(|(node, info)| {
             let domain = match widest {
                 Rung::Anywhere => None,
-                Rung::Only(domain) => node.is_in(Some(domain)).then_some(None)?,
+                Rung::Only(domain) if node.is_in(Some(domain)) => None,
+                Rung::Only(_) => return None,
                 Rung::AnyOne(key) => Some(node.label(key)?.clone()),
             };
             Some((&node.name, domain, info.free_for(&placer.access)))
         });
         let max_per_node = placer.max_per_node().map_or(u32::MAX, u32::from);
-        nodes.add_set(
-            PodsToPlace { each: set.template.requests.times(1), count: set.count, max_per_node },
-            usable,
-        );
-        Some(())
+        let each = Resources::clone(&set.template.requests);
+        nodes.add_set(PodsToPlace { each, count: set.count, max_per_node }, usable);
+        true
     }
 
     fn copy_pod<'a>(
         &'a self,
         claim: &Claim,
-        (pod, queue): (&'a Pod, &'a QueuePath),
+        pod: &'a Pod,
+        queue: &'a QueuePath,
         search: &mut Search,
         screening: &mut Screening<'a>,
-    ) -> Option<()> {
-        let (uid, node) = (&pod.id.uid, search.nodes.place_of(pod.node.as_ref()?));
+    ) {
+        let Some(name) = &pod.node else { return };
+        let (uid, node) = (&pod.id.uid, search.nodes.index_of(name));
         let is_in_the_way = node.is_some() || search.candidates.frees_quota(queue);
         let is_leaving = pod.is_terminating() || self.preemptions.evictions.contains_key(uid);
-        // Any other may still have to go with one that is in the way.
+        // A workload's pod is a candidate anywhere, since it may have to go with one that is in the way.
         if (is_in_the_way || pod.workload.is_some())
             && !is_leaving
             && *queue != claim.claimant.queue
         {
-            let added = screening.add(&mut search.candidates, (pod, queue), node);
-            search.obstacles.0.extend(added.err().filter(|_| is_in_the_way));
+            let added = screening.add(&mut search.candidates, pod, queue, node);
+            if is_in_the_way && let Err(obstacle) = added {
+                search.obstacles.0.insert(obstacle);
+            }
         }
-        Some(())
     }
 
-    /// The error is `None` if the claimant would have no nodes.
+    /// Checks the victims against the cluster as it is now. The error is `None` where no rule is to blame:
+    /// a victim is already leaving, or the claimant would still have no nodes.
     fn check_proposal(
         &self,
         claim: &Claim,
         lists: &[Vec<PodUid>],
         now: Timestamp,
     ) -> Result<Found, Option<Obstacle>> {
-        let (leaving, victims): (_, IndexSet<_>) =
-            (self.leaving(claim.first(), now), lists.iter().flatten().collect());
+        let leaving = self.leaving(claim.first(), now);
+        let victims: IndexSet<_> = lists.iter().flatten().collect();
         if victims.len() > MOST_VICTIMS {
             return Err(Some(Obstacle::TooManyVictims(MOST_VICTIMS)));
         }
@@ -219,10 +233,12 @@ impl Engine {
             return Err(None);
         }
         self.check_claimant(claim, now)?;
-        let (candidates, before) =
-            (self.candidates_for(claim, &leaving)?, self.without(claim.first(), leaving.soon));
+        let candidates = self.candidates_for(claim, &leaving)?;
+        let before = self.overlay_without(claim.first(), leaving.soon);
         let mut after = before.clone();
-        victims.iter().for_each(|uid| _ = after.remove_pod(&self.cache, uid));
+        for uid in &victims {
+            after.remove_pod(&self.cache, uid);
+        }
         let placement = self.place_claim(claim, &after, None, now).ok_or(None)?;
 
         let (room, mut short) = (claim.room_in(&placement), candidates.short_of_quota());
@@ -233,13 +249,14 @@ impl Engine {
             short.raise_to(&wanted.lacking_in(&info.free_for(&access)));
         }
         let short: Vec<_> = short.iter().map(|(name, _)| name.into()).collect();
-        self.check_victims(candidates, &victims, (&short, &self.spent_budgets()), now)?;
+        self.check_victims(candidates, &victims, &short, &self.spent_budgets(), now)?;
 
         let mut lists: Vec<Vec<&Pod>> = lists
             .iter()
             .map(|list| list.iter().filter_map(|uid| self.cache.pod(uid)).collect())
             .collect();
-        // Those that are likeliest to be refused go first, so that a refusal wastes the least.
+        // Pods under a PodDisruptionBudget go first: they are likeliest to be refused, and an early refusal
+        // wastes the fewest evictions.
         lists.sort_by_key(|pods| {
             pods.iter().all(|pod| self.cache.disruptions.budgets_over(pod).next().is_none())
         });
@@ -268,27 +285,25 @@ impl Engine {
             return Some(Preemption::UnderWay(self.summary_of(&plan.record)));
         }
         let claim = self.claim_of(first, now)?;
-        self.quota
-            .cache
-            .tree
-            .is_owed_some(&claim.claimant.queue, &claim.claimant.cost)
-            .then_some(())?;
-        let (claim, mut search, spent) = match self.new_search(claim, now) {
-            Ok(Searching { claim, stage: Stage::Copying(search, spent), .. }) => {
-                (claim, search, spent)
-            }
-            other => return Some(Preemption::Impossible(other.err()?.into())),
+        if !self.quota.cache.tree.is_owed_some(&claim.claimant.queue, &claim.claimant.cost) {
+            return None;
+        }
+        let mut copy = match self.begin_copy(&claim, now) {
+            Ok(copy) => copy,
+            Err(obstacle) => return Some(Preemption::Impossible(obstacle.into())),
         };
         let mut seen = 0;
-        while self.copy_more(&claim, (&mut search, &spent), &mut seen, now) {}
-        let Proposals { victims, mut obstacles } = search.solve();
-        let found = victims.iter().rev().find_map(|victims| {
-            self.check_proposal(&claim, victims, now)
-                .map_err(|obstacle| obstacles.0.extend(obstacle))
-                .ok()
-        });
-        Some(found.map_or(Preemption::Impossible(obstacles), |found| {
-            Preemption::Possible(self.summary_of(&found.record), self.earliest_plan(&claim, now))
-        }))
+        while self.copy_more(&claim, &mut copy, &mut seen, now) {}
+        let Proposals { victims, mut obstacles } = copy.search.solve();
+        for victims in victims.iter().rev() {
+            match self.check_proposal(&claim, victims, now) {
+                Ok(found) => {
+                    let summary = self.summary_of(&found.record);
+                    return Some(Preemption::Possible(summary, self.earliest_plan(&claim, now)));
+                }
+                Err(obstacle) => obstacles.0.extend(obstacle),
+            }
+        }
+        Some(Preemption::Impossible(obstacles))
     }
 }

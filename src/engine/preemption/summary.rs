@@ -1,4 +1,4 @@
-//! What the engine tells of its plans.
+//! Plans as Events, metrics and explanations report them.
 
 use jiff::Timestamp;
 

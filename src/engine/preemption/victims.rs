@@ -18,7 +18,7 @@ pub struct Screening<'a> {
     engine: &'a Engine,
     spent: &'a SpentBudgets,
     now: Timestamp,
-    /// A list has the pods of one owner side by side, so most pods are of the class of the one before.
+    /// The last pod that got a class. One owner's pods are listed side by side, so the next can mostly share it.
     last: Option<Screened<'a>>,
     /// How many times a pod has been matched against a budget.
     pub matches: usize,
@@ -28,7 +28,7 @@ pub struct Screening<'a> {
 struct Screened<'a> {
     pod: &'a Pod,
     queue: &'a QueuePath,
-    /// Labels matter only to budgets.
+    /// Whether its namespace has a `PodDisruptionBudget`. If not, labels cannot change a pod's class.
     has_budgets: bool,
     class: Result<ClassId, Obstacle>,
 }
@@ -46,7 +46,8 @@ impl<'a> Screening<'a> {
     pub fn add(
         &mut self,
         candidates: &mut Candidates,
-        (pod, queue): (&'a Pod, &'a QueuePath),
+        pod: &'a Pod,
+        queue: &'a QueuePath,
         node: Option<usize>,
     ) -> Result<(), Obstacle> {
         let Self { engine, now, .. } = *self;
@@ -84,8 +85,8 @@ impl<'a> Screening<'a> {
             };
             candidates.add_class(&engine.quota.cache.tree, &victim, |id| engine.application(id))
         };
-        let (class, budgets) =
-            (new_class(), engine.cache.disruptions.budgets_in(&pod.id.namespace));
+        let class = new_class();
+        let budgets = engine.cache.disruptions.budgets_in(&pod.id.namespace);
         self.matches += budgets;
         self.last = Some(Screened { pod, queue, has_budgets: budgets > 0, class });
         candidates.add(pod, class?, node);
@@ -113,19 +114,21 @@ impl Engine {
         }
     }
 
-    /// Every rule but that of nodes.
+    /// Checks every rule about the victims. Whether the claimant then fits the nodes is left to the caller.
     pub(super) fn check_victims(
         &self,
         mut candidates: Candidates,
         victims: &IndexSet<&PodUid>,
-        (short, spent): (&[SmolStr], &SpentBudgets),
+        short: &[SmolStr],
+        spent: &SpentBudgets,
         now: Timestamp,
     ) -> Result<(), Obstacle> {
         let mut screening = Screening::new(self, spent, now);
         for uid in victims {
             let pod = self.cache.pod(uid).filter(|pod| pod.node.is_some() && !pod.is_terminating());
             let queue = self.quota.cache.member(uid).map(|member| &member.assignment().queue);
-            screening.add(&mut candidates, pod.zip(queue).ok_or(Obstacle::NotWhole)?, None)?;
+            let (pod, queue) = pod.zip(queue).ok_or(Obstacle::NotWhole)?;
+            screening.add(&mut candidates, pod, queue, None)?;
         }
         preemption::check(&candidates, short)
     }
