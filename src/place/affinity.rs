@@ -32,14 +32,8 @@ pub fn for_locality(
     let is_fixed = !locality.has_ladder();
     if is_fixed && !locality.nodes.is_empty() {
         // `matchFields` lets the scheduler skip all other nodes, but takes one name a term.
-        return and_one_of(
-            own,
-            &locality
-                .nodes
-                .difference(&locality.avoid)
-                .map(|name| only_node(name))
-                .collect::<Vec<_>>(),
-        );
+        let allowed = locality.nodes.difference(&locality.avoid);
+        return and_one_of(own, &allowed.map(|name| only_node(name)).collect::<Vec<_>>());
     }
     let mut wanted = avoiding(&locality.avoid, topology, objects);
     for (names, label) in
@@ -78,8 +72,9 @@ pub fn for_rung(ladder: &Ladder<'_>, rung: Level, objects: &Objects) -> Option<N
     (!values.is_empty()).then(|| labelled(label, values))
 }
 
-/// Karpenter adds no node for a pod with the hostname label or `matchFields` in its affinity, so the
-/// policy's own label for nodes comes first. A label can differ from the node's name, so it is looked up.
+/// A term that rules out these nodes. It uses the policy's own node label if it can, since Karpenter adds
+/// no node for a pod with the hostname label or `matchFields` in its affinity. A label's value can differ
+/// from the node's name, so it is looked up.
 pub fn avoiding(names: &Names, topology: &Topology, objects: &Objects) -> NodeSelectorTerm {
     if let Some(label) = topology.node_label.as_ref().filter(|_| !names.is_empty()) {
         let values = names.iter().map(|name| objects.node(name)?.label(label).cloned());

@@ -8,6 +8,7 @@ use super::{Placer, Snapshot, fit};
 use crate::model::options::{Level, Spread, Strategy};
 use crate::model::{Group, Node};
 
+/// The group's pods on one node.
 pub struct Share<'a> {
     pub node: &'a Node,
     pub pods: u32,
@@ -19,8 +20,9 @@ pub struct Balance<'a> {
     pub title: String,
     spread: &'a Spread,
     pub shares: Vec<Share<'a>>,
-    /// For a Distributed group, at the worst of its levels: the most pods in one place, less the fewest in a neighbour that
-    /// has room. A full node is passed over by design, so it is no sign of imbalance.
+    /// For a Distributed group: the most pods in one node or domain, less the fewest in a sibling that has
+    /// room, at the level where that is largest. A full node is passed over by design, so it is no sign of
+    /// imbalance.
     pub skew: Option<u32>,
 }
 
@@ -54,7 +56,7 @@ impl<'a> Balance<'a> {
             skew(shares.iter().filter(is_on).collect(), &labels, spread.by_node)
         };
         let is_distributed = spread.strategy == Strategy::Distributed;
-        let skew = Level::ALL.into_iter().filter(|_| is_distributed).map(on_rung).max();
+        let skew = if is_distributed { Level::ALL.into_iter().map(on_rung).max() } else { None };
         Some(Self {
             title: group.title(&placer.pod.id.namespace, &placer.pod.id.name()),
             spread,
@@ -96,9 +98,18 @@ fn gap(places: impl Iterator<Item = (u32, bool)> + Clone) -> u32 {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
+    use crate::cache::Cache;
     use crate::model::keys;
+    use crate::model::target::REQUIRED;
+    use crate::place::affinity::only_node;
     use crate::samples::{at, cache, node, pod, snapshot};
+
+    fn skew_in(cache: &Cache) -> u32 {
+        Balance::of(snapshot(cache, 0), &Group::Loose("default".into())).unwrap().skew.unwrap()
+    }
 
     #[test]
     fn skew_is_the_worst_level_among_places_with_room_and_a_pin_does_not_narrow_them() {
@@ -107,13 +118,13 @@ mod tests {
             let mut cache =
                 cache(sizes.map(|(name, cpu, zone)| node(name, cpu).in_rack(zone, "r")));
             for (n, home) in homes.split(' ').enumerate() {
-                let pin = serde_json::json!({"nodeSelectorTerms": [crate::place::affinity::only_node(home)]});
+                let pin = json!({REQUIRED: {"nodeSelectorTerms": [only_node(home)]}});
                 let pinned = pod(&format!("p{n}"))
-                    .with(serde_json::json!({"spec": {"affinity": {"nodeAffinity": {crate::model::target::REQUIRED: pin}}}}))
+                    .with(json!({"spec": {"affinity": {"nodeAffinity": pin}}}))
                     .annotate(keys::RELEASED, &format!("pinned={home}"));
                 cache.apply_pod(pinned.annotate(keys::SPREAD_BY, levels).on(home).facts(), at(0));
             }
-            Balance::of(snapshot(&cache, 0), &Group::Loose("default".into())).unwrap().skew.unwrap()
+            skew_in(&cache)
         };
         assert_eq!(skew_of("node", "a b c"), 0);
         assert_eq!(skew_of("node", "a a a b"), 3);
@@ -130,12 +141,6 @@ mod tests {
                 pod(name).distributed().annotate(keys::NODES, "a").annotate(keys::RELAX_TO, "any");
             cache.apply_pod(local.on("a").facts(), at(0));
         }
-        assert_eq!(
-            Balance::of(snapshot(&cache, 0), &Group::Loose("default".into()))
-                .unwrap()
-                .skew
-                .unwrap(),
-            0
-        );
+        assert_eq!(skew_in(&cache), 0);
     }
 }

@@ -16,19 +16,17 @@ pub enum Verdict<'a> {
     Refused(Vec<(&'a str, Refusal)>),
 }
 
-/// Runs `decide`, unless the pod asks nothing of us (`Ok(None)`) or asks wrongly.
-fn with_placer<T>(
-    snapshot: Snapshot<'_>,
-    pod: &Pod,
+/// `Ok(None)` if berth has no say in where the pod goes. Fails if the pod has a bad annotation.
+fn placer_for<'a>(
+    snapshot: Snapshot<'a>,
+    pod: &'a Pod,
     candidates: &[CandidateNode<'_>],
-    decide: impl FnOnce(&Placer<'_>) -> T,
-) -> Result<Option<T>, Refusal> {
+) -> Result<Option<Placer<'a>>, Refusal> {
     if let Some(Err(bad)) = pod.unbound.as_ref().map(|unbound| &unbound.options) {
         return Err(Refusal::BadOption(Box::new(bad.clone())));
     }
-    let placer = Placer::with_candidates(snapshot, pod, candidates)
-        .filter(|placer| placer.options.is_placed_by_us() || snapshot.cache.has_held_room());
-    Ok(placer.map(|placer| decide(&placer)))
+    Ok(Placer::with_candidates(snapshot, pod, candidates)
+        .filter(|placer| placer.options.is_placed_by_us() || snapshot.cache.has_held_room()))
 }
 
 fn chosen<'a>(placer: &Placer<'_>, candidates: &[CandidateNode<'a>]) -> Option<&'a str> {
@@ -57,26 +55,19 @@ fn sift<'a>(placer: &Placer<'_>, candidates: &[CandidateNode<'a>]) -> Verdict<'a
     Verdict::Allowed(allowed)
 }
 
-fn or_uniform<'a>(
-    decided: Result<Option<Verdict<'a>>, Refusal>,
-    candidates: &[CandidateNode<'a>],
-) -> Verdict<'a> {
-    let names = candidates.iter().map(|candidate| candidate.name);
-    match decided {
-        Ok(verdict) => verdict.unwrap_or_else(|| Verdict::Allowed(names.collect())),
-        Err(refusal) => Verdict::Refused(names.map(|name| (name, refusal.clone())).collect()),
-    }
-}
-
 pub fn filter<'a>(
     snapshot: Snapshot<'_>,
     pod: &Pod,
     candidates: &[CandidateNode<'a>],
 ) -> Verdict<'a> {
-    let decided = with_placer(snapshot, pod, candidates, |placer| {
-        chosen(placer, candidates).map_or_else(|| sift(placer, candidates), Verdict::Chosen)
-    });
-    or_uniform(decided, candidates)
+    let names = candidates.iter().map(|candidate| candidate.name);
+    match placer_for(snapshot, pod, candidates) {
+        Ok(Some(placer)) => {
+            chosen(&placer, candidates).map_or_else(|| sift(&placer, candidates), Verdict::Chosen)
+        }
+        Ok(None) => Verdict::Allowed(names.collect()),
+        Err(refusal) => Verdict::Refused(names.map(|name| (name, refusal.clone())).collect()),
+    }
 }
 
 /// The nodes worth evicting pods from: of those that the filter could accept and that break the
@@ -88,50 +79,44 @@ pub fn preemptible<'a>(
     candidates: &[CandidateNode<'a>],
     broken_budgets: impl Fn(&str) -> i64,
 ) -> Vec<&'a str> {
-    let best = with_placer(snapshot, pod, candidates, |placer| {
-        let rank = |candidate: &CandidateNode<'a>| {
-            Some((
-                (
-                    broken_budgets(candidate.name),
-                    placer.rank(candidate.seen_in(&placer.view)).ok()?,
-                ),
-                candidate.name,
-            ))
-        };
-        let ranked: Vec<_> = candidates.iter().filter_map(rank).collect();
-        let least = ranked.iter().map(|(rank, _)| *rank).min();
-        let is_kept = |rank| !placer.names_one_node() || Some(rank) == least;
-        ranked.into_iter().filter_map(|(rank, name)| is_kept(rank).then_some(name)).collect()
-    });
-    best.map_or_else(
-        |_| Vec::new(),
-        |best| best.unwrap_or_else(|| candidates.iter().map(|candidate| candidate.name).collect()),
-    )
+    let placer = match placer_for(snapshot, pod, candidates) {
+        Ok(Some(placer)) => placer,
+        Ok(None) => return candidates.iter().map(|candidate| candidate.name).collect(),
+        Err(_) => return Vec::new(),
+    };
+    let rank = |candidate: &CandidateNode<'a>| {
+        let rank = placer.rank(candidate.seen_in(&placer.view)).ok()?;
+        Some(((broken_budgets(candidate.name), rank), candidate.name))
+    };
+    let ranked: Vec<_> = candidates.iter().filter_map(rank).collect();
+    let least = ranked.iter().map(|(rank, _)| *rank).min();
+    let is_kept = |rank| !placer.names_one_node() || Some(rank) == least;
+    ranked.into_iter().filter_map(|(rank, name)| is_kept(rank).then_some(name)).collect()
 }
 
-/// A score for each offer, and the node to assume the pod on. The filter's choice alone gets the top score, each
-/// worse rank one less down to 1, and a refused node 0.
+/// A score for each candidate, and the node to assume the pod on. The filter's choice alone gets the top
+/// score, each worse rank one less down to 1, and a refused node 0.
 pub fn scores<'a>(
     snapshot: Snapshot<'_>,
     pod: &Pod,
     candidates: &[CandidateNode<'a>],
 ) -> (Vec<u8>, Option<&'a str>) {
-    let scored = with_placer(snapshot, pod, candidates, |placer| {
-        let choice = chosen(placer, candidates);
-        let ranks: Vec<_> = candidates
-            .iter()
-            .map(|candidate| placer.rank(candidate.seen_in(&placer.view)).ok())
-            .collect();
-        let mut order: Vec<_> = ranks.iter().flatten().collect();
-        order.sort_unstable();
-        order.dedup();
-        let scores = candidates.iter().zip(&ranks).map(|(candidate, rank)| {
-            let Some(rank) = rank else { return 0 };
-            let behind = order.partition_point(|better| *better < rank)
-                + usize::from(choice.is_some_and(|choice| choice != candidate.name));
-            TOP_SCORE.saturating_sub(u8::try_from(behind).unwrap_or(u8::MAX)).max(1)
-        });
-        (scores.collect(), choice)
+    let Ok(Some(placer)) = placer_for(snapshot, pod, candidates) else {
+        return (vec![0; candidates.len()], None);
+    };
+    let choice = chosen(&placer, candidates);
+    let ranks: Vec<_> = candidates
+        .iter()
+        .map(|candidate| placer.rank(candidate.seen_in(&placer.view)).ok())
+        .collect();
+    let mut order: Vec<_> = ranks.iter().flatten().collect();
+    order.sort_unstable();
+    order.dedup();
+    let scores = candidates.iter().zip(&ranks).map(|(candidate, rank)| {
+        let Some(rank) = rank else { return 0 };
+        let behind = order.partition_point(|better| *better < rank)
+            + usize::from(choice.is_some_and(|choice| choice != candidate.name));
+        TOP_SCORE.saturating_sub(u8::try_from(behind).unwrap_or(u8::MAX)).max(1)
     });
-    scored.ok().flatten().unwrap_or_else(|| (vec![0; candidates.len()], None))
+    (scores.collect(), choice)
 }

@@ -21,6 +21,7 @@ pub fn usable(pod: &Pod, constraints: &Constraints, node: &Node) -> Result<(), R
     enough(pod, node, &Resources::default())
 }
 
+/// As berth sees it, with holds and with the pods that the scheduler has not been told of.
 pub fn has_room(
     pod: &Pod,
     access: &HoldAccess,
@@ -38,7 +39,7 @@ pub fn has_room(
     has_free_room(pod, node, info)
 }
 
-/// As the scheduler sees it, which knows of no holds.
+/// As [`has_room`], but ignoring holds, as the scheduler does.
 pub fn has_free_room(pod: &Pod, node: &Node, info: &NodeInfo) -> Result<(), Refusal> {
     enough(pod, node, &info.used)?;
     let mut taken = Cow::Borrowed(&info.host_ports);
@@ -94,11 +95,8 @@ pub fn spares_held_room(
 }
 
 fn enough(pod: &Pod, node: &Node, used: &Resources) -> Result<(), Refusal> {
-    match pod
-        .requests
-        .iter()
-        .find(|(name, amount)| used.get(name) + *amount > node.allocatable.get(name))
-    {
+    let mut requests = pod.requests.iter();
+    match requests.find(|(name, amount)| used.get(name) + *amount > node.allocatable.get(name)) {
         Some((name, _)) => Err(Refusal::Short(name.into())),
         None => Ok(()),
     }

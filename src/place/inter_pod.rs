@@ -21,9 +21,12 @@ pub enum Planned {
     Ignore,
 }
 
+/// How many matching pods a domain has.
 #[derive(Clone, Copy, Default)]
 struct Count {
+    /// With those that are only assumed there.
     at_most: u32,
+    /// Only those that are bound.
     at_least: u32,
 }
 
@@ -49,8 +52,8 @@ impl Tally {
     fn add(&mut self, node: &Node, more: Count) {
         if let Some(domain) = node.label(&self.term.topology_key) {
             let count = self.by_domain.entry(domain.clone()).or_default();
-            (count.at_most, count.at_least) =
-                (count.at_most + more.at_most, count.at_least + more.at_least);
+            count.at_most += more.at_most;
+            count.at_least += more.at_least;
         }
     }
 
@@ -65,28 +68,32 @@ struct Spread {
     /// It has every domain that counts, even with no pod.
     tally: Tally,
     matches_own: bool,
-    /// The two lowest counts.
-    lowest: [u32; 2],
+    /// The global minimum, which `maxSkew` is measured from.
+    lowest: u32,
+    /// The most that the minimum can rise to, when the lowest domain gets more pods.
+    second_lowest: u32,
     /// For a pod that will be pinned, the pods on each node.
     if_pinned: Option<ByNode>,
 }
 
 impl Spread {
     fn find_lowest(&mut self) {
-        self.lowest = [u32::MAX; 2];
-        for Count { at_least, .. } in self.tally.by_domain.values() {
-            let [first, second] = self.lowest;
-            self.lowest = [first.min(*at_least), second.min(first.max(*at_least))];
-        }
-        if self.tally.by_domain.len() < self.constraint.min_domains {
-            self.lowest = [0; 2];
+        let has_enough_domains = self.tally.by_domain.len() >= self.constraint.min_domains;
+        self.lowest = if has_enough_domains { u32::MAX } else { 0 };
+        self.second_lowest = self.lowest;
+        for count in self.tally.by_domain.values() {
+            self.second_lowest = self.second_lowest.min(self.lowest.max(count.at_least));
+            self.lowest = self.lowest.min(count.at_least);
         }
     }
 
-    /// With `more` matching pods on the node.
+    /// Whether the pod keeps `maxSkew` in a domain with this count and `more` matching pods.
     fn allows(&self, count: Count, more: u32) -> bool {
-        let [first, second] = self.lowest;
-        let floor = if count.at_least == first { (first + more).min(second) } else { first };
+        let floor = if count.at_least == self.lowest {
+            (self.lowest + more).min(self.second_lowest)
+        } else {
+            self.lowest
+        };
         let own = u32::from(self.matches_own);
         (count.at_most + more + own).saturating_sub(floor) <= self.constraint.max_skew
     }
@@ -95,6 +102,7 @@ impl Spread {
 #[derive(Clone)]
 pub struct InterPodFilter {
     own: Resident,
+    priority: i32,
     affinity: Vec<Tally>,
     anti_affinity: Vec<Tally>,
     /// The pods whose anti-affinity matches this one.
@@ -147,8 +155,14 @@ impl InterPodFilter {
             // A pin leaves one domain, and with too few of those the scheduler's floor is zero.
             let lacks_domains =
                 will_be_pinned && constraint.honours_affinity && constraint.min_domains > 1;
-            let (constraint, if_pinned) = (constraint.clone(), lacks_domains.then_some(counts));
-            let mut spread = Spread { constraint, tally, matches_own, lowest: [0; 2], if_pinned };
+            let mut spread = Spread {
+                constraint: constraint.clone(),
+                tally,
+                matches_own,
+                lowest: 0,
+                second_lowest: 0,
+                if_pinned: lacks_domains.then_some(counts),
+            };
             spread.find_lowest();
             spread
         });
@@ -163,6 +177,7 @@ impl InterPodFilter {
                 .map(|(weight, term)| (*weight, tally(term)))
                 .collect(),
             own,
+            priority: pod.priority,
         }
     }
 
@@ -173,15 +188,9 @@ impl InterPodFilter {
         tallies.chain(spread).map(|tally| &tally.term.selector)
     }
 
-    pub fn check(
-        &self,
-        view: &View<'_>,
-        priority: i32,
-        node: &Node,
-        info: &NodeInfo,
-    ) -> Result<(), Refusal> {
-        self.check_anti_affinity(view, priority, node, info)?;
-        // The first of a set of pods that want each other may go anywhere.
+    pub fn check(&self, view: &View<'_>, node: &Node, info: &NodeInfo) -> Result<(), Refusal> {
+        self.check_anti_affinity(view, node, info)?;
+        // The first of a set of pods with affinity to each other may go anywhere.
         let is_first = |tally: &Tally| {
             tally.counts_copies && tally.by_domain.values().all(|count| count.at_most == 0)
         };
@@ -195,7 +204,7 @@ impl InterPodFilter {
             let Term { selector, topology_key } = &spread.tally.term;
             let count =
                 spread.tally.on(node).ok_or_else(|| Refusal::Unlabelled(topology_key.clone()))?;
-            let nominees = info.nominees_before(priority);
+            let nominees = info.nominees_before(self.priority);
             let more =
                 nominees.filter(|claim| claim.resident.is_selected_by(selector, view.objects()));
             let more = more.count().try_into().unwrap_or(u32::MAX);
@@ -214,7 +223,6 @@ impl InterPodFilter {
     pub fn check_anti_affinity(
         &self,
         view: &View<'_>,
-        priority: i32,
         node: &Node,
         info: &NodeInfo,
     ) -> Result<(), Refusal> {
@@ -225,7 +233,7 @@ impl InterPodFilter {
                     && other.is_selected_by(&term.selector, view.objects())
             })
         };
-        let nominees = || info.nominees_before(priority).map(|claim| &claim.resident);
+        let nominees = || info.nominees_before(self.priority).map(|claim| &claim.resident);
         if self.anti_affinity.iter().any(|tally| tally.is_taken(node))
             || nominees().any(|nominee| repels(&self.own, nominee))
         {

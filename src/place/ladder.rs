@@ -67,7 +67,7 @@ impl<'a> Ladder<'a> {
         ladder
     }
 
-    /// As an earlier ladder of the pod, from its [`Ladder::domains`] and with no pass over the nodes.
+    /// Rebuilds an earlier ladder of the pod from its [`Ladder::domains`], with no pass over the nodes.
     pub fn with_domains(locality: &'a Locality, topology: &'a Topology, domains: &Domains) -> Self {
         let mut ladder = Self::new(locality, topology, std::iter::empty);
         for (names, more) in
@@ -94,6 +94,7 @@ impl<'a> Ladder<'a> {
         self
     }
 
+    /// For a released pod, takes its required node affinity as part of its last rung.
     pub fn trusting(mut self, unbound: &'a UnboundPod) -> Self {
         if unbound.released.is_some() && self.locality.has_ladder() {
             self.written = &unbound.constraints.required;

@@ -7,6 +7,7 @@ mod extender;
 pub mod fit;
 mod inter_pod;
 mod ladder;
+mod no_fit;
 mod node_view;
 mod placer;
 mod pod_set;
@@ -18,10 +19,11 @@ mod topology_counts;
 
 use std::num::NonZeroU32;
 
-pub use anywhere::{Blocked, Choice, KeptOut, NoFit};
+pub use anywhere::Choice;
 pub use balance::Balance;
 pub use extender::{Verdict, filter, preemptible, scores};
 pub use ladder::{Ladder, NamesNothing};
+pub use no_fit::{Blocked, KeptOut, NoFit};
 pub use node_view::CandidateNode;
 use node_view::NodeView;
 pub use placer::{Placer, Snapshot};
@@ -74,7 +76,7 @@ pub enum Refusal {
 }
 
 impl Refusal {
-    /// Whether the scheduler's account of a failure has a reason of berth's that can pass.
+    /// Whether the message of a `PodScheduled` condition has one of berth's refusals that may be lifted later.
     pub fn is_named_in(failure: &str) -> bool {
         ["berth", "locality rung"].iter().any(|words| failure.contains(words))
     }

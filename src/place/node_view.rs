@@ -18,6 +18,12 @@ pub struct NodeView<'a> {
     pub info: Option<&'a NodeInfo>,
 }
 
+impl<'a> NodeView<'a> {
+    pub fn of(node: &'a Node, info: &'a NodeInfo) -> Self {
+        Self { name: &node.name, node: Some(node), info: Some(info) }
+    }
+}
+
 impl<'a> CandidateNode<'a> {
     pub(super) fn seen_in(self, view: &'a View<'a>) -> NodeView<'a> {
         let info = view.info(self.name);

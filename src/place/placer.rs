@@ -7,7 +7,7 @@ use std::num::NonZeroU32;
 use jiff::Timestamp;
 
 use super::inter_pod::{InterPodFilter, Planned};
-use super::topology_counts::{SpreadScore, TopologyCounts};
+use super::topology_counts::{Limits, SpreadScore, TopologyCounts};
 use super::{CandidateNode, Ladder, NodeView, Refusal, fit};
 use crate::cache::{Cache, HoldAccess, NodeInfo, Overlay, Resident, View};
 use crate::model::options::{Level, SchedulingOptions, Strategy};
@@ -25,7 +25,7 @@ pub struct Snapshot<'a> {
     pub overlay: Option<&'a Overlay>,
     pub topology: &'a Topology,
     pub now: Timestamp,
-    /// That of the gated pod or workload in hand.
+    /// The entitlement of the gated pod or workload that is being placed.
     pub entitlement: Entitlement,
 }
 
@@ -54,8 +54,26 @@ pub struct Rank {
     spread_score: SpreadScore,
 }
 
-/// Between nodes of equal rank. Lower is better.
-pub type TieBreak = (Reverse<i64>, usize, i64, Reverse<Quantity>);
+/// Decides between nodes of equal rank. Fields are compared in order, and lower is better.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct TieBreak {
+    /// The summed weights of the pod's preferred terms that the node meets.
+    preferred: Reverse<i64>,
+    /// The `PreferNoSchedule` taints that the pod does not tolerate.
+    soft_taints: usize,
+    /// The node's free share, negated if the freest node is best.
+    room: i64,
+    cpu: Reverse<Quantity>,
+}
+
+/// What a node has free, as `BestFit` compares it. Lower is better.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Slack {
+    /// Of the extended resources that the pod requests.
+    extended: i64,
+    /// Of CPU or memory, whichever is scarcer, relative to the pod's request.
+    basic: i64,
+}
 
 pub struct Placer<'a> {
     pub pod: &'a Pod,
@@ -107,16 +125,15 @@ impl<'a> Placer<'a> {
         let is_gang_of_devices = matches!(pod.workload_role(), Some(MemberRole::Gang(_)))
             && pod.requests.extended().next().is_some();
         let strategy = options.strategy().or(is_gang_of_devices.then_some(Strategy::BestFit));
-        let (access, inter_pod) = (snapshot.hold_access(pod), OnceCell::new());
         Some(Self {
             pod,
             unbound,
             options,
             ladder,
-            access,
+            access: snapshot.hold_access(pod),
             view,
             topology_counts,
-            inter_pod,
+            inter_pod: OnceCell::new(),
             strategy,
             max_per_node: OnceCell::new(),
         })
@@ -145,11 +162,10 @@ impl<'a> Placer<'a> {
     }
 
     pub(super) fn check_other_pods(&self, node: &Node, info: &NodeInfo) -> Result<(), Refusal> {
-        self.inter_pod().check(&self.view, self.pod.priority, node, info)
+        self.inter_pod().check(&self.view, node, info)
     }
 
-    /// Under `BestFit`, what the node has free of the pod's extended resources, then of CPU and memory.
-    pub(super) fn slack(&self, node: &Node, info: &NodeInfo) -> [i64; 2] {
+    pub(super) fn slack(&self, node: &Node, info: &NodeInfo) -> Slack {
         let free = |(name, _)| (node.allocatable.get(name) - info.used.get(name)).thousandths();
         let extended: i128 = self.pod.requests.extended().map(free).sum();
         let (cpu, memory) = (node.allocatable.cpu, node.allocatable.memory);
@@ -158,7 +174,8 @@ impl<'a> Placer<'a> {
         };
         let (used, wanted) = (&info.used, &self.pod.requests);
         let basic = left(cpu, used.cpu, wanted.cpu).min(left(memory, used.memory, wanted.memory));
-        [extended, basic].map(|amount| amount.try_into().unwrap_or(i64::MAX))
+        let clamp = |amount: i128| amount.try_into().unwrap_or(i64::MAX);
+        Slack { extended: clamp(extended), basic: clamp(basic) }
     }
 
     /// How many passes over the nodes [`Placer::new`] took.
@@ -185,13 +202,9 @@ impl<'a> Placer<'a> {
     pub(super) fn rank(&self, candidate: NodeView<'_>) -> Result<Rank, Refusal> {
         let level = self.ladder.check(candidate.name, candidate.node)?;
         // A hold that came after the gate gave the pod this node does not take the node away again.
-        let was_given = || {
-            self.unbound
-                .released
-                .as_ref()
-                .and_then(Release::node)
-                .is_some_and(|node| **node == *candidate.name)
-        };
+        let released = self.unbound.released.as_ref();
+        let was_given =
+            || released.and_then(Release::node).is_some_and(|node| **node == *candidate.name);
         if let Some((node, info)) = candidate.node.zip(candidate.info)
             && !info.holds.is_empty()
             && !was_given()
@@ -201,13 +214,17 @@ impl<'a> Placer<'a> {
         let mut spread_score = SpreadScore::default();
         if let Some(topology_counts) = &self.topology_counts {
             let peers = candidate.info.map(|info| self.view.peers_on(info.id)).unwrap_or_default();
-            let pinned = matches!(&self.unbound.released, Some(Release::Pinned(node)) if **node == *candidate.name);
-            spread_score = topology_counts.spread_score(candidate, peers, !pinned)?;
+            let limits = match released {
+                Some(Release::Pinned(node)) if **node == *candidate.name => Limits::Waived,
+                _ => Limits::Enforced,
+            };
+            spread_score = topology_counts.spread_score(candidate, peers, limits)?;
         }
         if self.strategy == Some(Strategy::BestFit) {
             let slack =
                 candidate.node.zip(candidate.info).map(|(node, info)| self.slack(node, info));
-            spread_score[..2].copy_from_slice(&slack.unwrap_or([i64::MAX; 2]));
+            let slack = slack.unwrap_or(Slack { extended: i64::MAX, basic: i64::MAX });
+            spread_score[..2].copy_from_slice(&[slack.extended, slack.basic]);
         }
         Ok(Rank { level, spread_score })
     }
@@ -238,17 +255,19 @@ impl<'a> Placer<'a> {
     /// The pod's own preferences, then the freest node, or for `Packed` the fullest.
     pub(super) fn tie_break(&self, candidate: NodeView<'_>) -> TieBreak {
         let Some(node) = candidate.node else {
-            return (Reverse(0), 0, i64::MAX, Reverse(Quantity::ZERO));
+            let cpu = Reverse(Quantity::ZERO);
+            return TieBreak { preferred: Reverse(0), soft_taints: 0, room: i64::MAX, cpu };
         };
         let mut preferred = (self.unbound.constraints.preferred.iter())
             .filter(|term| term.preference.matches(&node.name, &node.labels))
             .map(|term| i64::from(term.weight))
             .sum();
-        // A nominated pod is not scored, so one that asked berth for nothing has its soft rules weighed here.
+        // The scheduler does not score nodes for a nominated pod. So if the pod asked berth for nothing, its
+        // preferred pod affinity is weighed here.
         if !self.options.is_placed_by_us() {
             preferred += self.inter_pod().preference(node);
         }
-        let discouraged = node
+        let soft_taints = node
             .taints
             .iter()
             .filter(|taint| taint.is_soft() && !self.unbound.constraints.tolerates(taint))
@@ -258,10 +277,10 @@ impl<'a> Placer<'a> {
             Some(info) => node.free_share(&info.used),
             None => node.free_share(&Resources::default()),
         });
-        let (room, size) = match self.strategy() {
+        let (room, cpu) = match self.strategy() {
             Some(Strategy::Packed | Strategy::BestFit) => (free, Quantity::ZERO),
             _ => (-free, node.allocatable.cpu),
         };
-        (Reverse(preferred), discouraged, room, Reverse(size))
+        TieBreak { preferred: Reverse(preferred), soft_taints, room, cpu: Reverse(cpu) }
     }
 }

@@ -8,10 +8,9 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
-use super::NodeView;
-use super::placer::TieBreak;
-use super::topology_counts::SpreadScore;
-use super::{Placer, Refusal, fit};
+use super::placer::{Slack, TieBreak};
+use super::topology_counts::{Limits, SpreadScore};
+use super::{NodeView, Placer, fit};
 use crate::cache::{NodeId, NodeInfo, Peers};
 use crate::model::Node;
 use crate::model::options::{Level, Strategy};
@@ -24,12 +23,22 @@ struct TrialNode<'a> {
     level: Level,
 }
 
-/// A node's standing within its domain, and its place in the list of nodes. Lower is better.
-type Standing<'a> = ([i64; 2], TieBreak, &'a str, usize);
+/// How a node compares with the others of its domain. Fields are compared in order, and lower is better.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Standing<'a> {
+    /// The group's pods on the node, negated under `Packed`.
+    peers: i64,
+    /// Zero except under `BestFit`.
+    slack: Slack,
+    tie_break: TieBreak,
+    name: &'a str,
+    /// Into the list of [`TrialNode`]s.
+    index: usize,
+}
 
 impl TrialNode<'_> {
     fn view(&self) -> NodeView<'_> {
-        NodeView { name: &self.node.name, node: Some(self.node), info: Some(&self.info) }
+        NodeView::of(self.node, &self.info)
     }
 }
 
@@ -42,18 +51,15 @@ impl Placer<'_> {
         considered: impl Fn(&Node, &NodeInfo) -> bool,
     ) -> Option<Vec<NodeId>> {
         let (mut counts, mut inter_pod) = (self.topology_counts.clone(), self.inter_pod().clone());
-        let on_open_rung = |(node, info)| {
-            let (node, info): (&Node, &NodeInfo) = (node, info);
-            let level = self.ladder.check(&node.name, Some(node)).ok()?;
-            let peers = self.view.peers_on(info.id);
-            considered(node, info).then_some(TrialNode {
-                node,
-                info: Cow::Borrowed(info),
-                peers,
-                level,
-            })
-        };
-        let mut nodes: Vec<TrialNode<'_>> = self.reach().filter_map(on_open_rung).collect();
+        let mut nodes = Vec::new();
+        for (node, info) in self.reach() {
+            if let Ok(level) = self.ladder.check(&node.name, Some(node))
+                && considered(node, info)
+            {
+                let peers = self.view.peers_on(info.id);
+                nodes.push(TrialNode { node, info: Cow::Borrowed(info), peers, level });
+            }
+        }
         let mut domains = BTreeMap::<_, BinaryHeap<_>>::new();
         for (index, trial) in nodes.iter().enumerate() {
             if let Some(standing) = self.standing(trial, index) {
@@ -68,23 +74,23 @@ impl Placer<'_> {
         let (mut placed, mut are_floors_current) = (Vec::with_capacity(count), true);
         while placed.len() < count {
             let rank = |heap: &mut BinaryHeap<Reverse<Standing<'_>>>| {
-                let priority = self.pod.priority;
-                let is_ruled_out = |Reverse((.., index)): &Reverse<Standing<'_>>| {
-                    let TrialNode { node, info, .. } = &nodes[*index];
-                    inter_pod.check_anti_affinity(&self.view, priority, node, info).is_err()
+                let is_ruled_out = |Reverse(best): &Reverse<Standing<'_>>| {
+                    let TrialNode { node, info, .. } = &nodes[best.index];
+                    inter_pod.check_anti_affinity(&self.view, node, info).is_err()
                 };
                 while heap.peek().is_some_and(is_ruled_out) {
                     heap.pop();
                 }
-                let Reverse((slack, tie_break, _, index)) = heap.peek()?;
-                let trial = &nodes[*index];
-                inter_pod.check(&self.view, priority, trial.node, &trial.info).ok()?;
-                let score: Result<SpreadScore, Refusal> =
-                    counts.as_ref().map_or(Ok(SpreadScore::default()), |counts| {
-                        counts.spread_score(trial.view(), trial.peers, true)
-                    });
-                let slack = (self.strategy() == Some(Strategy::BestFit)).then_some(*slack);
-                Some((trial.level, score.ok()?, slack, *tie_break, &trial.node.name))
+                let Reverse(best) = heap.peek()?;
+                let trial = &nodes[best.index];
+                inter_pod.check(&self.view, trial.node, &trial.info).ok()?;
+                let score = match &counts {
+                    Some(counts) => {
+                        counts.spread_score(trial.view(), trial.peers, Limits::Enforced).ok()?
+                    }
+                    None => SpreadScore::default(),
+                };
+                Some((trial.level, score, best.slack, best.tie_break, &trial.node.name))
             };
             let ranked = domains.values_mut().filter_map(|heap| Some((rank(heap)?, heap)));
             let Some((_, heap)) = ranked.min_by_key(|(rank, _)| *rank) else {
@@ -94,7 +100,7 @@ impl Placer<'_> {
                 are_floors_current = true;
                 continue;
             };
-            let Reverse((.., index)) = heap.pop()?;
+            let Reverse(Standing { index, .. }) = heap.pop()?;
             let trial = &mut nodes[index];
             trial.info.to_mut().add_pod(self.pod);
             inter_pod.add_copy(trial.node, &trial.info);
@@ -121,15 +127,17 @@ impl Placer<'_> {
         }
         let peers =
             if spread.is_some_and(|spread| spread.by_node) { trial.peers.all.into() } else { 0 };
-        let figures = match self.strategy() {
-            Some(Strategy::BestFit) => self.slack(trial.node, &trial.info),
-            Some(Strategy::Packed) => [-peers, 0],
-            Some(Strategy::Distributed) | None => [peers, 0],
+        let (peers, slack) = match self.strategy() {
+            Some(Strategy::BestFit) => (0, self.slack(trial.node, &trial.info)),
+            Some(Strategy::Packed) => (-peers, Slack::default()),
+            Some(Strategy::Distributed) | None => (peers, Slack::default()),
         };
-        Some((figures, self.tie_break(trial.view()), &trial.node.name, index))
+        let tie_break = self.tie_break(trial.view());
+        Some(Standing { peers, slack, tie_break, name: &trial.node.name, index })
     }
 
-    /// The nodes that `max-skew` compares, with the pods placed so far. `tried` is in their order.
+    /// The nodes that `max-skew` compares, with the pods placed so far. `tried` has to be in the order of
+    /// [`Placer::reach`].
     fn usable_with<'n>(
         &'n self,
         tried: &[TrialNode<'_>],

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
-use super::{Placer, fit};
+use super::Placer;
 use crate::cache::{NodeId, NodeInfo};
 use crate::model::options::Strategy;
 use crate::model::{Node, NodeName, Pod, Resources};
@@ -15,25 +15,29 @@ pub struct Plan {
     pub executors: BTreeMap<NodeName, u32>,
 }
 
-impl Placer<'_> {
-    /// The nodes that the pod could use if they were empty, at any rung.
-    pub fn reach(&self) -> impl Iterator<Item = (&Node, &NodeInfo)> {
-        self.view.infos().filter_map(|info| Some((info.node()?, info))).filter(|(node, _)| {
-            self.ladder.reaches(node)
-                && fit::usable(self.pod, &self.unbound.constraints, node).is_ok()
-        })
-    }
+/// How many executors one node takes.
+#[derive(Clone, Copy)]
+struct Copies {
+    alone: u32,
+    beside_driver: u32,
+}
 
+impl Copies {
+    fn displaced_by_driver(self) -> u64 {
+        u64::from(self.alone - self.beside_driver)
+    }
+}
+
+impl Placer<'_> {
     /// How many pods like this one a node takes that has `free` left.
     pub fn copies_in(&self, free: &Resources) -> u32 {
         free.holds(&self.pod.requests).min(self.max_per_node().map_or(u32::MAX, u32::from))
     }
 
-    /// How many such pods the node takes, without and with `other` beside them.
-    fn copies_beside(&self, mut free: Resources, other: &Pod) -> [u32; 2] {
+    fn copies_beside(&self, mut free: Resources, driver: &Pod) -> Copies {
         let alone = self.copies_in(&free);
-        free.subtract(&other.requests);
-        [alone, self.copies_in(&free)]
+        free.subtract(&driver.requests);
+        Copies { alone, beside_driver: self.copies_in(&free) }
     }
 }
 
@@ -44,13 +48,13 @@ pub fn fits_if_empty(
     count: u32,
     considered: impl Fn(&Node) -> bool,
 ) -> bool {
-    let room: HashMap<NodeId, [u32; 2]> = (executor.reach().filter(|(node, _)| considered(node)))
+    let room: HashMap<NodeId, Copies> = (executor.reach().filter(|(node, _)| considered(node)))
         .map(|(node, info)| (info.id, executor.copies_beside(node.allocatable.clone(), driver.pod)))
         .collect();
-    let total: u64 = room.values().map(|[alone, _]| u64::from(*alone)).sum();
+    let total: u64 = room.values().map(|copies| u64::from(copies.alone)).sum();
     driver.reach().any(|(node, info)| {
-        let displaced = room.get(&info.id).map_or(0, |[alone, beside]| alone - beside);
-        considered(node) && total - u64::from(displaced) >= count.into()
+        let displaced = room.get(&info.id).map_or(0, |copies| copies.displaced_by_driver());
+        considered(node) && total - displaced >= count.into()
     })
 }
 
@@ -61,30 +65,28 @@ pub fn plan(
     count: u32,
     considered: impl Fn(&Node, &NodeInfo) -> bool,
 ) -> Option<Plan> {
-    // For each node: the executors that fit, without and with the driver beside them.
-    let mut room: HashMap<&str, (&Node, [u32; 2])> = (executor.reach())
+    let mut room: HashMap<&str, (&Node, Copies)> = (executor.reach())
         .filter(|(node, info)| {
             considered(node, info) && executor.check_other_pods(node, info).is_ok()
         })
         .map(|(node, info)| {
             (node, executor.copies_beside(info.free_for(&executor.access), driver.pod))
         })
-        .filter(|(_, [alone, _])| *alone > 0)
+        .filter(|(_, copies)| copies.alone > 0)
         .map(|(node, copies)| (&*node.name, (node, copies)))
         .collect();
-    let total: u64 = room.values().map(|(_, [alone, _])| u64::from(*alone)).sum();
+    let total: u64 = room.values().map(|(_, copies)| u64::from(copies.alone)).sum();
     let spare = total.checked_sub(count.into())?;
-    let leaves_enough = |name: &str| {
-        room.get(name).is_none_or(|(_, [alone, beside])| u64::from(alone - beside) <= spare)
-    };
+    let leaves_enough =
+        |name: &str| room.get(name).is_none_or(|(_, copies)| copies.displaced_by_driver() <= spare);
     let home = driver.best(|node, info| considered(node, info) && leaves_enough(&node.name))?.node;
-    if let Some((_, [alone, beside])) = room.get_mut(&*home) {
-        *alone = *beside;
+    if let Some((_, copies)) = room.get_mut(&*home) {
+        copies.alone = copies.beside_driver;
     }
 
     let mut nodes: Vec<(&Node, u32)> = room
         .into_values()
-        .map(|(node, [alone, _])| (node, alone))
+        .map(|(node, copies)| (node, copies.alone))
         .filter(|(_, room)| *room > 0)
         .collect();
     nodes.sort_by_cached_key(|(node, room)| {
@@ -103,7 +105,8 @@ pub fn plan(
             if taken > 0 {
                 *executors.entry(node.name.clone()).or_default() += taken;
             }
-            (left, *room) = (left - taken, *room - taken);
+            left -= taken;
+            *room -= taken;
             *room > 0
         });
     }

@@ -1,4 +1,5 @@
-//! Thinning out the scheduler's offer for plain spreading, which is the call inside its serial loop.
+//! A fast path of `/filter` for plain spreading. The scheduler handles one pod at a time, so it waits for
+//! every call.
 //!
 //! Ranking a node in full reads several places in memory. This reads one small table, and leaves
 //! the choice itself to [`Placer::choose`].
@@ -9,7 +10,7 @@ use super::{CandidateNode, Placer};
 use crate::model::options::Strategy;
 
 impl Placer<'_> {
-    /// The offers that could win, or `None` if more than counts and room has a say.
+    /// The candidates that could win. `None` if the choice depends on more than the group's counts and free room.
     pub(super) fn shortlist<'o>(
         &self,
         candidates: &[CandidateNode<'o>],
@@ -26,10 +27,8 @@ impl Placer<'_> {
             return None;
         }
         let (mut shortlist, mut best) = (Vec::new(), None);
-        for (candidate, glance) in candidates
-            .iter()
-            .zip(self.view.glances(candidates.iter().map(|candidate| candidate.name)))
-        {
+        let glances = self.view.glances(candidates.iter().map(|candidate| candidate.name));
+        for (candidate, glance) in candidates.iter().zip(glances) {
             let Some((id, glance)) = glance.filter(|_| candidate.node.is_none()) else {
                 shortlist.push(*candidate);
                 continue;
@@ -39,7 +38,7 @@ impl Placer<'_> {
                 Strategy::Distributed => (peers, -free, Reverse(glance.millicores), candidate.name),
                 Strategy::Packed | Strategy::BestFit => (-peers, free, Reverse(0), candidate.name),
             };
-            // Counting peers misses the cache, and most nodes would lose even with none.
+            // Counting peers misses the CPU's cache, and most nodes would lose even with none.
             if spread.strategy == Strategy::Distributed
                 && best.is_some_and(|best| with_peers(0) > best)
             {
@@ -61,7 +60,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::cache::{Hold, UsableBy};
+    use crate::cache::{Hold, Progress, UsableBy};
     use crate::model::WorkloadId;
     use crate::place::{Verdict, filter};
     use crate::samples::{at, cache, node, pod, seeded, snapshot};
@@ -81,24 +80,35 @@ mod tests {
                 node(name, size * 4).with(if *oddity == 0 { soft.clone() } else { json!({}) })
             }));
             let kept = nodes.iter().zip(&names).filter(|((_, oddity), _)| *oddity == 1);
-            let hold = Hold { each: pod("").facts().requests.times(1), nodes: kept.map(|(_, name)| (name.as_str().into(), 4)).collect(), yields: None };
-            let application = WorkloadId { namespace: "default".into(), app: "app".into(), user: None };
+            let hold = Hold {
+                each: pod("").facts().requests.times(1),
+                nodes: kept.map(|(_, name)| (name.as_str().into(), 4)).collect(),
+                yields: None,
+            };
+            let application =
+                WorkloadId { namespace: "default".into(), app: "app".into(), user: None };
             cache.set_hold(&UsableBy::Workload(application.into()), Some(hold));
-            let member = |name: &str| if packed { pod(name).packed() } else { pod(name).distributed() };
+            let member = |name: &str| {
+                if packed { pod(name).packed() } else { pod(name).distributed() }
+            };
             for (n, (home, is_member)) in homes.into_iter().enumerate() {
                 let name = format!("p{n}");
-                cache.apply_pod(if is_member { member(&name) } else { pod(&name) }.on(&names[home]).facts(), at(0));
+                let resident = if is_member { member(&name) } else { pod(&name) };
+                cache.apply_pod(resident.on(&names[home]).facts(), at(0));
             }
             let asking = member("asking").facts();
             if let Some(name) = names.get(own) {
-                cache.assume(asking.clone(), name.as_str().into(), crate::cache::Progress::Released, at(0));
+                cache.assume(asking.clone(), name.as_str().into(), Progress::Released, at(0));
             }
 
-            let candidates: Vec<_> = names.iter().rev().map(|name| CandidateNode { name, node: None }).collect();
+            let candidates: Vec<_> =
+                names.iter().rev().map(|name| CandidateNode { name, node: None }).collect();
             let placer = Placer::new(snapshot(&cache, 0), &asking).unwrap();
-            let whole = placer.choose(candidates.iter().map(|candidate| candidate.seen_in(&placer.view)), |_| true);
+            let views = candidates.iter().map(|candidate| candidate.seen_in(&placer.view));
+            let (best, _) = placer.choose(views, |_| true).unwrap();
             prop_assert!(placer.shortlist(&candidates).is_some());
-            prop_assert_eq!(filter(snapshot(&cache, 0), &asking, &candidates), Verdict::Chosen(whole.unwrap().0.name));
+            let verdict = filter(snapshot(&cache, 0), &asking, &candidates);
+            prop_assert_eq!(verdict, Verdict::Chosen(best.name));
         }
     }
 }

@@ -4,8 +4,7 @@
 
 use foldhash::HashMap;
 
-use super::NodeView;
-use super::Refusal;
+use super::{NodeView, Refusal};
 use crate::cache::{Peers, View};
 use crate::model::options::{MAX_DOMAINS, Spread, Strategy};
 use crate::model::{Node, Topology};
@@ -13,8 +12,16 @@ use crate::model::{Node, Topology};
 /// A node's domains, widest first. A prefix of it names one domain.
 pub type Path<'a> = [Option<&'a str>; MAX_DOMAINS];
 
-/// One figure a level. Lower is better.
+/// One figure for each level, widest first. Lower is better.
 pub type SpreadScore = [i64; MAX_DOMAINS + 1];
+
+/// Whether `max-per-node` and `max-skew` can rule a node out.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Limits {
+    Enforced,
+    /// They were checked when the pod was pinned to its node.
+    Waived,
+}
 
 #[derive(Clone)]
 pub struct TopologyCounts<'a> {
@@ -96,13 +103,13 @@ impl<'a> TopologyCounts<'a> {
         self.counts.get(&prefix(path, level + 1)).copied().unwrap_or_default()
     }
 
-    /// With `limited` false, the limits were checked when the pod was pinned there.
     pub fn spread_score(
         &self,
         candidate: NodeView<'_>,
         peers: Peers,
-        limited: bool,
+        limits: Limits,
     ) -> Result<SpreadScore, Refusal> {
+        let limited = limits == Limits::Enforced;
         if let Some(max) = self.spread.max_per_node.filter(|max| limited && peers.all >= max.get())
         {
             return Err(Refusal::NodeLimit(max));
