@@ -1,6 +1,6 @@
 //! Who has the quota or the room that others wait for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -10,12 +10,12 @@ use crate::model::{
     AppId, Group, Namespace, Pod, PodUid, Quantity, QueuePath, Resources, UserName,
 };
 use crate::place::Placer;
-use crate::quota::Shortfall;
+use crate::quota::{Member, Shortfall};
 
 /// How many an explanation names.
 const LARGEST: usize = 5;
 
-/// Pods of one application. One that is in no queue goes by its owner.
+/// The pods of one application. Pods that are in no queue are grouped by their owner.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Application {
@@ -50,7 +50,7 @@ pub fn by_application<'a>(
     let (mut places, mut all) = (BTreeMap::new(), Vec::new());
     for (pod, amount) in pods {
         let member = engine.quotas().member(&pod.id.uid);
-        let assignment = member.map(crate::quota::Member::assignment);
+        let assignment = member.map(Member::assignment);
         let key = match (member.zip(assignment), &pod.group) {
             (Some((member, own)), _) => {
                 Key::Queued(&member.affiliation.app, &own.queue, &own.user.name)
@@ -100,15 +100,16 @@ pub fn of_quota(engine: &Engine, shortfall: &Shortfall) -> Vec<Application> {
     largest(by_application(engine, pods), shortfall.resource().unwrap_or("pods"))
 }
 
-/// Among the pods on nodes that the pod could use if they left, by what most of those nodes lack.
+/// The applications on the nodes that the pod could use if they left. They are ranked by the resource that
+/// most of those nodes lack.
 pub fn of_room(engine: &Engine, placer: &Placer<'_>) -> Vec<Application> {
-    let (mut nodes, mut lacks) = (BTreeMap::new(), BTreeMap::<&str, usize>::new());
+    let (mut nodes, mut lacks) = (BTreeSet::new(), BTreeMap::<&str, usize>::new());
     let requests = &placer.pod.requests;
     for (node, info) in placer.nodes_lacking_only_room() {
         if requests.short_of(&info.free_if_empty()).is_none()
             && let Some(resource) = requests.short_of(&info.free_for(&placer.access))
         {
-            nodes.insert(&node.name, resource);
+            nodes.insert(&node.name);
             *lacks.entry(resource).or_default() += 1;
         }
     }
@@ -117,9 +118,7 @@ pub fn of_room(engine: &Engine, placer: &Placer<'_>) -> Vec<Application> {
     };
     let is_in_the_way = |pod: &&Pod| {
         let node = engine.cache().position(&pod.id.uid);
-        node.is_some_and(|node| nodes.contains_key(node))
-            && !pod.is_daemon()
-            && !pod.is_placeholder()
+        node.is_some_and(|node| nodes.contains(node)) && !pod.is_daemon() && !pod.is_placeholder()
     };
     let pods = engine.cache().pods_from(0).filter(is_in_the_way).map(|pod| (pod, &*pod.requests));
     largest(by_application(engine, pods), resource)

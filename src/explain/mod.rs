@@ -112,11 +112,11 @@ pub enum Idle {
 #[serde(rename_all = "camelCase")]
 pub struct Gang {
     pub size: u32,
-    /// Those that exist.
+    /// How many of its pods exist.
     pub pods: usize,
     pub bound: usize,
     pub requests: Resources,
-    /// Those that its pods have, or are given.
+    /// The nodes that its pods are bound to, or have been given.
     pub nodes: Vec<NodeName>,
 }
 
@@ -155,7 +155,7 @@ pub struct Victim {
 #[derive(Debug, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Locality {
-    /// That of its node, or else the widest that is open.
+    /// The rung of its node, or else the widest that is open.
     pub rung: Level,
     pub next_rung: Option<Level>,
     pub next_opens: Option<Timestamp>,
@@ -169,10 +169,10 @@ pub struct OtherNodes {
 }
 
 impl Workload {
-    /// With the pod that says most about it: the oldest of those that have come the least far.
+    /// Also returns the pod to explain: the oldest of those that are furthest from running.
     pub fn of(name: WorkloadName, pods: &[PodObject]) -> (Self, Option<&PodObject>) {
         let is_bound = |pod: &&PodObject| !pod.spec.node_name.is_empty();
-        let telling = pods.iter().min_by_key(|pod| {
+        let furthest = pods.iter().min_by_key(|pod| {
             let PodObject { metadata, spec, .. } = pod;
             let is_leaving = metadata.deletion_timestamp.is_some();
             (
@@ -183,22 +183,17 @@ impl Workload {
                 &metadata.name,
             )
         });
-        (
-            Self {
-                name,
-                pods: pods.len(),
-                bound: pods.iter().filter(is_bound).count(),
-                idle: None,
-            },
-            telling,
-        )
+        let bound = pods.iter().filter(is_bound).count();
+        (Self { name, pods: pods.len(), bound, idle: None }, furthest)
     }
 }
 
 impl Explanation {
     pub fn take_trace(&mut self, trace: Trace) {
-        (self.injected, self.unmatched_rules) = (trace.injected, trace.unmatched);
-        (self.placement_rules, self.follows_application) = (trace.trials, trace.follows);
+        self.injected = trace.injected;
+        self.unmatched_rules = trace.unmatched;
+        self.placement_rules = trace.trials;
+        self.follows_application = trace.follows;
     }
 
     /// Whether admitting a live pod again would give it something that a rule sets.
@@ -225,7 +220,7 @@ impl Explanation {
         };
     }
 
-    /// Its gang's pods are among `all`.
+    /// `all` has to include the pods of its gang, and may have others.
     fn describe_gang<'a>(&mut self, pod: &Pod, all: impl Iterator<Item = &'a Pod>) {
         let Some(MemberRole::Gang(size)) = pod.workload_role() else { return };
         let gang = self.gang.insert(Gang { size: size.get(), ..Gang::default() });
@@ -244,9 +239,10 @@ impl Explanation {
         gang.nodes.dedup();
     }
 
-    /// For a bound pod, from what berth wrote on it.
-    fn recall(&mut self, PodObject { metadata, spec, .. }: &PodObject) {
-        (self.outcome, self.node) = (Outcome::Bound, Some(spec.node_name.clone()));
+    /// Explains a bound pod from the annotations that berth wrote on it.
+    fn describe_bound(&mut self, PodObject { metadata, spec, .. }: &PodObject) {
+        self.outcome = Outcome::Bound;
+        self.node = Some(spec.node_name.clone());
         let release = Release::recorded(&metadata.annotations);
         self.notes.extend(release.as_ref().map(how_released));
         match release.as_ref().map(Release::node) {
@@ -287,6 +283,16 @@ impl From<Preemption> for PreemptionPlan {
             obstacle: None,
         }
     }
+}
+
+/// An Event's message without its opening words, which an explanation's headline has already.
+fn without_gate_prefix(message: &str) -> String {
+    message.replacen("waiting at the gate: ", "", 1)
+}
+
+fn other_gates(pod: &PodObject) -> impl Iterator<Item = String> {
+    let others = pod.spec.scheduling_gates.iter().filter(|gate| gate.name != keys::GATE);
+    others.map(|gate| format!("the gate {} is not berth's", gate.name))
 }
 
 fn how_released(release: &Release) -> String {

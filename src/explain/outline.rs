@@ -2,8 +2,9 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Explanation, Outcome};
+use super::{Application, Asks, Explanation, Gang, Outcome};
 use crate::engine::Wait;
+use crate::model::NodeName;
 use crate::model::syntax::Counted;
 
 /// How many of a gang's nodes are named.
@@ -31,10 +32,14 @@ pub fn in_words(wait: Wait) -> &'static str {
 /// In seconds at first, and then in whole minutes.
 pub fn age(since: Timestamp, now: Timestamp) -> String {
     let seconds = now.duration_since(since).as_secs().max(0);
-    format!(
-        "{:#}",
-        SignedDuration::from_secs(if seconds < 120 { seconds } else { seconds / 60 * 60 })
-    )
+    let seconds = if seconds < 120 { seconds } else { seconds / 60 * 60 };
+    format!("{:#}", SignedDuration::from_secs(seconds))
+}
+
+/// The names, followed by an ellipsis if they are only some of `total`.
+fn listed(names: &[NodeName], total: usize) -> String {
+    let names: Vec<&str> = names.iter().map(|name| &**name).collect();
+    names.join(", ") + if total > names.len() { ", ..." } else { "" }
 }
 
 /// Refusals are worded as the scheduler's are, "3 node(s)", before their number is known.
@@ -83,7 +88,7 @@ impl Explanation {
         }
     }
 
-    /// Those that have something to say.
+    /// Empty sections are left out.
     pub fn sections(&self, now: Timestamp) -> Vec<Section> {
         let notes = self.notes.iter().map(|note| (String::new(), note.clone())).collect();
         let all = [
@@ -115,7 +120,7 @@ impl Explanation {
     }
 
     fn held_by(&self) -> Vec<(String, String)> {
-        let row = |holder: &super::Application| {
+        let row = |holder: &Application| {
             let queue = holder.queue.as_ref().zip(holder.user.as_ref());
             let whose =
                 queue.map(|(queue, user)| format!("; {queue}, user {user}")).unwrap_or_default();
@@ -131,29 +136,20 @@ impl Explanation {
 
     fn whole_gang(&self) -> Vec<(String, String)> {
         let Some(gang) = &self.gang else { return Vec::new() };
+        let Gang { size, pods, bound, requests, nodes } = gang;
         let mut rows = vec![
-            (
-                "pods".into(),
-                format!(
-                    "{} of {} exist, and {} of those have a node",
-                    gang.pods, gang.size, gang.bound
-                ),
-            ),
-            ("together".into(), gang.requests.in_words()),
+            ("pods".into(), format!("{pods} of {size} exist, and {bound} of those have a node")),
+            ("together".into(), requests.in_words()),
         ];
-        let names: Vec<&str> = gang.nodes.iter().take(NAMED_NODES).map(|name| &**name).collect();
-        if !names.is_empty() {
-            let more = if gang.nodes.len() > names.len() { ", ..." } else { "" };
-            rows.push((
-                format!("on {}", Counted(gang.nodes.len(), "node")),
-                names.join(", ") + more,
-            ));
+        if !nodes.is_empty() {
+            let names = listed(&nodes[..nodes.len().min(NAMED_NODES)], nodes.len());
+            rows.push((format!("on {}", Counted(nodes.len(), "node")), names));
         }
         rows
     }
 
     fn asked_for(&self) -> Vec<(String, String)> {
-        let super::Asks { strategy, spread_by, max_per_node, max_skew, fleet, reservation, stage } =
+        let Asks { strategy, spread_by, max_per_node, max_skew, fleet, reservation, stage } =
             &self.asks;
         let all = [
             ("strategy", strategy),
@@ -178,14 +174,17 @@ impl Explanation {
         let victims = plan.victims.iter().map(|victim| {
             (verb.into(), format!("{}/{}, of {}", victim.namespace, victim.name, victim.queue))
         });
-        let nodes: Vec<&str> = plan.nodes.iter().map(|node| &**node).collect();
-        let none = plan.victims.is_empty().then(|| {
-            (verb.into(), "nothing, as the room is free or other pods are leaving it".into())
-        });
-        let later = plan.not_before.filter(|at| *at > now).map(|at| {
-            ("not before".into(), format!("{at:.0}, by preemption.delay, evictionsPerMinute or the backoff after a failed plan"))
-        });
-        victims.chain(none).chain([("to run on".into(), nodes.join(", "))]).chain(later).collect()
+        let mut rows: Vec<_> = victims.collect();
+        if rows.is_empty() {
+            let why = "nothing, as the room is free or other pods are leaving it";
+            rows.push((verb.into(), why.into()));
+        }
+        rows.push(("to run on".into(), listed(&plan.nodes, plan.nodes.len())));
+        if let Some(at) = plan.not_before.filter(|at| *at > now) {
+            let why = "preemption.delay, evictionsPerMinute or the backoff after a failed plan";
+            rows.push(("not before".into(), format!("{at:.0}, by {why}")));
+        }
+        rows
     }
 
     fn queueing(&self) -> Vec<(String, String)> {
@@ -206,14 +205,13 @@ impl Explanation {
             return tried.chain([assigned]).collect();
         }
         // The rules did not decide for this pod, so only their result is shown.
-        let today = (!self.placement_rules.is_empty()).then(|| {
+        let mut rows = vec![assigned];
+        if !self.placement_rules.is_empty() {
             let result = by_rules.map_or("no queue", |queue| queue);
-            (
-                String::new(),
-                format!("today's placement rules would give a new application {result}"),
-            )
-        });
-        [assigned].into_iter().chain(today).collect()
+            let today = format!("today's placement rules would give a new application {result}");
+            rows.push((String::new(), today));
+        }
+        rows
     }
 
     fn ladder(&self, now: Timestamp) -> Vec<(String, String)> {
@@ -228,12 +226,8 @@ impl Explanation {
     fn nodes(&self) -> Vec<(String, String)> {
         let chosen = self.node.iter().filter(|_| self.outcome == Outcome::Placed);
         let others = self.other_nodes.iter().map(|nodes| {
-            let names: Vec<&str> = nodes.examples.iter().map(|name| &**name).collect();
-            let more = if nodes.count > names.len() { ", ..." } else { "" };
-            (
-                with_plurals(&format!(" {} {}", nodes.count, nodes.reason)).trim_start().into(),
-                names.join(", ") + more,
-            )
+            let what = with_plurals(&format!(" {} {}", nodes.count, nodes.reason));
+            (what.trim_start().into(), listed(&nodes.examples, nodes.count))
         });
         chosen.map(|node| ("chosen".into(), node.to_string())).chain(others).collect()
     }

@@ -26,12 +26,12 @@ pub struct QueueSummary {
     pub applications: u64,
     pub max_applications: Option<NonZeroU64>,
     pub limits: Vec<Limit>,
-    /// Those at the gate, and those that the scheduler cannot place.
+    /// The pods at the gate, and those that the scheduler cannot place.
     pub waiting_pods: usize,
     pub waiting: Resources,
     #[serde(skip)]
     pub pods_short_of_quota: Quantity,
-    /// Of the oldest that waits for quota or for room.
+    /// The creation time of the oldest pod that waits for quota or for room.
     pub waiting_since: Option<Timestamp>,
 }
 
@@ -41,11 +41,11 @@ pub struct Limit {
     pub user: Option<UserName>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub group: Option<GroupName>,
-    /// Or `applications`.
+    /// A resource's name, or `applications`.
     pub resource: SmolStr,
     pub used: Quantity,
     pub max: Quantity,
-    /// In millionths.
+    /// How much of the limit is used, in millionths.
     #[serde(skip)]
     pub share: i128,
 }
@@ -69,7 +69,8 @@ pub struct QueueApplications {
 
 impl From<LimitUse> for Limit {
     fn from(limit: LimitUse) -> Self {
-        let (share, LimitUse { holder, resource, used, max }) = (limit.share(), limit);
+        let share = limit.share();
+        let LimitUse { holder, resource, used, max } = limit;
         let (user, group) = match holder {
             Holder::Everyone => (None, None),
             Holder::User(user) => (Some(user), None),
@@ -155,7 +156,7 @@ pub fn summaries(engine: &Engine) -> Vec<QueueSummary> {
     all
 }
 
-/// Those of the queue, and of the queues below it.
+/// The applications of the queue, and of the queues below it.
 pub fn applications(engine: &Engine, queue: &QueuePath) -> QueueApplications {
     let quotas = engine.quotas();
     let charged = quotas.members().filter(|member| {

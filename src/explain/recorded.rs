@@ -2,13 +2,17 @@
 
 use jiff::Timestamp;
 
-use super::{Explanation, Outcome, Waiting, Workload, how_released};
+use super::{
+    Explanation, Outcome, Waiting, Workload, how_released, other_gates, without_gate_prefix,
+};
 use crate::engine::{Reason, Wait};
 use crate::model::object::PodObject;
 use crate::model::{Namespace, Pod, PodUid, keys};
 
-const SOURCE: &str = "you may not read the whole cluster, so this is what berth has recorded on the pod and in Events";
-const UNTOLD: &str = "berth has given no reason yet, which in a burst of pods can take 10 s. If that lasts, berth may be down; an administrator can run `berth doctor`";
+const SOURCE: &str = "you may not read the whole cluster, \
+                      so this is what berth has recorded on the pod and in Events";
+const NO_REASON: &str = "berth has given no reason yet, which in a burst of pods can take 10 s. \
+                         If that lasts, berth may be down; an administrator can run `berth doctor`";
 
 /// An Event, about a pod or its owner.
 pub struct RecordedEvent {
@@ -24,7 +28,7 @@ impl RecordedEvent {
     }
 
     fn in_words(&self) -> String {
-        let text = self.message.replacen("waiting at the gate: ", "", 1);
+        let text = without_gate_prefix(&self.message);
         self.time.map_or(text.clone(), |time| format!("{text} (as of {time:.0})"))
     }
 }
@@ -40,7 +44,8 @@ impl Explanation {
         }
     }
 
-    /// Takes its controller's last word on failing to create a pod. That is the answer, unless a pod waits.
+    /// Adds the latest Event in which the workload's controller failed to create a pod. That becomes the
+    /// answer, unless one of its pods waits.
     pub fn with_refusal(mut self, refusal: Option<&RecordedEvent>) -> Self {
         match (refusal.map(RecordedEvent::in_words), self.outcome) {
             (None, _) | (_, Outcome::Denied) => self,
@@ -72,7 +77,7 @@ impl Explanation {
         };
         said.describe_asks(object, None);
         said.describe_gang(&pod, neighbours.iter());
-        // One pod is told in the name of all that wait with it.
+        // Only one gated pod of a gang gets the Event, so the others' Events count too.
         let waits_with_it = |other: &&Pod| {
             other.is_gated() && said.gang.is_some() && other.workload_id() == pod.workload_id()
         };
@@ -87,19 +92,15 @@ impl Explanation {
 
         match &pod.unbound {
             _ if pod.is_terminating() || pod.is_finished() => said.outcome = Outcome::Ended,
-            None => said.recall(object),
+            None => said.describe_bound(object),
             Some(unbound) if unbound.gated_by_us || unbound.gated_by_others => {
-                let gates =
-                    object.spec.scheduling_gates.iter().filter(|gate| gate.name != keys::GATE);
                 let known = if unbound.gated_by_others {
-                    let foreign =
-                        gates.map(|gate| format!("the gate {} is not berth's", gate.name));
-                    Some((Wait::OtherGate, foreign.collect()))
+                    Some((Wait::OtherGate, other_gates(object).collect()))
                 } else {
                     last_wait.and_then(|event| Some((event.wait()?, vec![event.in_words()])))
                 };
                 if known.is_none() {
-                    said.notes.push(UNTOLD.into());
+                    said.notes.push(NO_REASON.into());
                 }
                 said.outcome = Outcome::Waits;
                 said.wait = known.map(|(reason, details)| Waiting {
@@ -116,8 +117,9 @@ impl Explanation {
                     (None, Some(_)) => Outcome::Placed,
                     (None, None) => Outcome::LeftToScheduler,
                 };
-                let failure = unbound.attempts.failure.iter();
-                said.notes.extend(failure.map(|failure| format!("the scheduler said: {failure}")));
+                if let Some(failure) = &unbound.attempts.failure {
+                    said.notes.push(format!("the scheduler said: {failure}"));
+                }
                 said.notes.extend(unbound.released.as_ref().map(how_released));
             }
         }

@@ -1,12 +1,17 @@
 //! Filling in an explanation from what a copy of the engine does.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 
-use super::{Explanation, Locality, OtherNodes, Outcome, Waiting, holders, how_released};
+use super::{
+    Explanation, Locality, OtherNodes, Outcome, Waiting, holders, how_released, other_gates,
+    without_gate_prefix,
+};
 use crate::engine::{Effect, EffectKind, Engine, Update, Wait};
 use crate::model::object::PodObject;
 use crate::model::options::Level;
-use crate::model::{Assignment, MemberRole, Pod, PodRef, Release, Resources, keys};
+use crate::model::{Assignment, MemberRole, Pod, PodRef, PodUid, Release, Resources};
 use crate::place::Placer;
 use crate::quota::LimitUse;
 
@@ -25,8 +30,8 @@ impl Simulation {
         Self { engine, now }
     }
 
-    /// Quota is written on a pod only as it leaves the gate. So if one can stay there after getting
-    /// it, only the leader knows who has it.
+    /// Whether the leader may have granted quota that this copy does not know of. A grant is written on a
+    /// pod only as it leaves the gate, and some pods stay gated after they get one.
     pub fn may_lack_grants(&self) -> bool {
         self.engine.waiting().any(|(pod, _)| {
             let options = pod.unbound.as_ref().and_then(|unbound| unbound.options.as_ref().ok());
@@ -41,27 +46,28 @@ impl Simulation {
     /// Says so if a limit could never hold all of a workload's pods at once.
     pub fn warn_of_size(&self, assignment: &Assignment, total: &Resources, into: &mut Explanation) {
         let limits = self.engine.limits_over(&into.namespace, assignment);
-        let broken = limits.into_iter().find_map(|(queue, LimitUse { holder, resource, max, .. })| {
-            let name = resource.filter(|name| total.get(name) > max)?;
-            Some(format!(
-                "all its pods together need {:#} {name}, and the limit of {} is {max:#}, so some will always wait",
+        for (queue, LimitUse { holder, resource, max, .. }) in limits {
+            let Some(name) = resource.filter(|name| total.get(name) > max) else { continue };
+            return into.notes.push(format!(
+                "all its pods together need {:#} {name}, and the limit of {} is {max:#}, \
+                 so some will always wait",
                 total.get(&name),
                 holder.in_queue(&queue)
-            ))
-        });
-        into.notes.extend(broken);
+            ));
+        }
     }
 
     /// Fills in all that follows admission, from what the engine did.
     pub fn conclude(&self, object: &PodObject, effects: Vec<Effect>, into: &mut Explanation) {
         let uid = &PodRef::of(&object.metadata).uid;
         let Some(pod) = self.engine.cache().pod(uid).filter(|pod| !pod.is_terminating()) else {
-            return into.outcome = Outcome::Ended;
+            into.outcome = Outcome::Ended;
+            return;
         };
         into.queue =
             self.engine.quotas().member(uid).map(|member| member.assignment().queue.clone());
         self.describe_gang(pod, into);
-        let Some(unbound) = &pod.unbound else { return into.recall(object) };
+        let Some(unbound) = &pod.unbound else { return into.describe_bound(object) };
         let first = self.engine.first_of_workload(uid).unwrap_or(uid);
         let (mut messages, mut release) = (Vec::new(), None);
         for Effect { pod, kind } in effects {
@@ -80,8 +86,7 @@ impl Simulation {
         let snapshot = self.engine.snapshot(self.now);
         let placer = Placer::new(snapshot, pod);
         if release.is_none() && (unbound.gated_by_us || unbound.gated_by_others) {
-            let others = object.spec.scheduling_gates.iter().filter(|gate| gate.name != keys::GATE);
-            messages.extend(others.map(|gate| format!("the gate {} is not berth's", gate.name)));
+            messages.extend(other_gates(object));
             into.outcome = Outcome::Waits;
             into.wait =
                 Some(self.waiting(self.engine.cache().pod(first).unwrap_or(pod), &messages));
@@ -100,54 +105,58 @@ impl Simulation {
                 if into.node.is_some() { Outcome::Placed } else { Outcome::LeftToScheduler };
             into.notes.append(&mut messages);
         }
-        let wait = into.wait.as_ref().map(|wait| wait.reason);
-        if let Some(shortfall) =
-            self.engine.shortfall_of(first).filter(|_| wait == Some(Wait::Quota))
-        {
-            into.holders = holders::of_quota(&self.engine, &shortfall);
-        }
+        self.name_holders(first, placer.as_ref(), into);
         if let Some(placer) = placer {
-            let is_gathered = self.engine.first_of_workload(uid).is_some();
-            let lacks_room = match wait {
-                Some(Wait::Node | Wait::Preemption) => true,
-                Some(Wait::Application) => is_gathered,
-                None => into.node.is_none() && placer.best(|_, _| true).is_none(),
-                Some(_) => false,
-            };
-            if lacks_room {
-                into.holders = holders::of_room(&self.engine, &placer);
-                if placer.ladder.next_opens.is_none() && !placer.no_fit(|_| true).has_usable_node {
-                    into.notes
-                        .push("no node could run the pod even with all its other pods gone".into());
-                }
-            }
             self.survey(&placer, into);
         }
     }
 
+    /// Says who has the quota or the room that the pod lacks. `first` is its workload's first pod, or itself.
+    fn name_holders(&self, first: &PodUid, placer: Option<&Placer<'_>>, into: &mut Explanation) {
+        let wait = into.wait.as_ref().map(|wait| wait.reason);
+        if wait == Some(Wait::Quota)
+            && let Some(shortfall) = self.engine.shortfall_of(first)
+        {
+            into.holders = holders::of_quota(&self.engine, &shortfall);
+        }
+        let Some(placer) = placer else { return };
+        let lacks_room = match wait {
+            Some(Wait::Node | Wait::Preemption) => true,
+            Some(Wait::Application) => self.engine.first_of_workload(&placer.pod.id.uid).is_some(),
+            None => into.node.is_none() && placer.best(|_, _| true).is_none(),
+            Some(_) => false,
+        };
+        if lacks_room {
+            into.holders = holders::of_room(&self.engine, placer);
+            if placer.ladder.next_opens.is_none() && !placer.no_fit(|_| true).has_usable_node {
+                into.notes
+                    .push("no node could run the pod even with all its other pods gone".into());
+            }
+        }
+    }
+
     pub fn describe_gang(&self, pod: &Pod, into: &mut Explanation) {
-        let (cache, Some(id)) = (self.engine.cache(), pod.workload_id()) else { return };
+        let Some(id) = pod.workload_id() else { return };
+        let cache = self.engine.cache();
         let members = || cache.pods_from(0).filter(|other| other.workload_id() == Some(id));
         into.describe_gang(pod, members());
         if let Some(gang) = &mut into.gang {
             let given = members().filter_map(|member| cache.position(&member.id.uid));
-            gang.nodes =
-                given.cloned().collect::<std::collections::BTreeSet<_>>().into_iter().collect();
+            gang.nodes = given.cloned().collect::<BTreeSet<_>>().into_iter().collect();
         }
     }
 
     fn waiting(&self, pod: &Pod, messages: &[String]) -> Waiting {
         let (uid, reason) = (&pod.id.uid, self.engine.wait_of(pod));
         let (place, queue_length) = self.engine.quotas().place_in_line(uid).unzip();
-        let mut details: Vec<_> =
-            messages.iter().map(|text| text.replacen("waiting at the gate: ", "", 1)).collect();
+        let mut details: Vec<_> = messages.iter().map(|text| without_gate_prefix(text)).collect();
         // Only the pods that could go with the gang's first get an Event.
-        let is_in_gang =
-            pod.workload.as_ref().is_some_and(|member| matches!(member.role, MemberRole::Gang(_)));
+        let is_in_gang = matches!(pod.workload_role(), Some(MemberRole::Gang(_)));
         if reason == Wait::Application && is_in_gang && details.is_empty() {
             let why = match self.engine.first_of_workload(uid) {
                 Some(_) => {
-                    "its gang has no room for all its pods, on the nodes that no older one waits for"
+                    "its gang has no room for all its pods, \
+                     on the nodes that no older one waits for"
                 }
                 None => "its gang is not complete; only pods of the first's queue and user count",
             };

@@ -37,6 +37,30 @@ fn a_pod_that_has_had_no_event_is_not_said_to_wait_for_anything_in_particular() 
     assert_eq!(said.headline(), "default/p waits at the gate");
 }
 
+/// What a copy of the engine says of a pod that has yet to be created.
+fn explain(world: &World, new: &Sample) -> Explanation {
+    let (facts, now) = (new.clone().version(u64::MAX).facts(), world.now);
+    let uid = facts.id.uid.clone();
+    let mut simulation = Simulation::new(world.engine.clone(), now);
+    simulation.engine.reconsider(facts, now);
+    let mut effects = simulation.engine.simulate(Some(&uid), now);
+    let count =
+        effects.iter().find(|(_, effect)| matches!(effect.kind, EffectKind::CountFinished(_)));
+    if let Some((id, _)) = count {
+        let none = engine::Outcome::Ok(Reply::Finished([].into()));
+        simulation.engine.apply(Input::Done(*id, none), now);
+        effects.extend(simulation.engine.simulate(Some(&uid), now));
+    }
+    let effects = effects.into_iter().map(|(_, effect)| effect).collect();
+    let mut said = Explanation::default();
+    simulation.conclude(&new.object(), effects, &mut said);
+    said
+}
+
+fn racked(n: usize, cpu: u32) -> Sample {
+    node(&format!("n{n}"), cpu).in_rack(&format!("z{}", n % 2), &format!("r{}", n % 4))
+}
+
 proptest! {
     #![proptest_config(seeded(200))]
 
@@ -45,22 +69,14 @@ proptest! {
         sizes in prop::collection::vec(1..9_u32, 1..7),
         arrivals in prop::collection::vec(((0..ASKS.len(), 1..4_u32, 0..2_u32), 0..5_i64), 1..16),
     ) {
-        let place = |n: usize, cpu| node(&format!("n{n}"), cpu).in_rack(&format!("z{}", n % 2), &format!("r{}", n % 4));
-        let mut world = World::new(sizes.into_iter().enumerate().map(|(n, cpu)| place(n, cpu)));
+        let mut world = World::new(sizes.into_iter().enumerate().map(|(n, cpu)| racked(n, cpu)));
         world.reload(compile(&[("queues.yaml", QUEUES)]).policy.unwrap());
         for (n, (shape, pause)) in arrivals.into_iter().enumerate() {
             world.settle(pause);
             let (name, now) = (format!("p{n}"), world.now);
             let new = admitted(n, shape).with(json!({"metadata": {"creationTimestamp": now}}));
             let (before, uid) = (world.engine.cache().totals(), name.as_str().into());
-            let mut simulation = Simulation::new(world.engine.clone(), now);
-            simulation.engine.reconsider(new.clone().version(u64::MAX).facts(), now);
-            let (mut effects, mut said) = (simulation.engine.simulate(Some(&uid), now), Explanation::default());
-            if let Some((id, _)) = effects.iter().find(|(_, effect)| matches!(effect.kind, EffectKind::CountFinished(_))) {
-                simulation.engine.apply(Input::Done(*id, engine::Outcome::Ok(Reply::Finished([].into()))), now);
-                effects.extend(simulation.engine.simulate(Some(&uid), now));
-            }
-            simulation.conclude(&new.object(), effects.into_iter().map(|(_, effect)| effect).collect(), &mut said);
+            let said = explain(&world, &new);
             prop_assert_eq!(before, world.engine.cache().totals());
 
             world.create(new);
@@ -69,7 +85,9 @@ proptest! {
             prop_assert_eq!(said.node.as_deref(), outcome.split_once('=').map(|(_, node)| node));
             prop_assert_eq!(said.outcome == Outcome::Waits, outcome == "gated");
             if let Some(wait) = said.wait {
-                prop_assert_eq!(wait.reason, world.engine.wait_of(world.engine.cache().pod(world.engine.first_of_workload(&uid).unwrap_or(&uid)).unwrap()));
+                let first = world.engine.first_of_workload(&uid).unwrap_or(&uid);
+                let first = world.engine.cache().pod(first).unwrap();
+                prop_assert_eq!(wait.reason, world.engine.wait_of(first));
                 prop_assert!(wait.reason != Wait::Release && !wait.details.is_empty(), "{wait:?}");
                 prop_assert_eq!(wait.place.is_some(), wait.reason == Wait::Quota);
             }
