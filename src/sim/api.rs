@@ -29,7 +29,7 @@ pub struct ApiServer {
     pub pods: BTreeMap<String, StoredPod>,
     /// By name. Each has a UID of its own, since a name is used again.
     pub placeholders: BTreeMap<String, StoredPod>,
-    /// Whether creating one is refused.
+    /// Whether an admission policy refuses new placeholders.
     pub refuses_placeholders: bool,
     /// How many pods of each gang have run to their end.
     pub finished: BTreeMap<WorkloadId, usize>,
@@ -65,12 +65,18 @@ impl ApiServer {
         self.watch.push_back(WatchEvent::Deleted(Kind::Nodes, name.into()));
     }
 
-    pub fn put(&mut self, sample: Sample) {
+    /// Gives the pod a new version, and sends that to the watch.
+    fn next_version_of(&mut self, sample: Sample) -> StoredPod {
         self.version += 1;
         let sample = sample.version(self.version);
         let facts = sample.facts();
         self.watch.push_back(WatchEvent::Pod(facts.clone()));
-        self.pods.insert(facts.id.name().to_string(), StoredPod { sample, facts });
+        StoredPod { sample, facts }
+    }
+
+    pub fn put(&mut self, sample: Sample) {
+        let pod = self.next_version_of(sample);
+        self.pods.insert(pod.facts.id.name().to_string(), pod);
     }
 
     pub fn edit(&mut self, name: &str, edit: impl FnOnce(Sample) -> Sample) {
@@ -102,11 +108,8 @@ impl ApiServer {
     }
 
     pub fn put_placeholder(&mut self, sample: Sample) {
-        self.version += 1;
-        let sample = sample.version(self.version);
-        let facts = sample.facts();
-        self.watch.push_back(WatchEvent::Pod(facts.clone()));
-        self.placeholders.insert(facts.id.name().to_string(), StoredPod { sample, facts });
+        let pod = self.next_version_of(sample);
+        self.placeholders.insert(pod.facts.id.name().to_string(), pod);
     }
 
     pub fn delete_placeholder(&mut self, name: &str) {
@@ -126,8 +129,9 @@ impl ApiServer {
             }
             EffectKind::CreatePlaceholder(id, shape) if existing.is_none() => {
                 let created = Timestamp::from_second(now.as_second()).unwrap();
+                let uid = format!("{name}@{}", self.version);
                 let more = json!({
-                    "metadata": {"uid": format!("{name}@{}", self.version), "creationTimestamp": created},
+                    "metadata": {"uid": uid, "creationTimestamp": created},
                     "spec": {"priority": if shape.is_preemptible { -10 } else { 0 }},
                 });
                 self.put_placeholder(Sample(placeholder::pod(*id, shape, "berth")).with(more));
@@ -236,7 +240,9 @@ impl ApiServer {
                 if let Some(budget) = self.budget_over(&pod).cloned() {
                     self.put_budget(&budget.namespace, &budget.uid, budget.disruptions_allowed - 1);
                 }
-                self.evicted.extend((!pod.is_terminating()).then_some(pod));
+                if !pod.is_terminating() {
+                    self.evicted.push(pod);
+                }
                 self.terminate(name, now);
             }
             EffectKind::Create(resources) => self.created.extend(resources.iter().cloned()),

@@ -1,11 +1,14 @@
 //! What goes wrong, and what changes under the engine.
 
+use std::collections::BTreeMap;
+
 use serde_json::json;
 use strum::VariantArray;
 
+use super::api::StoredPod;
 use super::run::Run;
 use super::setup::{in_random_rack, random_node};
-use crate::engine::{Input, Outcome};
+use crate::engine::{Effect, Input, Outcome};
 
 #[derive(Clone, Copy, Debug, VariantArray)]
 enum Fault {
@@ -26,6 +29,11 @@ enum Fault {
     RefusePlaceholders,
 }
 
+fn bound_to(node: &str, pods: &BTreeMap<String, StoredPod>) -> Vec<String> {
+    let there = pods.iter().filter(|(_, pod)| pod.facts.node.as_deref() == Some(node));
+    there.map(|(name, _)| name.clone()).collect()
+}
+
 impl Run {
     /// Answers one effect in flight. Those that are not picked hang.
     pub fn answer_an_effect(&mut self) {
@@ -35,11 +43,7 @@ impl Run {
         let (id, effect) =
             self.world.in_flight.remove(self.rng.usize(..self.world.in_flight.len()));
         let outcome = if self.rng.u8(..8) == 0 {
-            // None, one or all of its requests land, and the answer is lost.
-            let patches = self.rng.usize(..3);
-            if patches > 0 {
-                self.execute(&effect, patches);
-            }
+            self.lose_answer_to(&effect);
             Outcome::Unknown("no answer".into())
         } else {
             self.execute(&effect, usize::MAX)
@@ -47,13 +51,18 @@ impl Run {
         self.world.apply(Input::Done(id, outcome));
     }
 
-    /// Each write in flight lands in part, in whole or not at all, before the next leader lists.
+    /// None, one or all of the effect's requests land.
+    fn lose_answer_to(&mut self, effect: &Effect) {
+        let patches = self.rng.usize(..3);
+        if patches > 0 {
+            self.execute(effect, patches);
+        }
+    }
+
+    /// Whatever lands of the writes in flight does so before the next leader lists.
     fn lose_the_leader(&mut self) {
         for (_, effect) in std::mem::take(&mut self.world.in_flight) {
-            let patches = self.rng.usize(..3);
-            if patches > 0 {
-                self.execute(&effect, patches);
-            }
+            self.lose_answer_to(&effect);
         }
         self.excuse_gangs_without_a_record();
     }
@@ -91,28 +100,17 @@ impl Run {
             (Fault::AddNode, ..) => self.add_node(),
             (Fault::RemoveNode, Some((name, _)), _) => {
                 self.world.remove_node(&name);
-                let on_it = self
-                    .world
-                    .api
-                    .pods
-                    .iter()
-                    .filter(|(_, pod)| pod.facts.node.as_deref() == Some(&*name));
-                for pod in on_it.map(|(pod, _)| pod.clone()).collect::<Vec<_>>() {
+                for pod in bound_to(&name, &self.world.api.pods) {
                     self.world.delete(&pod);
                 }
-                let api = &mut self.world.api;
-                let on_it = api
-                    .placeholders
-                    .iter()
-                    .filter(|(_, pod)| pod.facts.node.as_deref() == Some(&*name));
-                for pod in on_it.map(|(pod, _)| pod.clone()).collect::<Vec<_>>() {
-                    api.delete_placeholder(&pod);
+                for pod in bound_to(&name, &self.world.api.placeholders) {
+                    self.world.api.delete_placeholder(&pod);
                 }
             }
             (Fault::DeletePlaceholder, ..) => {
                 if let Some(name) = self.rng.choice(self.world.api.placeholders.keys()).cloned() {
                     self.world.api.delete_placeholder(&name);
-                    self.asleep.clear();
+                    self.unschedulable.clear();
                 }
             }
             (Fault::RefusePlaceholders, ..) => {

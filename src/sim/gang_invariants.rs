@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::owners::{Kind, Owner};
 use super::run::Run;
 use crate::engine::Ungate;
-use crate::model::{Pod, PodUid, Quantity};
+use crate::model::{NodeSelectorTerm, Pod, Quantity};
 
 impl Run {
     fn members<'a>(&'a self, owner: &'a Owner) -> impl Iterator<Item = &'a Pod> {
@@ -15,20 +15,18 @@ impl Run {
     /// As the engine starts to release one of the owner's pods.
     pub fn check_gang_release(&self, owner: &Owner, pod: &Pod, ungate: &Ungate) {
         let (name, cache) = (pod.id.name(), self.world.engine.cache());
-        let uids =
-            || (0..owner.created).map(|index| PodUid::from(&*format!("{}-{index}", owner.name)));
-        if owner.is_gang() && !uids().any(|uid| self.tried.contains(&uid)) {
-            let judged = uids().filter(|uid| self.dry_runs.contains(uid)).count();
+        if owner.is_gang() && !owner.uids().any(|uid| self.tried.contains(&uid)) {
+            let judged = owner.uids().filter(|uid| self.dry_runs.contains(uid)).count();
             assert!(judged >= owner.replicas as usize, "{name} goes before its gang's dry run");
         }
         let Kind::Together { relaxes } = owner.kind else { return };
-        let domain = |terms: &[crate::model::NodeSelectorTerm]| {
+        let domain = |terms: &[NodeSelectorTerm]| {
             let one = terms.first()?.match_expressions.first()?;
             Some((one.key.clone(), one.values.clone()))
         };
         let own = domain(ungate.terms.as_deref().unwrap_or_default());
         let others =
-            uids().filter_map(|uid| cache.pod(&uid)).filter(|other| !other.is_terminating());
+            owner.uids().filter_map(|uid| cache.pod(&uid)).filter(|other| !other.is_terminating());
         let mut recorded = others.filter_map(|other| other.workload.as_ref()?.admission.as_ref());
         assert!(
             recorded
@@ -43,7 +41,7 @@ impl Run {
         );
     }
 
-    /// The bound pods of the gangs that have too few of those, and enough others to make up the number.
+    /// The bound pods of each gang that has enough pods, but too few of them bound.
     pub fn pods_of_partly_bound_gangs(&self) -> BTreeSet<String> {
         let mut names = BTreeSet::new();
         for owner in self.owners.iter().filter(|owner| owner.is_gang()) {

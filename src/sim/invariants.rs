@@ -1,24 +1,23 @@
-//! What has to hold: some things after every step, and others once the faults have stopped.
+//! What has to hold at every moment, whatever the faults.
 //!
 //! Wherever it can, a check goes by the objects in the model API server, and not by the engine.
 
 use std::collections::BTreeMap;
 
-use super::owners::{Kind, Rule};
+use super::owners::{Kind, Owner, Rule};
 use super::run::Run;
-use super::setup::{LEAVES, LIMITED, LOCALITY_WAIT, ZONE};
-use crate::cache::{Cache, Hold, UsableBy, Waiter, WatchEvent};
-use crate::engine::{Effect, EffectKind, Engine, Input, PodEvent, Standing};
-use crate::model::{MemberRole, Node, Pod, PodUid, Quantity, Release, Resources};
-use crate::place::{self, CandidateNode, Verdict};
+use super::setup::{LOCALITY_WAIT, ZONE};
+use crate::cache::{UsableBy, Waiter};
+use crate::engine::{Effect, EffectKind, PodEvent, Ungate};
+use crate::model::{MemberRole, Node, NodeName, Pod, PodUid, Quantity};
 use crate::quota::Stage;
 use crate::reservation::Reclaim;
 
-fn cpus(count: u32) -> Quantity {
+pub fn cpus(count: u32) -> Quantity {
     Quantity::ONE.times(count)
 }
 
-fn is_in_queue(pod: &Pod, queue: &str) -> bool {
+pub fn is_in_queue(pod: &Pod, queue: &str) -> bool {
     let recorded = pod.queue_info.as_ref().and_then(|info| info.recorded_queue.as_ref());
     recorded.is_some_and(|own| own.is_within(queue))
 }
@@ -28,18 +27,18 @@ impl Run {
         self.world.api.pods.values().map(|pod| &pod.facts)
     }
 
-    /// Of the pods that are past the gate.
-    fn cpu_used_in(&self, queue: &str) -> Quantity {
+    /// Counts only the pods that are past the gate.
+    pub fn cpu_used_in(&self, queue: &str) -> Quantity {
         let released = self.pods().filter(|pod| !pod.is_gated() && is_in_queue(pod, queue));
         released.fold(Quantity::ZERO, |sum, pod| sum + pod.requests.cpu)
     }
 
     /// After every release that lands.
     pub fn check_limits(&self) {
-        for (queue, max) in
-            LIMITED.into_iter().zip(self.highest_maxima).filter(|_| self.settings.maxima.is_some())
-        {
-            assert!(self.cpu_used_in(queue) <= cpus(max), "{queue} is over its limit of {max}");
+        if self.settings.maxima.is_some() {
+            for (queue, max) in self.highest_maxima.by_queue() {
+                assert!(self.cpu_used_in(queue) <= cpus(max), "{queue} is over its limit of {max}");
+            }
         }
         for owner in self.owners.iter().filter(|owner| owner.kind == Kind::OnePerNode) {
             let mut counts = BTreeMap::<_, u32>::new();
@@ -75,39 +74,49 @@ impl Run {
 
     /// As the engine starts an effect.
     pub fn check_effect(&self, effect: &Effect) {
-        let (engine, name, owner) = (
-            &self.world.engine,
-            &effect.pod.name(),
-            self.owners.iter().find(|owner| owner.owns(&effect.pod.name())),
-        );
-        let Some((owner, pod)) = owner.zip(engine.cache().pod(&effect.pod.uid)) else { return };
+        let owner = self.owners.iter().find(|owner| owner.owns(&effect.pod.name()));
+        let pod = self.world.engine.cache().pod(&effect.pod.uid);
+        let Some((owner, pod)) = owner.zip(pod) else { return };
         if let EffectKind::Evict(event) = &effect.kind {
-            let is_replaceable = !matches!(owner.kind, Kind::Bare | Kind::Unmanaged);
-            let is_allowed = match (event, self.settings.reclaim) {
-                (PodEvent::PinnedPodReplaced { .. }, _) => is_replaceable,
-                (PodEvent::GangEvicted { .. }, _) => owner.is_gang(),
-                (PodEvent::Preempted { .. }, _) => {
-                    engine.policy().evicts_between_queues() && owner.kind != Kind::Unmanaged
-                }
-                (_, Reclaim::Never) => false,
-                (_, Reclaim::Replaceable) => {
-                    is_replaceable
-                        && !owner.is_gang()
-                        && pod.workload_role() != Some(MemberRole::Driver)
-                }
-                (_, Reclaim::Evict) => owner.kind != Kind::Unmanaged,
-            };
-            assert!(is_allowed, "{name} may not be evicted");
+            self.check_eviction(owner, pod, event);
         }
-        let Some(ungate) = effect.kind.ungate() else { return };
-        let is_writing = |other: &Effect| {
-            other.pod == effect.pod && matches!(other.kind, EffectKind::Update(..))
+        if let Some(ungate) = effect.kind.ungate() {
+            self.check_release(owner, pod, ungate);
+            if let Some(node) = ungate.release.node() {
+                self.check_given_node(owner, pod, node);
+            }
+        }
+    }
+
+    fn check_eviction(&self, owner: &Owner, pod: &Pod, event: &PodEvent) {
+        let (engine, name) = (&self.world.engine, pod.id.name());
+        let is_replaceable = !matches!(owner.kind, Kind::Bare | Kind::Unmanaged);
+        let is_allowed = match (event, self.settings.reclaim) {
+            (PodEvent::PinnedPodReplaced { .. }, _) => is_replaceable,
+            (PodEvent::GangEvicted { .. }, _) => owner.is_gang(),
+            (PodEvent::Preempted { .. }, _) => {
+                engine.policy().evicts_between_queues() && owner.kind != Kind::Unmanaged
+            }
+            (_, Reclaim::Never) => false,
+            (_, Reclaim::Replaceable) => {
+                is_replaceable
+                    && !owner.is_gang()
+                    && pod.workload_role() != Some(MemberRole::Driver)
+            }
+            (_, Reclaim::Evict) => owner.kind != Kind::Unmanaged,
         };
+        assert!(is_allowed, "{name} may not be evicted");
+    }
+
+    fn check_release(&self, owner: &Owner, pod: &Pod, ungate: &Ungate) {
+        let (engine, name) = (&self.world.engine, pod.id.name());
+        let is_writing =
+            |other: &Effect| other.pod == pod.id && matches!(other.kind, EffectKind::Update(..));
         assert!(
             !self.world.in_flight.iter().any(|(_, other)| is_writing(other)),
             "{name} has two updates in flight"
         );
-        let stage = engine.quotas().member(&effect.pod.uid).map(|member| member.stage);
+        let stage = engine.quotas().member(&pod.id.uid).map(|member| member.stage);
         assert_eq!(
             stage,
             self.settings.maxima.map(|_| Stage::Charged),
@@ -126,10 +135,11 @@ impl Run {
         }
 
         // The queue `absent` is always owed its guarantee, and `shared` has none.
+        let left = "root.shared.left";
         let is_borrower = self.settings.cluster_limit
-            && self.settings.guarantees[1] > 0
+            && self.settings.absent_guarantee > 0
             && is_in_queue(pod, "root.shared")
-            && !(is_in_queue(pod, LEAVES[1]) && self.settings.guarantee_of(LEAVES[1]) > 0);
+            && !(is_in_queue(pod, left) && self.settings.guarantee_of(left) > 0);
         let could_run =
             |node: &Node| node.taints.is_empty() && node.allocatable.cpu >= pod.requests.cpu;
         assert!(
@@ -139,7 +149,10 @@ impl Run {
                 || engine.cache().position(&pod.id.uid).is_some(),
             "{name} borrows, and is released with no node"
         );
-        let Some(node) = ungate.release.node() else { return };
+    }
+
+    fn check_given_node(&self, owner: &Owner, pod: &Pod, node: &NodeName) {
+        let (engine, name) = (&self.world.engine, pod.id.name());
         let zone = engine.cache().node(node).and_then(|node| node.label(ZONE));
         assert!(
             owner.rule() != Some(Rule::Volume)
@@ -148,14 +161,12 @@ impl Run {
             "{name} is given {node}, away from its volume"
         );
         if owner.rule() == Some(Rule::OnePerNode) {
-            let mut peers = (0..owner.created)
-                .map(|index| PodUid::from(format!("{}-{index}", owner.name).as_str()));
             let is_there = |uid: PodUid| {
                 uid != pod.id.uid
                     && engine.cache().pod(&uid).is_some_and(|peer| peer.node.as_ref() == Some(node))
             };
             assert!(
-                self.tried.contains(&pod.id.uid) || !peers.any(is_there),
+                self.tried.contains(&pod.id.uid) || !owner.uids().any(is_there),
                 "{name} is given {node}, against its anti-affinity"
             );
         }
@@ -170,7 +181,7 @@ impl Run {
         }
         // A gang's nodes, and those of a release that is repeated, were chosen before this step. A hold
         // that lacks room can come later in the same step, so only those for executors are compared.
-        let is_first_try = !self.tried.contains(&effect.pod.uid) && pod.workload.is_none();
+        let is_first_try = !self.tried.contains(&pod.id.uid) && pod.workload.is_none();
         let held = info.holds.iter().filter(|hold| matches!(hold.usable_by, UsableBy::Workload(_)));
         let taken = held.fold(info.used.cpu, |sum, hold| sum + hold.amount.cpu);
         assert!(
@@ -192,20 +203,15 @@ impl Run {
                     .cache()
                     .pod(&format!("{}-0", id.app).as_str().into())
                     .is_some_and(|driver| !driver.is_terminating()),
-                UsableBy::Waiter(Waiter::Pod(uid)) => {
+                UsableBy::Waiter(Waiter::Pod(uid)) | UsableBy::Preemptor(Waiter::Pod(uid), _) => {
                     engine.cache().pod(uid).is_some_and(|pod| pod.unbound.is_some())
                 }
-                UsableBy::Waiter(Waiter::Workload(id)) => {
+                UsableBy::Waiter(Waiter::Workload(id))
+                | UsableBy::Preemptor(Waiter::Workload(id), _) => {
                     engine.waiting().any(|(pod, _)| pod.workload_id() == Some(id))
                 }
                 // It is given up at the next review of the orders.
                 UsableBy::Order(..) => engine.next_wakeup(now).is_some(),
-                UsableBy::Preemptor(Waiter::Pod(uid), _) => {
-                    engine.cache().pod(uid).is_some_and(|pod| pod.unbound.is_some())
-                }
-                UsableBy::Preemptor(Waiter::Workload(id), _) => {
-                    engine.waiting().any(|(pod, _)| pod.workload_id() == Some(id))
-                }
                 UsableBy::Stage(period) => {
                     self.world.bookings.contains_key(&period.reservation)
                         && now.as_second() < period.end
@@ -213,185 +219,5 @@ impl Run {
             };
             assert!(is_owed, "a hold has leaked: {usable_by:?}");
         }
-    }
-
-    /// Everything that fits has started, and no event that could have helped a pod was missed.
-    pub fn check_nothing_waits_in_vain(&self) {
-        let (now, mut engine) = (self.world.now, self.world.engine.clone());
-        self.log(format_args!("holds {:?}", engine.cache().holds().collect::<Vec<_>>()));
-        // A reload makes the engine decide everything again from the start.
-        engine.apply(Input::Policy(engine.policy().clone()), now);
-        engine.begin_simulation(now);
-        for (_, Effect { pod, kind }) in engine.simulate(None, now) {
-            let waits = || {
-                let waiting = self.world.engine.waiting().map(|(pod, wait)| {
-                    let stage =
-                        self.world.engine.quotas().member(&pod.id.uid).map(|member| member.stage);
-                    format!("{} {wait:?} {stage:?}", pod.id.name())
-                });
-                waiting.collect::<Vec<_>>().join("\n")
-            };
-            assert!(
-                kind.ungate().is_none(),
-                "{} could have been released: {kind:?}\n{}",
-                pod.name(),
-                waits()
-            );
-        }
-
-        let engine = &self.world.engine;
-        for pod in self.pods().filter(|pod| pod.unbound.is_some()) {
-            let (name, feasible) = (&pod.id.name(), self.feasible_nodes(pod));
-            self.check_not_kept_out_by_placeholder(pod);
-            if pod.is_gated() {
-                assert!(
-                    !self.could_start(pod, &feasible),
-                    "{name} fits, and is gated: {:?}",
-                    engine.wait_of(pod)
-                );
-            } else if self.calls_extender(name)
-                && !feasible.is_empty()
-                && engine.cache().position(&pod.id.uid).is_none()
-            {
-                // The scheduler itself tries again when a pod is deleted, but knows nothing of holds and rungs.
-                let candidates: Vec<_> =
-                    feasible.iter().map(|name| CandidateNode { name, node: None }).collect();
-                let verdict = place::filter(engine.snapshot(now), pod, &candidates);
-                let was_refused = self.refused_by_extender.contains(&**name);
-                assert!(
-                    !was_refused || matches!(verdict, Verdict::Refused(_)),
-                    "{name} would pass /filter, and was not woken"
-                );
-            }
-        }
-    }
-
-    /// By the API server's objects alone, in the cases that need none of berth's rules to judge.
-    fn could_start(&self, pod: &Pod, feasible: &[String]) -> bool {
-        let engine = &self.world.engine;
-        // Other gated pods may have quota, and holds may have quota and room.
-        let is_alone = self.pods().all(|other| other.id == pod.id || other.node.is_some());
-        if !is_alone
-            || engine.cache().holds().next().is_some()
-            || self.pods().any(|pod| pod.workload.is_some())
-        {
-            return false;
-        }
-        let limits = LIMITED.into_iter().zip(self.settings.maxima.into_iter().flatten());
-        let has_quota = limits
-            .filter(|(queue, _)| is_in_queue(pod, queue))
-            .all(|(queue, max)| self.cpu_used_in(queue) + pod.requests.cpu <= cpus(max));
-        let owner = self.owner_of(&pod.id.name());
-        let has_peer_on = |node: &String| {
-            self.pods()
-                .any(|peer| owner.owns(&peer.id.name()) && peer.node.as_deref() == Some(node))
-        };
-        has_quota
-            && match &owner.kind {
-                Kind::Plain
-                | Kind::Native(_)
-                | Kind::Brief
-                | Kind::Spread
-                | Kind::Packed
-                | Kind::InRack(_)
-                | Kind::BestFit => !feasible.is_empty(),
-                Kind::OnePerNode | Kind::Skewed => feasible.iter().any(|node| !has_peer_on(node)),
-                Kind::Pinned(
-                    Rule::OnePerNode | Rule::AllInOneZone | Rule::EvenOverZones | Rule::Volume,
-                ) => feasible.iter().any(|node| !has_peer_on(node)),
-                Kind::Laddered(first) => feasible.contains(first),
-                _ => false,
-            }
-    }
-
-    fn fresh_engine(&self) -> Engine {
-        let (api, now) = (&self.world.api, self.world.now);
-        let mut engine = Engine::new(self.world.engine.policy().clone(), Cache::default());
-        let nodes = api.node_facts.values().cloned().map(WatchEvent::Node);
-        let pods = self.pods().chain(api.placeholders.values().map(|one| &one.facts));
-        let budgets = api.budgets.values().cloned().map(WatchEvent::Budget);
-        for event in nodes.chain(budgets).chain(pods.cloned().map(WatchEvent::Pod)) {
-            engine.apply(Input::Watch(event), now);
-        }
-        for (id, booking) in &self.world.bookings {
-            engine.apply(
-                Input::Reservation(id.clone(), Some(Standing::Booked(booking.clone()))),
-                now,
-            );
-        }
-        engine
-    }
-
-    /// A fresh engine rebuilds equal state, and that state is the API server's.
-    pub fn check_at_rest(&self) {
-        self.check_nothing_waits_in_vain();
-        let (engine, now, mut fresh) = (&self.world.engine, self.world.now, self.fresh_engine());
-        fresh.begin_simulation(now);
-        // A pod that was woken is assumed on a node until the scheduler tries it.
-        if engine.cache().assumed_pods() == 0 {
-            assert_eq!(engine.cache().totals(), fresh.cache().totals());
-        }
-        for pod in self.pods().filter(|pod| !pod.is_gated()) {
-            let charge = |engine: &Engine| {
-                engine
-                    .quotas()
-                    .member(&pod.id.uid)
-                    .map(|member| (member.stage, member.assignment().clone()))
-            };
-            assert_eq!(charge(engine), charge(&fresh), "of {}", pod.id.name());
-            let is_nominated = pod
-                .unbound
-                .as_ref()
-                .is_some_and(|unbound| matches!(unbound.released, Some(Release::Nominated(_))));
-            assert!(!is_nominated, "{} has failed, and keeps its nomination", pod.id.name());
-        }
-        // A pod that is an application by itself has no followers.
-        for pod in self.pods().filter(|pod| self.owner_of(&pod.id.name()).kind != Kind::Bare) {
-            let Some(user) = pod.queue_info.as_ref().and_then(|info| info.user.as_ref()) else {
-                continue;
-            };
-            let first = engine
-                .quotas()
-                .first_pod(&pod.id.namespace, &pod.app, user)
-                .map(|member| member.order.uid());
-            assert_eq!(
-                first,
-                self.first_pods.get(&pod.id.namespace, &pod.app, user).map(|first| &first.uid),
-                "admission's first pod"
-            );
-        }
-
-        // A fresh engine may admit other workloads, as it may give out the waiting pods' quota anew.
-        if fresh.simulate(None, now).iter().all(|(_, effect)| effect.kind.ungate().is_none())
-            && engine.cache().assumed_pods() == 0
-        {
-            let for_executors = |engine: &Engine| -> Vec<(UsableBy, Hold)> {
-                // A hold is stored on its driver only as that is released.
-                let is_stored = |usable_by: &UsableBy| matches!(usable_by, UsableBy::Workload(id) if self.world.outcome(&format!("{}-0", id.app)) != "gated");
-                let holds = engine.cache().holds().filter(|(usable_by, _)| is_stored(usable_by));
-                holds.map(|(usable_by, hold)| (usable_by.clone(), hold.clone())).collect()
-            };
-            assert_eq!(for_executors(engine), for_executors(&fresh));
-        }
-    }
-
-    /// Once every pod has gone and every booking is over.
-    pub fn check_nothing_is_left(&self) {
-        let engine = &self.world.engine;
-        assert_eq!(engine.cache().totals(), self.fresh_engine().cache().totals());
-        assert!(
-            engine.cache().holds().next().is_none() && !engine.cache().has_held_room(),
-            "a hold has leaked"
-        );
-        for (path, queue) in engine.quotas().tree.all() {
-            assert_eq!(
-                [&queue.used.resources, &queue.waiting, &queue.unbound],
-                [&Resources::default(); 3],
-                "in {path}"
-            );
-        }
-        assert!(self.world.api.placeholders.is_empty(), "a placeholder outlives its order");
-        assert_eq!(*engine.cache().guessed(), Resources::default());
-        assert_eq!(engine.leftovers(), [""; 0]);
     }
 }

@@ -5,6 +5,8 @@
 
 mod api;
 #[cfg(test)]
+mod controllers;
+#[cfg(test)]
 mod faults;
 #[cfg(test)]
 mod gang_invariants;
@@ -18,6 +20,8 @@ pub mod placing;
 pub mod preempting;
 #[cfg(test)]
 mod preemption_invariants;
+#[cfg(test)]
+mod rest_invariants;
 #[cfg(test)]
 mod run;
 #[cfg(test)]

@@ -1,19 +1,12 @@
-//! Workloads of every kind, and the controllers that create and replace their pods.
+//! Workloads of every kind, and their pods.
 
-use crate::model::target::REQUIRED;
-use crate::place::affinity;
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use super::run::Run;
 use super::setup::{LEAVES, NAMESPACES, ZONE};
-use crate::model::{NamespaceFacts, Pod, Quantity, ReservationId, Resources, User, keys};
-use crate::quota::FirstPod;
-use crate::reservation::{Booking, Period, Shifts};
+use crate::model::target::REQUIRED;
+use crate::model::{PodUid, ReservationId, Resources, keys};
 use crate::samples::{Sample, pod};
-use crate::spark::Size;
-use crate::webhook::{self, Context, Tracer};
-use crate::wire::patch;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Kind {
@@ -76,10 +69,12 @@ impl Rule {
             Self::OnePerNode => json!({"affinity": {"podAntiAffinity": required(keys::HOSTNAME)}}),
             Self::AllInOneZone => json!({"affinity": {"podAffinity": required(ZONE)}}),
             Self::EvenOverZones => json!({"topologySpreadConstraints": [{
-                "maxSkew": 1, "topologyKey": ZONE, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": selector,
+                "maxSkew": 1, "topologyKey": ZONE, "whenUnsatisfiable": "DoNotSchedule",
+                "labelSelector": selector,
             }]}),
             Self::Volume => {
-                json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": owner}}]})
+                let data = json!({"name": "data", "persistentVolumeClaim": {"claimName": owner}});
+                json!({"volumes": [data]})
             }
             Self::Hidden => json!({}),
         }
@@ -91,7 +86,7 @@ pub struct Owner {
     pub kind: Kind,
     pub name: String,
     pub namespace: &'static str,
-    queue: &'static str,
+    pub queue: &'static str,
     pub replicas: u32,
     cpu: u32,
     priority: i32,
@@ -157,21 +152,29 @@ impl Owner {
         }
     }
 
-    fn size(&self) -> Resources {
+    pub fn size(&self) -> Resources {
         Resources::from_pairs(&format!("cpu={}", self.cpu)).unwrap()
     }
 
-    fn reservation(&self) -> ReservationId {
+    pub fn reservation(&self) -> ReservationId {
         ReservationId { namespace: self.namespace.into(), name: self.name.as_str().into() }
     }
 
-    fn next_pod(&self) -> Sample {
+    /// The UID of every pod that it has created, even those that have gone.
+    pub fn uids(&self) -> impl Iterator<Item = PodUid> {
+        (0..self.created).map(|index| PodUid::from(&*format!("{}-{index}", self.name)))
+    }
+
+    pub fn next_pod(&self) -> Sample {
         let container = json!({"name": "main", "resources": {"requests": {"cpu": self.cpu}}});
         let mut pod = pod(&format!("{}-{}", self.name, self.created))
             .owned_by("ReplicaSet", &self.name)
             .label("app", &self.name)
             .annotate(keys::QUEUE, self.queue)
-            .with(json!({"metadata": {"namespace": self.namespace}, "spec": {"containers": [container], "priority": self.priority}}));
+            .with(json!({
+                "metadata": {"namespace": self.namespace},
+                "spec": {"containers": [container], "priority": self.priority},
+            }));
         if self.is_gang() {
             pod = pod.annotate(keys::GANG_SIZE, &self.replicas.to_string());
         }
@@ -217,142 +220,7 @@ impl Owner {
                 .annotate(keys::EXECUTORS, &(self.replicas - 1).to_string())
                 .annotate(keys::EXECUTOR_RESOURCES, &format!("cpu={}", self.cpu));
         }
-        driver.with(json!({"spec": {"volumes": [{"name": "spark-conf-volume-driver", "configMap": {"name": self.name}}]}}))
-    }
-}
-
-impl Run {
-    pub fn add_owner(&mut self) {
-        let mut owner = Owner::random(self.owners.len(), self.nodes_made, &mut self.rng);
-        if self.settings.preemption.is_some() && self.rng.u8(..4) == 0 {
-            let allowed = *owner.disruptions.insert(self.rng.u32(..3));
-            self.world.api.put_budget(owner.namespace, &owner.name, allowed);
-        }
-        match owner.kind {
-            Kind::Booked => {
-                let start = self.world.now.as_second() + self.rng.i64(1..25);
-                let queue = if self.settings.maxima.is_some() { owner.queue } else { "root" };
-                let booking = Booking {
-                    nodes: [].into(),
-                    owner: "ana".into(),
-                    queue: queue.into(),
-                    accepted: self.world.now,
-                    stages: vec![("main".into(), owner.size())],
-                    periods: vec![Period {
-                        stage: 0,
-                        span: start..start + self.rng.i64(10..40),
-                        count: owner.replicas,
-                    }],
-                    shifts: Shifts::Listed(vec![0]),
-                    recurs: false,
-                    gangs: [].into(),
-                };
-                self.world.book(owner.reservation(), Some(booking));
-            }
-            Kind::Spark { states_size: false } if self.rng.u8(..4) > 0 => {
-                let mut each = owner.size();
-                each.pods = Quantity::ONE;
-                self.world.api.sizes.insert(
-                    owner.name.clone(),
-                    Size { executors: owner.replicas - 1, each, ..Size::default() },
-                );
-            }
-            _ => {}
-        }
-        // One claim in four never comes.
-        if owner.rule() == Some(Rule::Volume) && self.rng.u8(..4) > 0 {
-            self.world
-                .api
-                .volumes
-                .insert(owner.name.clone(), vec![affinity::labelled(ZONE, ["z0".into()])]);
-        }
-        self.log(format_args!("{owner:?}"));
-        self.owners.push(owner);
-    }
-
-    pub fn owner_of(&self, pod: &str) -> &Owner {
-        self.owners.iter().find(|owner| owner.owns(pod)).unwrap()
-    }
-
-    /// Creates one pod, if the owner lacks one. Returns whether it did.
-    pub fn reconcile_owner(&mut self, index: usize) -> bool {
-        let (owner, pods) = (&self.owners[index], &self.world.api.pods);
-        let live = pods
-            .iter()
-            .filter(|(name, pod)| owner.owns(name) && !pod.facts.is_terminating())
-            .count();
-        // Only a running driver creates executors.
-        let driver = pods.get(&format!("{}-0", owner.name)).map(|driver| &driver.facts);
-        let awaits_driver = matches!(owner.kind, Kind::Spark { .. })
-            && owner.created > 0
-            && !driver.is_some_and(|driver| driver.node.is_some() && !driver.is_terminating());
-        if owner.to_create == 0 || live >= owner.replicas as usize || awaits_driver {
-            return false;
-        }
-        let pod = if owner.kind == Kind::Unmanaged {
-            owner.next_pod()
-        } else {
-            self.admit(owner, owner.next_pod())
-        };
-        self.log(format_args!("create {}", pod.0["metadata"]["name"]));
-        self.world.create(pod);
-        let owner = &mut self.owners[index];
-        (owner.to_create, owner.created) = (owner.to_create - 1, owner.created + 1);
-        true
-    }
-
-    fn admit(&self, owner: &Owner, mut pod: Sample) -> Sample {
-        let (object, namespace) = (pod.object(), NamespaceFacts::named(&owner.namespace.into()));
-        let first_pod = |app: &_, user: &_| -> Option<FirstPod> {
-            self.first_pods.get(&namespace.name, app, user).cloned()
-        };
-        let context = Context {
-            policy: self.world.engine.policy(),
-            via: self.settings.via,
-            json: &pod.0.to_string(),
-            objects: &self.objects,
-            queues: &self.queues,
-            first_pod: &first_pod,
-            namespace: &namespace,
-            creator: &User::recorded(&[(keys::USER.into(), owner.namespace.into())].into())
-                .unwrap(),
-            found_first_pod: None,
-            game_server: None,
-            tracer: Tracer::default(),
-        };
-        let admitted = webhook::admit(&object, &context).unwrap();
-        json_patch::patch(&mut pod.0, &patch::for_edits(&object, &admitted.edits)).unwrap();
-        pod
-    }
-
-    /// As a kubelet reports it. The watch leaves such pods out, so it is seen as a deletion.
-    pub fn finish(&mut self, name: &str) {
-        let pod: &Pod = &self.world.api.pods[name].facts;
-        if let Some(gang) = pod.workload_id() {
-            *self.world.api.finished.entry((**gang).clone()).or_default() += 1;
-        }
-        self.log(format_args!("finish {name}"));
-        self.world.delete(name);
-    }
-
-    /// Kubelets remove the pods whose grace period is over.
-    pub fn reap(&mut self) {
-        let is_over = |pod: &Sample| {
-            pod.object().metadata.deletion_timestamp.is_some_and(|at| at <= self.world.now)
-        };
-        let over = self
-            .world
-            .api
-            .pods
-            .iter()
-            .filter(|(_, pod)| pod.facts.is_terminating() && is_over(&pod.sample));
-        for name in over.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
-            self.world.delete(&name);
-            self.asleep.clear();
-        }
-    }
-
-    pub fn cancel_booking(&mut self, index: usize) {
-        self.world.book(self.owners[index].reservation(), None);
+        let conf = json!({"name": "spark-conf-volume-driver", "configMap": {"name": self.name}});
+        driver.with(json!({"spec": {"volumes": [conf]}}))
     }
 }

@@ -6,7 +6,7 @@ use super::World;
 use crate::model::keys;
 use crate::samples::{node, pod};
 
-const NODES_A_RACK: usize = 40;
+const NODES_PER_RACK: usize = 40;
 const ZONES: usize = 3;
 
 /// The engine's time from seeing a gang's last pod to its first write, by when every pod has a node. The
@@ -17,7 +17,7 @@ const ZONES: usize = 3;
 #[must_use]
 pub fn time_to_place(size: usize, nodes: usize, annotations: &[(&str, &str)]) -> Duration {
     let in_rack = |n| {
-        let rack = n / NODES_A_RACK;
+        let rack = n / NODES_PER_RACK;
         node(&format!("n{n}"), 32).in_rack(&format!("z{}", rack % ZONES), &format!("r{rack}"))
     };
     let mut world = World::new((0..nodes).map(in_rack));

@@ -10,10 +10,10 @@ use crate::engine::{EffectKind, Input};
 use crate::model::keys;
 use crate::samples::{Sample, compile, node, pod};
 
-const PODS_A_NODE: u32 = 30;
+const PODS_PER_NODE: u32 = 30;
 const BORROWERS: usize = 20;
-const PODS_AN_OWNER: usize = 50;
-const CPUS_A_MEMBER: u32 = 4;
+const PODS_PER_OWNER: usize = 50;
+const CPUS_PER_MEMBER: u32 = 4;
 
 /// Pods of one CPU fill every node. They are in twenty queues, each with half of them guaranteed.
 pub struct FullCluster {
@@ -37,19 +37,19 @@ impl FullCluster {
     #[must_use]
     #[allow(clippy::missing_panics_doc, reason = "its own policy is valid")]
     pub fn new(nodes: usize) -> Self {
-        let pods = nodes * PODS_A_NODE as usize;
+        let pods = nodes * PODS_PER_NODE as usize;
         let queue =
             |name, cpus| json!({"name": name, "resources": {"guaranteed": {"vcore": cpus}}});
         let borrowers = (0..BORROWERS).map(|n| queue(format!("b{n}"), pods / BORROWERS / 2));
         let queues: Vec<_> = borrowers.chain([queue("owner".into(), pods / 2)]).collect();
         let queues = json!({"partitions": [{"queues": queues}]}).to_string();
         let config = "queues: {preemption: Evict, minRunTime: 0s}";
-        let mut world = World::new((0..nodes).map(|n| node(&format!("n{n}"), PODS_A_NODE)));
+        let mut world = World::new((0..nodes).map(|n| node(&format!("n{n}"), PODS_PER_NODE)));
         world.reload(compile(&[("queues.yaml", &queues), ("berth.yaml", config)]).policy.unwrap());
         for n in 0..pods {
-            let (owner, home) = (n / PODS_AN_OWNER, format!("n{}", n * 7919 % nodes));
+            let (owner, home) = (n / PODS_PER_OWNER, format!("n{}", n * 7919 % nodes));
             let (name, namespace) = (format!("o{owner}"), format!("b{}", owner % BORROWERS));
-            if n % (10 * PODS_AN_OWNER) == 0 {
+            if n % (10 * PODS_PER_OWNER) == 0 {
                 world.api.put_budget(&namespace, &name, 5);
             }
             let running =
@@ -69,9 +69,9 @@ impl FullCluster {
         let (world, name) = (&mut self.world, format!("g{}", self.gangs));
         let names: Vec<_> = (0..size).map(|n| format!("{name}-{n}")).collect();
         for member in &names {
-            let cpus = json!({"spec": {"containers": [{"resources": {"requests": {"cpu": CPUS_A_MEMBER}}}]}});
+            let container = json!({"resources": {"requests": {"cpu": CPUS_PER_MEMBER}}});
             let member = pod(member)
-                .with(cpus)
+                .with(json!({"spec": {"containers": [container]}}))
                 .gated()
                 .owned_by("Job", &name)
                 .annotate(keys::ASSIGNED_APP, &name);
@@ -103,7 +103,7 @@ impl FullCluster {
             }
         }
         world.settle(0);
-        assert_eq!(world.api.evicted.len(), size * CPUS_A_MEMBER as usize);
+        assert_eq!(world.api.evicted.len(), size * CPUS_PER_MEMBER as usize);
         for member in &names {
             let home = world.outcome(member).trim_start_matches("nominated=").to_owned();
             world.edit(member, |pod| pod.on(&home));

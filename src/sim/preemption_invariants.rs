@@ -11,7 +11,7 @@ use crate::model::{MemberRole, Pod, PodUid, PreemptionRecord, Quantity, QueuePat
 pub struct Plans {
     /// The victims of the records that have been stored. Each list goes together.
     recorded: BTreeSet<Vec<PodUid>>,
-    /// The lists that a leader left when no record had them any more.
+    /// The lists that were partly evicted when the leader changed, and that no stored record had any more.
     excused: BTreeSet<Vec<PodUid>>,
     pub preempted: BTreeSet<PodUid>,
     /// For each victim, the CPUs of its queue's running pods when the engine chose it.
@@ -45,8 +45,7 @@ impl Run {
         match kind {
             EffectKind::DryRunEviction => {
                 let queue = cache.pod(&pod.uid).and_then(queue_of);
-                let beside = self.plans.beside.entry(pod.uid.clone()).or_default();
-                *beside = running_in(queue, cache.pods_from(0));
+                self.plans.beside.insert(pod.uid.clone(), running_in(queue, cache.pods_from(0)));
             }
             EffectKind::Update(_, Update::RecordPreemption(Some(text))) => {
                 let lists = lists_of(&serde_json::from_str(text).unwrap()).collect::<Vec<_>>();
@@ -125,16 +124,6 @@ impl Run {
             .difference(&known)
             .filter(|list| list.iter().any(|uid| self.plans.preempted.contains(uid)));
         self.plans.excused.extend(begun.cloned());
-    }
-
-    /// With `allowed`, every budget allows that many.
-    pub fn restore_budgets(&mut self, allowed: Option<u32>) {
-        for owner in &mut self.owners {
-            owner.disruptions = owner.disruptions.map(|own| allowed.unwrap_or(own));
-            if let Some(allowed) = owner.disruptions {
-                self.world.api.put_budget(owner.namespace, &owner.name, allowed);
-            }
-        }
     }
 
     /// Once the faults have stopped for longer than any backoff.

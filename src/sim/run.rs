@@ -5,13 +5,13 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use fastrand::Rng;
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use smol_str::SmolStr;
 
 use super::World;
 use super::owners::Owner;
 use super::preemption_invariants::Plans;
-use super::setup::Settings;
+use super::setup::{Maxima, Settings};
 use crate::cache::Objects;
 use crate::engine::{Effect, EffectKind, Input, Outcome, Update};
 use crate::model::{PodUid, ResourceVersion};
@@ -19,7 +19,7 @@ use crate::policy::PreemptionMode;
 use crate::quota::{FirstPods, Tree};
 use crate::samples::Sample;
 
-const HAPPENINGS: usize = 500;
+const RANDOM_ACTIONS: usize = 500;
 const MOST_OWNERS: usize = 8;
 
 pub struct Run {
@@ -28,8 +28,8 @@ pub struct Run {
     pub settings: Settings,
     pub owners: Vec<Owner>,
     pub nodes_made: usize,
-    /// The pods that the scheduler has set aside, and their versions then.
-    pub asleep: BTreeMap<String, ResourceVersion>,
+    /// The scheduler's pool of unschedulable pods, each with its version when it failed.
+    pub unschedulable: BTreeMap<String, ResourceVersion>,
     /// Of those, the ones that had nodes until the extender refused them.
     pub refused_by_extender: BTreeSet<String>,
     /// The pods that the engine has tried to release.
@@ -43,10 +43,16 @@ pub struct Run {
     /// Every rack that each node has been in.
     pub racks_of: BTreeMap<String, BTreeSet<SmolStr>>,
     /// The highest that each limit has been. Pods admitted under it stay when it is lowered.
-    pub highest_maxima: [u32; 3],
+    pub highest_maxima: Maxima,
     pub plans: Plans,
     trace: DefaultHasher,
-    is_verbose: bool,
+    log: Log,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Log {
+    Quiet,
+    Verbose,
 }
 
 /// What a run did.
@@ -57,8 +63,9 @@ pub struct Report {
 }
 
 impl Run {
-    /// Panics if an invariant breaks. With `preemption`, the seed gives a cluster with larger guarantees, and budgets.
-    pub fn from_seed(seed: u64, preemption: Option<PreemptionMode>, is_verbose: bool) -> Report {
+    /// Panics if an invariant breaks. With `preemption`, the seed gives a cluster with larger guarantees,
+    /// and budgets.
+    pub fn from_seed(seed: u64, preemption: Option<PreemptionMode>, log: Log) -> Report {
         let mut rng = Rng::with_seed(seed);
         let mut settings = Settings::random(&mut rng);
         if let Some(mode) = preemption {
@@ -70,7 +77,7 @@ impl Run {
             rng,
             owners: Vec::new(),
             nodes_made: 0,
-            asleep: BTreeMap::new(),
+            unschedulable: BTreeMap::new(),
             refused_by_extender: BTreeSet::new(),
             tried: BTreeSet::new(),
             dry_runs: BTreeSet::new(),
@@ -78,10 +85,10 @@ impl Run {
             queues: Arc::default(),
             first_pods: FirstPods::default(),
             racks_of: BTreeMap::new(),
-            highest_maxima: [0; 3],
+            highest_maxima: Maxima::default(),
             plans: Plans::default(),
             trace: DefaultHasher::new(),
-            is_verbose,
+            log,
         };
         run.world.api.grace_period = SignedDuration::from_secs(2);
         for _ in 0..run.rng.usize(2..7) {
@@ -89,8 +96,8 @@ impl Run {
         }
         run.reload();
         run.settle();
-        for _ in 0..HAPPENINGS {
-            run.happen();
+        for _ in 0..RANDOM_ACTIONS {
+            run.act_at_random();
         }
         run.recover();
         Report {
@@ -99,7 +106,7 @@ impl Run {
         }
     }
 
-    fn happen(&mut self) {
+    fn act_at_random(&mut self) {
         let pods_before = self.world.api.pods.len();
         if self.rng.u8(..12) == 0 {
             self.schedule_a_placeholder();
@@ -132,7 +139,7 @@ impl Run {
             _ => {}
         }
         if self.world.api.pods.len() < pods_before {
-            self.asleep.clear();
+            self.unschedulable.clear();
         }
     }
 
@@ -165,7 +172,7 @@ impl Run {
             for name in bound.iter().take(1 + bound.len() / 2) {
                 self.finish(name);
             }
-            self.asleep.clear();
+            self.unschedulable.clear();
             self.pass(SignedDuration::from_secs(if bound.is_empty() { 700 } else { 7 }));
             self.settle();
             self.check_nothing_waits_in_vain();
@@ -220,18 +227,9 @@ impl Run {
                 let outcome = self.execute(&effect, usize::MAX);
                 self.world.apply(Input::Done(id, outcome));
             }
-            let now = self.world.now;
-            // A workload that was just tried pauses for some milliseconds before its next trial.
-            if let Some(soon) = self
-                .world
-                .engine
-                .next_decision(now)
-                .filter(|next| next.duration_since(now) < SignedDuration::from_millis(500))
-                .or_else(|| self.world.engine.next_wakeup(now).filter(|next| *next <= now))
-                .or_else(|| self.world.engine.next_review_of_orders())
-                .or_else(|| self.world.engine.next_review_of_claimants())
-            {
-                (self.world.now, is_busy) = (now.max(soon), true);
+            if let Some(soon) = self.next_work() {
+                self.world.now = self.world.now.max(soon);
+                is_busy = true;
             }
             if is_busy {
                 continue;
@@ -247,6 +245,18 @@ impl Run {
             }
         }
         panic!("the cluster never comes to rest");
+    }
+
+    /// When the engine goes on with work that it has only put off briefly.
+    fn next_work(&self) -> Option<Timestamp> {
+        let (engine, now) = (&self.world.engine, self.world.now);
+        // A workload that was just tried pauses for some milliseconds before its next trial.
+        engine
+            .next_decision(now)
+            .filter(|next| next.duration_since(now) < SignedDuration::from_millis(500))
+            .or_else(|| engine.next_wakeup(now).filter(|next| *next <= now))
+            .or_else(|| engine.next_review_of_orders())
+            .or_else(|| engine.next_review_of_claimants())
     }
 
     fn step(&mut self) {
@@ -292,7 +302,7 @@ impl Run {
     }
 
     pub fn log(&self, line: std::fmt::Arguments<'_>) {
-        if self.is_verbose {
+        if self.log == Log::Verbose {
             println!("{:>7} {line}", self.world.now.as_millisecond());
         }
     }
@@ -326,7 +336,7 @@ impl Run {
             effect.kind,
             EffectKind::DeletePlaceholder | EffectKind::Update(_, Update::Nominate(_))
         ) {
-            self.asleep.clear();
+            self.unschedulable.clear();
         }
         if effect.kind.ungate().is_some() {
             self.check_limits();
@@ -342,15 +352,12 @@ impl Run {
             .extend(facts.label("berth.dev/rack").cloned());
         self.log(format_args!("node {} {} {:?}", facts.name, facts.allocatable.cpu, facts.taints));
         self.world.put_node(node);
-        self.asleep.clear();
+        self.unschedulable.clear();
     }
 
     pub fn reload(&mut self) {
-        for (highest, max) in
-            self.highest_maxima.iter_mut().zip(self.settings.maxima.unwrap_or_default())
-        {
-            *highest = max.max(*highest);
-        }
+        self.highest_maxima =
+            self.highest_maxima.raised_to(self.settings.maxima.unwrap_or_default());
         self.log(format_args!("reload {:?}", self.settings));
         self.world.reload(self.settings.policy());
         self.publish();

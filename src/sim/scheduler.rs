@@ -1,5 +1,7 @@
 //! A model of kube-scheduler, written apart from berth's own idea of what fits.
 
+use serde_json::json;
+
 use super::owners::Rule;
 use super::run::Run;
 use super::setup::ZONE;
@@ -12,7 +14,7 @@ fn selects(pod: &Pod, node: &Node) -> bool {
 }
 
 impl Run {
-    /// The CPU of the pods that are bound to the node, and of others' nominations.
+    /// The CPU that is left beside the node's bound pods, and its nominated pods of at least this priority.
     pub fn cpu_free_on(&self, node: &Node, asking: &Pod) -> Quantity {
         let is_there = |pod: &&Pod| {
             let nominated = pod
@@ -28,8 +30,8 @@ impl Run {
         pods.fold(node.allocatable.cpu, |free, pod| free - pod.requests.cpu)
     }
 
-    /// By the bound pods alone.
-    pub fn keeps_rule(&self, pod: &Pod, node: &Node) -> bool {
+    /// Whether the node meets the [`Rule`] of the pod's owner. Only bound pods count.
+    fn keeps_rule(&self, pod: &Pod, node: &Node) -> bool {
         let (api, owner) = (&self.world.api, self.owner_of(&pod.id.name()));
         let peers =
             api.pods.iter().filter(|(name, _)| owner.owns(name)).map(|(_, peer)| &peer.facts);
@@ -63,20 +65,17 @@ impl Run {
         }
     }
 
+    /// The filters that are the same for every pod: taints, node affinity and room.
+    fn fits(&self, pod: &Pod, node: &Node) -> bool {
+        node.taints.iter().all(Taint::is_soft)
+            && selects(pod, node)
+            && self.cpu_free_on(node, pod) >= pod.requests.cpu
+    }
+
     pub fn feasible_nodes(&self, pod: &Pod) -> Vec<String> {
-        let is_feasible = |node: &&Node| {
-            node.taints.iter().all(Taint::is_soft)
-                && selects(pod, node)
-                && self.keeps_rule(pod, node)
-                && self.cpu_free_on(node, pod) >= pod.requests.cpu
-        };
-        self.world
-            .api
-            .node_facts
-            .values()
-            .filter(is_feasible)
-            .map(|node| node.name.to_string())
-            .collect()
+        let nodes = self.world.api.node_facts.values();
+        let feasible = nodes.filter(|node| self.fits(pod, node) && self.keeps_rule(pod, node));
+        feasible.map(|node| node.name.to_string()).collect()
     }
 
     /// A pod that has failed is tried again only when it changes, or when room may have come free.
@@ -84,7 +83,7 @@ impl Run {
         let is_active = |pod: &Pod| {
             pod.unbound.is_some()
                 && !pod.is_gated()
-                && self.asleep.get(&*pod.id.name()) != Some(&pod.version)
+                && self.unschedulable.get(&*pod.id.name()) != Some(&pod.version)
         };
         self.world
             .api
@@ -95,16 +94,12 @@ impl Run {
             .collect()
     }
 
-    /// Binds one, if any fits. Returns whether it did.
+    /// Binds one placeholder, if any fits. Returns whether it did.
     pub fn schedule_a_placeholder(&mut self) -> bool {
         let api = &self.world.api;
         let unbound = api.placeholders.iter().filter(|(_, pod)| pod.facts.node.is_none());
         let pairs = unbound.flat_map(|one| api.node_facts.values().map(move |node| (one, node)));
-        let fitting = pairs.filter(|((_, pod), node)| {
-            node.taints.iter().all(Taint::is_soft)
-                && selects(&pod.facts, node)
-                && self.cpu_free_on(node, &pod.facts) >= pod.facts.requests.cpu
-        });
+        let fitting = pairs.filter(|((_, pod), node)| self.fits(&pod.facts, node));
         let fitting: Vec<_> =
             fitting.map(|((name, _), node)| (name.clone(), node.name.clone())).collect();
         let Some((name, node)) = self.rng.choice(fitting) else { return false };
@@ -142,8 +137,9 @@ impl Run {
                     .iter()
                     .find(|owner| owner.owns(name))
                     .filter(|owner| owner.rule().is_some());
-                self.asleep.retain(|pod, _| !owner.is_some_and(|owner| owner.owns(pod)));
-                let started = serde_json::json!({"status": {"startTime": self.world.now, "nominatedNodeName": null}});
+                self.unschedulable.retain(|pod, _| !owner.is_some_and(|owner| owner.owns(pod)));
+                let now = self.world.now;
+                let started = json!({"status": {"startTime": now, "nominatedNodeName": null}});
                 return self.world.edit(name, |pod| pod.on(node).with(started));
             }
         }
@@ -156,6 +152,6 @@ impl Run {
             |node: &Node| self.cpu_free_on(node, &stored.facts) < stored.facts.requests.cpu;
         let lacks_room = self.world.api.node_facts.values().any(is_short);
         self.world.fail_for(name, if lacks_room { "Insufficient cpu" } else { "" });
-        self.asleep.insert(name.into(), self.world.api.pods[name].facts.version);
+        self.unschedulable.insert(name.into(), self.world.api.pods[name].facts.version);
     }
 }

@@ -10,19 +10,19 @@ use crate::webhook::Via;
 
 pub const NAMESPACES: [&str; 3] = ["etl", "games", "web"];
 pub const LEAVES: [&str; 3] = ["root.solo", "root.shared.left", "root.shared.right"];
-/// The queues that have a maximum, in the order of [`Settings::maxima`].
-pub const LIMITED: [&str; 3] = ["root.solo", "root.shared", "root.shared.left"];
 pub const ZONE: &str = "topology.kubernetes.io/zone";
 pub const LOCALITY_WAIT: i64 = 3;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub via: Via,
-    /// In CPUs. `None` if there are no queues.
-    pub maxima: Option<[u32; 3]>,
+    /// `None` if there are no queues.
+    pub maxima: Option<Maxima>,
     pub cluster_limit: bool,
-    /// In CPUs, of `root.solo` and of a queue that never has pods.
-    pub guarantees: [u32; 2],
+    /// In CPUs, of `root.solo`.
+    solo_guarantee: u32,
+    /// In CPUs, of `root.absent`, which never has pods.
+    pub absent_guarantee: u32,
     pub reclaim: Reclaim,
     /// Whether what waits for nodes gets placeholders.
     pub orders_nodes: bool,
@@ -33,17 +33,45 @@ pub struct Settings {
 pub struct Preempting {
     pub mode: PreemptionMode,
     /// In CPUs, of `root.shared.left`.
-    pub guarantee: u32,
+    guarantee: u32,
     min_run_time: u32,
+}
+
+/// The queues' maxima, in CPUs.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Maxima {
+    solo: u32,
+    shared: u32,
+    left: u32,
+}
+
+impl Maxima {
+    fn random(rng: &mut Rng) -> Self {
+        let shared = rng.u32(4..20);
+        Self { solo: rng.u32(3..16), shared, left: rng.u32(2..=shared) }
+    }
+
+    pub fn raised_to(self, other: Self) -> Self {
+        Self {
+            solo: self.solo.max(other.solo),
+            shared: self.shared.max(other.shared),
+            left: self.left.max(other.left),
+        }
+    }
+
+    pub fn by_queue(self) -> [(&'static str, u32); 3] {
+        [("root.solo", self.solo), ("root.shared", self.shared), ("root.shared.left", self.left)]
+    }
 }
 
 impl Settings {
     pub fn random(rng: &mut Rng) -> Self {
         Self {
             via: [Via::Gate, Via::Both, Via::Extender][rng.usize(..3)],
-            maxima: (rng.u8(..4) > 0).then(|| random_maxima(rng)),
+            maxima: (rng.u8(..4) > 0).then(|| Maxima::random(rng)),
             cluster_limit: rng.u8(..4) > 0,
-            guarantees: [rng.u32(..4), rng.u32(..2)],
+            solo_guarantee: rng.u32(..4),
+            absent_guarantee: rng.u32(..2),
             reclaim: [Reclaim::Never, Reclaim::Replaceable, Reclaim::Evict][rng.usize(..3)],
             orders_nodes: rng.bool(),
             preemption: None,
@@ -52,36 +80,41 @@ impl Settings {
 
     /// With queues, and guarantees that are large enough for a gang.
     pub fn with_preemption(mut self, mode: PreemptionMode, rng: &mut Rng) -> Self {
-        self.guarantees[0] = rng.u32(2..9);
+        self.solo_guarantee = rng.u32(2..9);
         self.preemption =
             Some(Preempting { mode, guarantee: rng.u32(..6), min_run_time: 3 * rng.u32(..2) });
         self.maxima = Some(self.other_maxima(rng));
         self
     }
 
-    pub fn other_maxima(&self, rng: &mut Rng) -> [u32; 3] {
-        let [solo, shared, left] = random_maxima(rng);
-        let of_left = self.preemption.map_or(0, |preemption| preemption.guarantee);
-        [solo.max(self.guarantees[0]), shared.max(of_left), left.max(of_left)]
+    /// New maxima, none of which is below a guarantee.
+    pub fn other_maxima(&self, rng: &mut Rng) -> Maxima {
+        let left = self.guarantee_of("root.shared.left");
+        Maxima::random(rng).raised_to(Maxima { solo: self.solo_guarantee, shared: left, left })
     }
 
     pub fn guarantee_of(&self, leaf: &str) -> u32 {
-        let of_left = self.preemption.map_or(0, |preemption| preemption.guarantee);
-        LEAVES
-            .into_iter()
-            .zip([self.guarantees[0], of_left])
-            .find(|(own, _)| *own == leaf)
-            .map_or(0, |(_, cpus)| cpus)
+        match (leaf, self.preemption) {
+            ("root.solo", _) => self.solo_guarantee,
+            ("root.shared.left", Some(preemption)) => preemption.guarantee,
+            _ => 0,
+        }
     }
 
     pub fn policy(&self) -> Policy {
         let capacity_wait = if self.orders_nodes { "5s" } else { "24h" };
-        let whole = |one_zone| json!({"oneZone": one_zone, "capacityWait": capacity_wait, "capacityTimeout": "100s", "holdTime": "60s", "sizingWait": "5s"});
+        let whole = |one_zone| {
+            json!({
+                "oneZone": one_zone, "capacityWait": capacity_wait, "capacityTimeout": "100s",
+                "holdTime": "60s", "sizingWait": "5s",
+            })
+        };
         let reclaim = json!({"reclaim": format!("{:?}", self.reclaim), "reclaimTime": "5s"});
         let mut config = Sample(json!({
             "rules": [
                 {"name": "whole", "wholeApplication": whole(false)},
-                {"name": "zonal", "match": {"namespaces": ["games"]}, "wholeApplication": whole(true)},
+                {"name": "zonal", "match": {"namespaces": ["games"]},
+                 "wholeApplication": whole(true)},
             ],
             "reservations": {"leadTime": "15s", "claimTime": "15s"},
         }))
@@ -90,23 +123,25 @@ impl Settings {
             config = config.with(json!({"reservations": {"capacity": {"cpu": 1000}}}));
         }
         let mut files = Vec::new();
-        if let Some([solo, shared, left]) = self.maxima {
+        if let Some(Maxima { solo, shared, left }) = self.maxima {
             let limited = |name, max| json!({"name": name, "resources": {"max": {"vcore": max}}});
 
             let guaranteed = |queue, cpus| {
                 let guarantee = json!({"resources": {"guaranteed": {"vcore": cpus}}});
                 if cpus > 0 { Sample(queue).with(guarantee).0 } else { queue }
             };
-            let left = guaranteed(limited("left", left), self.guarantee_of(LEAVES[1]));
+            let left = guaranteed(limited("left", left), self.guarantee_of("root.shared.left"));
             let shared = Sample(limited("shared", shared))
                 .with(json!({"queues": [left, {"name": "right"}]}));
-            let [of_solo, of_absent] = self.guarantees;
             let queues = [
-                guaranteed(limited("solo", solo), of_solo),
+                guaranteed(limited("solo", solo), self.solo_guarantee),
                 shared.0,
-                guaranteed(json!({"name": "absent"}), of_absent),
+                guaranteed(json!({"name": "absent"}), self.absent_guarantee),
             ];
-            let root = json!({"name": "root", "submitacl": "*", "queues": queues, "properties": {"preemption.delay": "1s"}});
+            let root = json!({
+                "name": "root", "submitacl": "*", "queues": queues,
+                "properties": {"preemption.delay": "1s"},
+            });
             let partition = json!({"placementrules": [{"name": "provided"}], "queues": [root]});
             files.push(("queues.yaml", json!({"partitions": [partition]}).to_string()));
             config = config.with(json!({"queues": {"clusterLimit": self.cluster_limit}}));
@@ -120,11 +155,6 @@ impl Settings {
             compile(&files.iter().map(|(name, text)| (*name, text.as_str())).collect::<Vec<_>>());
         compiled.policy.unwrap_or_else(|| panic!("{:?}", compiled.diagnostics))
     }
-}
-
-fn random_maxima(rng: &mut Rng) -> [u32; 3] {
-    let shared = rng.u32(4..20);
-    [rng.u32(3..16), shared, rng.u32(2..=shared)]
 }
 
 /// Each rack is in one zone.

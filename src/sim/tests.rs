@@ -4,7 +4,7 @@ use std::panic::catch_unwind;
 
 use parking_lot::Mutex;
 
-use super::run::Run;
+use super::run::{Log, Run};
 use crate::policy::PreemptionMode;
 
 /// Seeds that have failed. They are run whatever the range is.
@@ -31,12 +31,16 @@ fn run_seeds(
     regressions: &[u64],
 ) -> Option<BTreeSet<&'static str>> {
     let (seeds, threads) = (seeds(usual), std::thread::available_parallelism().unwrap().get());
-    let is_verbose = seeds.end - seeds.start == 1;
-    let all: Vec<u64> = regressions.iter().copied().filter(|_| !is_verbose).chain(seeds).collect();
+    let (log, regressions) = if seeds.end - seeds.start == 1 {
+        (Log::Verbose, &[][..])
+    } else {
+        (Log::Quiet, regressions)
+    };
+    let all: Vec<u64> = regressions.iter().copied().chain(seeds).collect();
     let reasons = Mutex::new(BTreeSet::new());
     let failing = |share: &[u64]| -> Vec<u64> {
         let fails = |seed: &u64| {
-            let report = catch_unwind(|| Run::from_seed(*seed, preemption, is_verbose));
+            let report = catch_unwind(|| Run::from_seed(*seed, preemption, log));
             let report = report.inspect_err(|_| eprintln!("that was seed {seed}"));
             report.map(|report| reasons.lock().extend(report.reasons)).is_err()
         };
@@ -102,7 +106,7 @@ fn an_audit_writes_exactly_what_no_preemption_does() {
     let mut reports = 0;
     for seed in seeds(40) {
         let [never, audit] = [PreemptionMode::Never, PreemptionMode::Audit]
-            .map(|mode| Run::from_seed(seed, Some(mode), false));
+            .map(|mode| Run::from_seed(seed, Some(mode), Log::Quiet));
         assert_eq!(never.trace, audit.trace, "seed {seed}");
         reports += usize::from(audit.reasons.contains("WouldPreempt"));
     }
@@ -115,7 +119,7 @@ fn one_seed_gives_one_trace() {
     let mut traces = BTreeSet::new();
     for seed in 0..40 {
         let [first, second] = [(); 2].map(|()| {
-            Run::from_seed(seed, (seed % 2 == 0).then_some(PreemptionMode::Evict), false)
+            Run::from_seed(seed, (seed % 2 == 0).then_some(PreemptionMode::Evict), Log::Quiet)
         });
         assert_eq!(first.trace, second.trace, "seed {seed}");
         traces.insert(first.trace);

@@ -5,8 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::json;
 
 use super::World;
+use crate::engine::Input;
 use crate::model::keys;
-use crate::samples::{Sample, node, pod, policy};
+use crate::reservation::tick_after;
+use crate::samples::{Sample, at, node, pod, policy};
 
 pub const GPUS_A_NODE: u32 = 8;
 const GPU: &str = "example.com/gpu";
@@ -31,7 +33,8 @@ impl Job {
     }
 
     fn pod(self, job: usize, member: u32) -> Sample {
-        let size = json!({"spec": {"containers": [{"resources": {"requests": {GPU: self.gpus_a_pod()}}}]}});
+        let container = json!({"resources": {"requests": {GPU: self.gpus_a_pod()}}});
+        let size = json!({"spec": {"containers": [container]}});
         let pod =
             pod(&format!("{job}-{member}")).with(size).gated().owned_by("Job", &job.to_string());
         let pod = pod.annotate(keys::SPREAD, "BestFit");
@@ -61,7 +64,7 @@ pub fn replay(jobs: &[Job], nodes: usize) -> Vec<i64> {
         while let Some((number, job)) = arrivals.next_if(|(_, job)| job.submitted <= now) {
             (0..job.pods()).for_each(|member| world.create(job.pod(number, member)));
         }
-        world.apply(crate::engine::Input::Expire);
+        world.apply(Input::Expire);
         world.settle(0);
         let released = world.api.pods.iter().filter(|(_, pod)| !pod.facts.is_gated());
         let nominated = released.filter_map(|(name, pod)| {
@@ -78,9 +81,9 @@ pub fn replay(jobs: &[Job], nodes: usize) -> Vec<i64> {
         }
         let next =
             [ends.first().map(|(end, _)| *end), arrivals.peek().map(|(_, job)| job.submitted)];
-        let timer = world.engine.next_wakeup(world.now).map(crate::reservation::tick_after);
+        let timer = world.engine.next_wakeup(world.now).map(tick_after);
         let next = next.into_iter().chain([timer]).flatten().min().expect("a job never starts");
-        world.now = crate::samples::at(next.max(now + 1));
+        world.now = at(next.max(now + 1));
     }
     starts.into_values().collect()
 }

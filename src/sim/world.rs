@@ -30,8 +30,8 @@ pub struct World {
 
 impl World {
     pub fn new(nodes: impl IntoIterator<Item = Sample>) -> Self {
-        let (mut api, engine) =
-            (ApiServer::default(), Engine::new(Arc::default(), Cache::default()));
+        let mut api = ApiServer::default();
+        let engine = Engine::new(Arc::default(), Cache::default());
         for node in nodes {
             api.put_node(node);
         }
@@ -63,8 +63,10 @@ impl World {
 
     pub fn book(&mut self, id: ReservationId, booking: Option<Booking>) {
         let booking = booking.map(Arc::new);
-        self.bookings.remove(&id);
-        self.bookings.extend(booking.clone().map(|booking| (id.clone(), booking)));
+        match &booking {
+            Some(booking) => self.bookings.insert(id.clone(), booking.clone()),
+            None => self.bookings.remove(&id),
+        };
         self.apply(Input::Reservation(id, booking.map(Standing::Booked)));
     }
 
@@ -103,10 +105,8 @@ impl World {
 
     pub fn fail_for(&mut self, name: &str, reason: &str) {
         let refusals = self.refusals.remove(name).unwrap_or_default();
-        let (message, now) = (
-            format!("attempt {}: {reason} {refusals}", self.api.pods[name].facts.version),
-            self.now,
-        );
+        let version = self.api.pods[name].facts.version;
+        let (message, now) = (format!("attempt {version}: {reason} {refusals}"), self.now);
         self.edit(name, |pod| pod.unscheduled("Unschedulable", &message, now));
     }
 
@@ -128,7 +128,8 @@ impl World {
     pub fn elect(&mut self) {
         self.in_flight.clear();
         self.apply(Input::Leading(true));
-        // A real list is asked for after its start is reported, so one that starts from now on shows every write so far.
+        // A real list is requested after its start is reported. So a list that has yet to start shows every
+        // write so far.
         if self.api.watch.iter().any(|event| matches!(event, WatchEvent::ListStarted(Kind::Pods))) {
             self.api.relist();
         }
