@@ -24,8 +24,8 @@ fn is_sidecar(container: &Container) -> bool {
     container.restart_policy == "Always"
 }
 
-/// A limit stands in for a missing request. During a resize the largest of what is asked, allocated
-/// and in force counts, except that what the kubelet will never give does not.
+/// A limit stands in for a missing request. During a resize, the largest of the desired, allocated
+/// and actual requests counts. The desired ones do not if the kubelet has found them infeasible.
 fn container_requests(
     container: &Container,
     statuses: &[Container],
@@ -36,10 +36,10 @@ fn container_requests(
         Some((&status.resources.as_ref()?.requests, &status.allocated_resources))
     });
     let mut requests = Resources::default();
-    if let Some(demands) =
-        container.resources.as_ref().filter(|_| !(is_infeasible && status.is_some()))
+    if let Some(desired) = &container.resources
+        && !(is_infeasible && status.is_some())
     {
-        for (name, amount) in demands.limits.iter().chain(&demands.requests) {
+        for (name, amount) in desired.limits.iter().chain(&desired.requests) {
             requests.set(name, *amount);
         }
     }

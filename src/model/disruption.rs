@@ -49,7 +49,7 @@ impl Metadata {
         self.annotations.get(key).map(|value| !value.eq_ignore_ascii_case("false"))
     }
 
-    /// Of a pod or a `PriorityClass`.
+    /// The `allow-preemption` annotation of a pod or a `PriorityClass`.
     pub fn allows_preemption(&self) -> Option<bool> {
         self.flag(keys::ALLOW_PREEMPTION)
     }

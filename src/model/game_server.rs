@@ -18,12 +18,14 @@ impl From<GameServerObject> for GameServer {
         Self {
             uid: metadata.uid,
             fleet: metadata.labels.remove("agones.dev/fleet").filter(|fleet| !fleet.is_empty()),
-            // Packed is Agones' default.
-            strategy: if spec.scheduling == "Distributed" {
-                Strategy::Distributed
-            } else {
-                Strategy::Packed
-            },
+            strategy: Strategy::of_agones(&spec.scheduling),
         }
+    }
+}
+
+impl Strategy {
+    /// Reads `spec.scheduling` of a GameServer or a Fleet. Packed is Agones' default.
+    pub fn of_agones(scheduling: &str) -> Self {
+        if scheduling == "Distributed" { Self::Distributed } else { Self::Packed }
     }
 }

@@ -8,7 +8,7 @@ use super::{Namespace, Role, Uid, keys};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Group {
-    /// Across namespaces, which only a rule can ask for.
+    /// A group that spans namespaces. Only a rule can put a pod in one.
     Shared(SmolStr),
     Named(Namespace, SmolStr),
     SparkApplication(Namespace, SmolStr),
@@ -18,8 +18,9 @@ pub enum Group {
 }
 
 impl Group {
-    /// Pods count in their application or owner whether or not they ask for anything, so those made
-    /// before a rule existed are seen. A Spark driver would only unbalance its executors.
+    /// A pod counts in its application or its owner even if it asks for no spreading, so that pods
+    /// which are older than a rule are counted too. A Spark driver counts only if it asks, since it
+    /// would skew the spread of its executors.
     pub(super) fn of(
         metadata: &Metadata,
         namespace: &Namespace,

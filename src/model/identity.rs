@@ -24,12 +24,12 @@ impl User {
         Self { name: "nobody".into(), groups: vec!["nogroup".into()] }
     }
 
-    /// Who makes the pods of every built-in workload.
+    /// The user that creates the pods of every built-in workload.
     pub fn controller_manager() -> Self {
         Self { name: CONTROLLER_MANAGER.into(), groups: Vec::new() }
     }
 
-    /// Stands in for the author of a template from before berth: the pods' own ServiceAccount.
+    /// Stands in for the author of a template that berth never stamped: the pods' ServiceAccount.
     pub fn of_unstamped_workload(namespace: &Namespace, account: &str) -> Self {
         let mut user = Self::service_account(namespace, account);
         user.groups.push(UNSTAMPED.into());
@@ -81,7 +81,7 @@ impl User {
             || names.iter().any(|name| self.is_service_account(&"kube-system".into(), name))
     }
 
-    /// One of the controllers that copy templates which berth stamps.
+    /// Whether this is a built-in controller that copies templates, and with them berth's stamp.
     pub fn copies_templates(&self) -> bool {
         self.is_controller(&[
             "cronjob-controller",

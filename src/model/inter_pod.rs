@@ -19,7 +19,7 @@ pub struct InterPod {
     /// Only a pod that matches every required affinity term counts for any, so these share a selector.
     pub affinity: Vec<Term>,
     pub anti_affinity: Arc<[Term]>,
-    /// Those with `DoNotSchedule`.
+    /// The topology spread constraints with `DoNotSchedule`.
     pub spread: Vec<SpreadConstraint>,
     /// Each with its weight, which is negative for pods to keep away from.
     pub preferred: Vec<(i32, Term)>,
@@ -120,7 +120,7 @@ impl PodSelector {
         self.tests.is_empty()
     }
 
-    /// `of_namespace` gives the labels of the pod's namespace, and is seldom called.
+    /// `of_namespace` gives the labels of the pod's namespace. Only a `namespaceSelector` calls it.
     pub fn matches<'a>(
         &self,
         namespace: &Namespace,
@@ -149,7 +149,8 @@ impl Term {
         Self { selector, topology_key: term.topology_key.clone() }
     }
 
-    /// `None` if the pod has no required anti-affinity. That binds other pods too, so a bound pod keeps it.
+    /// A pod's required anti-affinity, if it has any. It constrains other pods too, so it is kept
+    /// after the pod is bound.
     pub fn anti_affinity(namespace: &Namespace, spec: &PodSpec) -> Option<Arc<[Self]>> {
         let terms = &spec.affinity.as_ref()?.pod_anti_affinity.required;
         (!terms.is_empty()).then(|| terms.iter().map(|term| Self::of(term, namespace)).collect())
@@ -176,7 +177,7 @@ impl SpreadConstraint {
 }
 
 impl InterPod {
-    /// `None` if the pod asks nothing of the kind.
+    /// `None` if the pod has no pod affinity, anti-affinity or topology spread.
     pub fn of(namespace: &Namespace, labels: &Labels, spec: &PodSpec) -> Option<Arc<Self>> {
         if spec.affinity.is_none() && spec.topology_spread_constraints.is_empty() {
             return None;
@@ -211,7 +212,7 @@ impl InterPod {
         (all != Self::default()).then(|| all.into())
     }
 
-    /// The selectors of all that can rule a node out.
+    /// The selectors of the terms and constraints that can rule a node out.
     pub fn required(&self) -> impl Iterator<Item = &Arc<PodSelector>> {
         let spread = self.spread.iter().map(|constraint| &constraint.term);
         self.affinity.iter().chain(&*self.anti_affinity).chain(spread).map(|term| &term.selector)

@@ -3,13 +3,13 @@
 use super::Uid;
 use super::object::{FailureRule, JobObject};
 
-/// Those of a process that SIGKILL or SIGTERM ends.
+/// The exit codes of a process that SIGKILL or SIGTERM ends.
 const EVICTED_EXIT_CODES: [i32; 2] = [137, 143];
 
 #[derive(Clone, Debug)]
 pub struct Job {
     pub uid: Uid,
-    /// Otherwise each eviction counts towards its `backoffLimit`.
+    /// Whether its `podFailurePolicy` keeps evictions from counting towards `backoffLimit`.
     pub ignores_disruptions: bool,
 }
 

@@ -112,7 +112,8 @@ pub const PLACEHOLDER_SHAPE: &str = "berth.dev/placeholder-shape";
 pub const PLACEHOLDER_SLOT: &str = "berth.dev/placeholder-slot";
 
 pub const HOME_NAMESPACE: &str = "berth-system";
-/// Apart from berth's own, where the right to create pods would reach the CA's key.
+/// Placeholders have a namespace of their own, since the right to create pods in berth's would give
+/// access to the CA's key.
 pub const PLACEHOLDER_NAMESPACE: &str = "berth-placeholders";
-/// No webhook of ours covers these, so nothing in them is ever admitted.
+/// No webhook of ours covers these namespaces, so berth never changes their pods.
 pub const SYSTEM_NAMESPACES: [&str; 3] = ["kube-system", HOME_NAMESPACE, PLACEHOLDER_NAMESPACE];

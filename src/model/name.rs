@@ -1,6 +1,6 @@
 //! Identities, each its own type so that one cannot stand in for another.
 //!
-//! One is a single pointer to shared text, since several are kept for every pod.
+//! Each is a single pointer to shared text, since several are kept for every pod.
 
 use std::borrow::Borrow;
 use std::fmt;
@@ -85,7 +85,7 @@ impl SchedulerName {
     /// What GKE's `optimize-utilization` profile, and so Autopilot, puts in place of the default.
     const GKE_DEFAULT: &str = "gke.io/optimize-utilization-scheduler";
 
-    /// The default is filled in before admission, so it cannot count as a choice.
+    /// The API server fills in the default before admission, so it cannot count as a choice.
     pub fn is_unset(&self) -> bool {
         matches!(&**self, "" | Self::DEFAULT | Self::GKE_DEFAULT)
     }

@@ -7,7 +7,7 @@ use serde_json::Value;
 use smol_str::SmolStr;
 
 use super::object::NamespaceObject;
-use super::syntax::{self, Quoted};
+use super::syntax::{self, Quoted, UnknownResource};
 use super::{Labels, Namespace, Quantity, ResourceLimits, keys};
 
 const QUOTA: &str = "yunikorn.apache.org/namespace.quota";
@@ -40,9 +40,27 @@ pub struct Quota {
 #[error("the namespace's annotation {key} cannot be read: {problem}")]
 pub struct BadQuota {
     key: SmolStr,
-    problem: String,
-    /// Otherwise it is a guarantee, whose loss lets no more pods run.
+    problem: Problem,
+    /// False for a guarantee, which is safe to ignore: that lets no more pods run.
     is_limit: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+enum Problem {
+    #[error("did you mean {0}?")]
+    MisspeltKey(&'static str),
+    #[error("give a whole number of 1 or more")]
+    Count,
+    #[error(r#"give a JSON map, such as {{"cpu": "4", "memory": "8Gi"}}"#)]
+    Json,
+    #[error(transparent)]
+    Resource(#[from] UnknownResource),
+    #[error("{} is not a quantity such as 4, 500m or 8Gi", Quoted(.0))]
+    Quantity(String),
+    #[error(
+        "to YuniKorn, no amount above zero is no limit at all; give one, or remove the annotation"
+    )]
+    NoLimit,
 }
 
 impl Quota {
@@ -74,25 +92,21 @@ impl NamespaceFacts {
         self.faults.iter().find(|fault| fault.is_limit)
     }
 
-    fn take(&mut self, key: &str, value: &str, has_quota: bool) -> Result<(), String> {
+    fn take(&mut self, key: &str, value: &str, annotations: &Labels) -> Result<(), Problem> {
         let quota = &mut self.quota;
         match key {
             PARENT_QUEUE => self.parent_queue = Some(value.into()),
             GUARANTEED => quota.guaranteed = limits(value)?.unless_all_zero(),
             MAX_APPS => {
-                quota.max_applications =
-                    Some(value.trim().parse().or(Err("give a whole number of 1 or more"))?)
+                quota.max_applications = Some(value.trim().parse().or(Err(Problem::Count))?)
             }
             QUOTA => quota.max = limiting(limits(value)?)?,
-            MAX_CPU | MAX_MEMORY if has_quota => {}
+            MAX_CPU | MAX_MEMORY if annotations.contains_key(QUOTA) => {}
             MAX_CPU | MAX_MEMORY => {
-                let one = cap(key.trim_start_matches(MAX_PREFIX), value)?;
+                let one = limit(key.trim_start_matches(MAX_PREFIX), value)?;
                 quota.max = quota.max.least_with(&limiting(ResourceLimits::from_iter([one]))?);
             }
-            _ => {
-                return likely_meant(key)
-                    .map_or(Ok(()), |known| Err(format!("did you mean {known}?")));
-            }
+            _ => return likely_meant(key).map_or(Ok(()), |known| Err(Problem::MisspeltKey(known))),
         }
         Ok(())
     }
@@ -112,29 +126,25 @@ fn likely_meant(key: &str) -> Option<&'static str> {
         .or_else(|| hints.into_iter().find_map(|(word, key)| own.contains(word).then_some(key)))
 }
 
-fn cap(name: &str, amount: &str) -> Result<(SmolStr, Quantity), String> {
+fn limit(name: &str, amount: &str) -> Result<(SmolStr, Quantity), Problem> {
     let name = if name == "vcore" { "cpu" } else { name };
-    syntax::resource_name(name, "cpu").map_err(|unknown| unknown.to_string())?;
-    let parsed = amount.parse().ok().filter(|_| !amount.trim().starts_with('-'));
-    let parsed = parsed
-        .ok_or_else(|| format!("{} is not a quantity such as 4, 500m or 8Gi", Quoted(amount)))?;
-    Ok((name.into(), parsed))
+    syntax::resource_name(name, "cpu")?;
+    match amount.parse() {
+        Ok(parsed) if !amount.trim().starts_with('-') => Ok((name.into(), parsed)),
+        _ => Err(Problem::Quantity(amount.into())),
+    }
 }
 
-fn limits(json: &str) -> Result<ResourceLimits, String> {
-    let map: BTreeMap<String, Value> = serde_json::from_str(json)
-        .or(Err(r#"give a JSON map, such as {"cpu": "4", "memory": "8Gi"}"#))?;
+fn limits(json: &str) -> Result<ResourceLimits, Problem> {
+    let map: BTreeMap<String, Value> = serde_json::from_str(json).or(Err(Problem::Json))?;
     let one = |(name, amount): (&String, &Value)| {
-        cap(name, &amount.as_str().map_or_else(|| amount.to_string(), Into::into))
+        limit(name, &amount.as_str().map_or_else(|| amount.to_string(), Into::into))
     };
     map.iter().map(one).collect()
 }
 
-fn limiting(max: ResourceLimits) -> Result<ResourceLimits, String> {
-    if max.is_empty() || max.is_all_zero() {
-        return Err("to YuniKorn, no amount above zero is no limit at all; give one, or remove the annotation".into());
-    }
-    Ok(max)
+fn limiting(max: ResourceLimits) -> Result<ResourceLimits, Problem> {
+    if max.is_empty() || max.is_all_zero() { Err(Problem::NoLimit) } else { Ok(max) }
 }
 
 impl From<NamespaceObject> for NamespaceFacts {
@@ -145,7 +155,7 @@ impl From<NamespaceObject> for NamespaceFacts {
             ..Self::default()
         };
         for (key, value) in &metadata.annotations {
-            if let Err(problem) = facts.take(key, value, metadata.annotations.contains_key(QUOTA)) {
+            if let Err(problem) = facts.take(key, value, &metadata.annotations) {
                 let is_limit = likely_meant(key) != Some(GUARANTEED);
                 facts.faults.push(BadQuota { key: key.clone(), problem, is_limit });
             }

@@ -7,7 +7,7 @@ use smol_str::SmolStr;
 
 use super::{Labels, NodeSelectorTerm, Operator, Release, Requirement, keys};
 
-/// `None` if nothing was appended.
+/// The value of `berth.dev/narrowed`, or `None` if nothing was appended.
 pub fn record(own: &[NodeSelectorTerm], narrowed: &[NodeSelectorTerm]) -> Option<SmolStr> {
     let (at, term) = narrowed.iter().enumerate().find(|(_, term)| !term.is_empty())?;
     let before = own.get(at).cloned().unwrap_or_default();

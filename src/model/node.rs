@@ -12,7 +12,7 @@ pub struct Node {
     pub name: NodeName,
     pub created: Second,
     pub labels: NodeLabels,
-    /// A cordon is among them.
+    /// Includes the taint that `spec.unschedulable` stands for.
     pub taints: Vec<Taint>,
     pub allocatable: Resources,
 }
@@ -22,7 +22,7 @@ impl Node {
         self.labels.get(key)
     }
 
-    /// `None` is the whole cluster.
+    /// A domain of `None` is the whole cluster.
     pub fn is_in(&self, domain: Option<&Label>) -> bool {
         domain.is_none_or(|(key, value)| self.label(key) == Some(value))
     }

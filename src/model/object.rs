@@ -82,7 +82,7 @@ lenient! {
         topology_spread_constraints: Vec<TopologySpreadConstraint>,
         scheduling_gates: Vec<Named>,
         host_network: bool,
-        /// Kubernetes' own gangs, which had the first name in 1.35.
+        /// Either field puts the pod in one of Kubernetes' own gangs. 1.35 has `workloadRef`.
         workload_ref: Option<IgnoredAny>,
         scheduling_group: Option<IgnoredAny>,
     }
@@ -355,9 +355,8 @@ impl PodSpec {
 
     /// Whether it has the resource that makes the scheduler call the extender.
     pub fn is_marked(&self) -> bool {
-        let mut demands =
-            self.containers.iter().filter_map(|container| container.resources.as_ref());
-        demands.any(|demands| demands.limits.contains_key(super::keys::MANAGED))
+        let mut all = self.containers.iter().filter_map(|container| container.resources.as_ref());
+        all.any(|resources| resources.limits.contains_key(super::keys::MANAGED))
     }
 
     pub fn node_affinity(&self) -> Option<&NodeAffinity> {

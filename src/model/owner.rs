@@ -142,8 +142,9 @@ impl FromStr for WorkloadName {
 }
 
 impl Metadata {
-    /// The objects that a pod belongs to, the nearest first. A pod names only its controller, so the one above
-    /// that is told from what Kubernetes writes into names and labels. `fleet` is that of its GameServer.
+    /// The objects that a pod belongs to, the nearest first. A pod names only its controller, so
+    /// the controller's owner is inferred from names and labels. `fleet` is that of the pod's
+    /// GameServer.
     pub fn workloads(&self, fleet: Option<&str>) -> Vec<WorkloadName> {
         let controller = self.controller().map(|owner| WorkloadName::new(&owner.kind, &owner.name));
         let above = controller.as_ref().and_then(|WorkloadName { kind, name }| {
@@ -152,7 +153,7 @@ impl Metadata {
                 "ReplicaSet" if self.labels.get(TEMPLATE_HASH)? == suffix => {
                     Some(WorkloadName::new("Deployment", stem))
                 }
-                "Job" if self.follows_minute(suffix) => Some(WorkloadName::new("CronJob", stem)),
+                "Job" if self.is_from_cron_job(suffix) => Some(WorkloadName::new("CronJob", stem)),
                 "GameServer" => Some(WorkloadName::new("Fleet", fleet?)),
                 _ => None,
             }
@@ -165,9 +166,9 @@ impl Metadata {
     }
 
     /// A CronJob names each Job for its scheduled time, in minutes since 1970.
-    fn follows_minute(&self, suffix: &str) -> bool {
+    fn is_from_cron_job(&self, job_suffix: &str) -> bool {
         let delay = || {
-            let scheduled = suffix.parse::<i64>().ok()?.checked_mul(60)?;
+            let scheduled = job_suffix.parse::<i64>().ok()?.checked_mul(60)?;
             self.creation_timestamp?.as_second().checked_sub(scheduled)
         };
         delay().is_some_and(|delay| {

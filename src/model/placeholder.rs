@@ -11,7 +11,7 @@ use super::object::Metadata;
 use super::selector::Toleration;
 use super::{Constraints, Labels, Node, NodeSelectorTerm, PodRef, Resources, keys};
 
-/// A hash of whatever waits for nodes. Every replica gets the same one.
+/// Identifies an order for nodes. It is a hash of what waits for them, so every replica agrees.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct OrderId(u64);
 
@@ -19,7 +19,7 @@ pub struct OrderId(u64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ShapeId(u64);
 
-/// It is the pod's name too, so the pods are the only record of an order.
+/// Identifies a placeholder. Its pod's name spells this out, so an order needs no other record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PlaceholderId {
     pub order: OrderId,
@@ -48,7 +48,7 @@ pub struct PlaceholderShape {
     pub max_per_node: Option<NonZeroU32>,
     /// Whether the scheduler may give its room to any other pod.
     pub is_preemptible: bool,
-    /// Which of its order's pod sets it stands for, as two may be alike in all else.
+    /// The index of its pod set, which tells apart two sets of an order that are otherwise equal.
     pub pod_set: usize,
 }
 
@@ -85,7 +85,7 @@ impl PlaceholderId {
         })
     }
 
-    /// For a pod that is yet to be created.
+    /// A reference to the placeholder's pod, with no UID, as it may not exist yet.
     pub fn pod(self) -> PodRef {
         PodRef::of(&Metadata {
             name: format!("{}-{}-{}", self.order, self.shape, self.rank).into(),

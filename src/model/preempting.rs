@@ -8,17 +8,17 @@ use smol_str::SmolStr;
 
 use super::{Labels, NodeName, Resources, Uid, keys};
 
-/// Stored as `berth.dev/preempting`, so the JSON must stay readable. With no `room`, it is what a plan has
-/// left behind, and `until` is when the pod may have another.
+/// This is the stored format of `berth.dev/preempting`. If `room` is empty the plan has ended, and
+/// `until` is when the pod may have another.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct PreemptionRecord {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub room: Vec<PlannedRoom>,
-    /// Each list is one pod, or pods that go together.
+    /// Each list is one pod, or pods that are evicted together.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub victims: Vec<Vec<Uid>>,
-    /// What would be lacking with no eviction.
+    /// The resources that would be lacking with no eviction.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub short: Vec<SmolStr>,
     pub until: Timestamp,
@@ -26,7 +26,7 @@ pub struct PreemptionRecord {
     pub failures: u8,
 }
 
-/// Nodes for equal pods.
+/// How many pods of one size the plan puts on each node.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct PlannedRoom {

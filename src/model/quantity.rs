@@ -26,7 +26,7 @@ impl Quantity {
         Self(i128::from(count) * 1000).min(Self::MAX)
     }
 
-    /// Capped as parsing is.
+    /// The product is capped at the largest quantity that can be parsed.
     pub fn times(self, count: u32) -> Self {
         Self(self.0.saturating_mul(count.into())).min(Self::MAX)
     }
@@ -54,7 +54,7 @@ impl Quantity {
         self.0
     }
 
-    /// Rounded down; only CPU comes in fractions.
+    /// Rounds down to a thousandth of a CPU, or to a whole unit of any other resource.
     pub fn percent(self, percent: u32, resource: &str) -> Self {
         let grain = if resource == "cpu" { 1 } else { Self::ONE.0 };
         Self(self.0.saturating_mul(percent.into()) / 100 / grain * grain)
@@ -157,8 +157,7 @@ impl FromStr for Quantity {
     }
 }
 
-/// In the shortest exact form.
-/// As Kubernetes writes it. With `{:#}` it is as exact, and easier to read: 50.1 for 50100m.
+/// The shortest exact form that Kubernetes reads. `{:#}` writes a decimal: 50.1 for 50100m.
 impl fmt::Display for Quantity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let units = self.0 / 1000;

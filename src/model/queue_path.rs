@@ -7,7 +7,8 @@ impl QueuePath {
     /// For applications found running that no rule places.
     pub const RECOVERY: &str = "root.@recovery@";
 
-    /// A user can name the path, and every level costs work under the lock.
+    /// Depth is limited since a user can choose the path, and each level costs work under the
+    /// engine's lock.
     pub const MAX_DEPTH: usize = 32;
 
     pub fn is_valid_name(name: &str) -> bool {

@@ -11,7 +11,8 @@ use super::syntax::{self, Quoted};
 /// Resources as an object lists them, where a zero differs from no entry.
 pub type ResourceList = BTreeMap<SmolStr, Quantity>;
 
-/// An unnamed resource is zero. The three that every pod has need no allocation or search.
+/// Amounts of resources, in which one that is absent is zero. The three that every pod has are
+/// fields, so that they need no allocation or search.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(from = "ResourceList")]
 pub struct Resources {
@@ -67,7 +68,7 @@ impl Resources {
             .chain(self.other.iter().map(|(name, amount)| (name.as_str(), *amount)))
     }
 
-    /// Those that a device plugin or an operator gave a node, such as GPUs.
+    /// The extended resources, such as GPUs.
     pub fn extended(&self) -> impl Iterator<Item = (&str, Quantity)> {
         self.other
             .iter()
@@ -92,6 +93,7 @@ impl Resources {
         self.iter().find(|(name, amount)| *amount > there.get(name)).map(|(name, _)| name)
     }
 
+    /// How many times `each` fits in this.
     pub fn holds(&self, each: &Self) -> u32 {
         each.iter().map(|(name, amount)| self.get(name).holds(amount)).min().unwrap_or(0)
     }
@@ -112,8 +114,8 @@ impl Resources {
         excess
     }
 
-    /// How much of this is not `there`. Unlike [`Resources::beyond`], it ignores what is overdrawn there and
-    /// not wanted here.
+    /// How much of this request `there` cannot supply. Unlike [`Resources::beyond`], it leaves out
+    /// a resource that is negative in `there` but not requested.
     pub fn lacking_in(&self, there: &Self) -> Self {
         let mut lacking = Self::default();
         for (name, amount) in self.iter() {
@@ -131,21 +133,24 @@ impl Resources {
     /// Reads `cpu=2,memory=4Gi`.
     pub fn from_pairs(text: &str) -> Result<Self, String> {
         let pair = |pair: &str| {
-            let (name, amount) = (pair
-                .split_once('=')
-                .filter(|(name, _)| syntax::label_key(name.trim()).is_ok()))
-            .ok_or_else(|| format!("{} is not a pair such as cpu=2 or memory=4Gi", Quoted(pair)))?;
+            let split = pair.split_once('=');
+            let Some((name, amount)) =
+                split.filter(|(name, _)| syntax::label_key(name.trim()).is_ok())
+            else {
+                return Err(format!("{} is not a pair such as cpu=2 or memory=4Gi", Quoted(pair)));
+            };
             Ok((name.trim().into(), amount.parse::<Quantity>().map_err(|bad| bad.to_string())?))
         };
         text.split(',').map(pair).collect::<Result<ResourceList, _>>().map(Self::from)
     }
 
-    /// The count of pods is left out.
+    /// For people, without the count of pods.
     pub fn in_words(&self) -> String {
         in_words(self.iter().filter(|(name, _)| *name != "pods"))
             .unwrap_or_else(|| "no requests".into())
     }
 
+    /// Makes each resource at least what `other` has.
     pub fn raise_to(&mut self, other: &Self) {
         self.combine(other, Quantity::max);
     }
@@ -168,7 +173,7 @@ impl From<ResourceList> for Resources {
 }
 
 /// Bounds on resources. One that is not named has no bound, and a zero forbids it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ResourceLimits(ResourceList);
 
 impl ResourceLimits {
@@ -219,11 +224,5 @@ impl ResourceLimits {
 impl FromIterator<(SmolStr, Quantity)> for ResourceLimits {
     fn from_iter<I: IntoIterator<Item = (SmolStr, Quantity)>>(pairs: I) -> Self {
         Self(pairs.into_iter().collect())
-    }
-}
-
-impl Serialize for ResourceLimits {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.iter().map(|(name, amount)| (name, amount.to_string())))
     }
 }

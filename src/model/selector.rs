@@ -14,7 +14,7 @@ pub type Labels = BTreeMap<SmolStr, SmolStr>;
 /// A key and its value.
 pub type Label = (SmolStr, SmolStr);
 
-/// Sorted by key. Nodes have most labels in common, so the cache keeps one copy of each.
+/// A node's labels, sorted by key. Nodes have most in common, so the cache keeps one copy of each.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NodeLabels(Box<[Arc<Label>]>);
 
@@ -155,7 +155,7 @@ pub struct Taint {
 }
 
 impl Taint {
-    /// Kubernetes itself puts these on a node that is cordoned, unreachable or unwell.
+    /// Whether Kubernetes put it on a node that is cordoned, not ready or under pressure.
     pub fn is_outage(&self) -> bool {
         self.key.starts_with("node.kubernetes.io/") && !self.is_soft()
     }

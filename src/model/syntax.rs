@@ -22,6 +22,22 @@ pub enum Malformed {
     Name,
 }
 
+/// A text, and the rule that it breaks.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{} is not valid: {rule}", Quoted(text))]
+pub struct Invalid {
+    text: String,
+    rule: Malformed,
+}
+
+/// One of the checks below, such as [`label_value`].
+pub type Check = fn(&str) -> Result<(), Malformed>;
+
+/// Runs a check, for a message that quotes the text.
+pub fn validate(text: &str, check: Check) -> Result<(), Invalid> {
+    check(text).map_err(|rule| Invalid { text: text.into(), rule })
+}
+
 fn is_word(text: &str, edge: fn(&u8) -> bool, inner: &[u8]) -> bool {
     let bytes = text.as_bytes();
     bytes.first().is_some_and(edge)
@@ -36,7 +52,7 @@ pub fn name(text: &str) -> Result<(), Malformed> {
     valid.then_some(()).ok_or(Malformed::Name)
 }
 
-/// Kubernetes has no rule for these, and GKE's has a domain and a `/` before it.
+/// Kubernetes has no rule for a scheduler's name. This allows a domain prefix, which GKE uses.
 pub fn scheduler_name(text: &str) -> Result<(), Malformed> {
     text.splitn(2, '/').try_for_each(name)
 }
@@ -70,7 +86,7 @@ pub fn resource_name(text: &str, cpu: &'static str) -> Result<(), UnknownResourc
     let built_in = [cpu, "memory", "pods", "ephemeral-storage"];
     let is_huge_pages =
         text.strip_prefix("hugepages-").is_some_and(|size| size.parse::<Quantity>().is_ok());
-    // A ResourceQuota puts these before a name.
+    // People copy names from a ResourceQuota, where they have these prefixes.
     let bare =
         ["requests.", "limits.", "count/"].iter().find_map(|prefix| text.strip_prefix(prefix));
     let is_extended = bare.is_none() && text.contains('/') && label_key(text).is_ok();
@@ -104,7 +120,7 @@ pub fn annotation_key(text: &str) -> Result<(), Malformed> {
     label_key(&text.to_ascii_lowercase())
 }
 
-/// The known word that `text` is most likely a slip for.
+/// The known word that `text` is most likely a misspelling of.
 pub fn closest<'a>(text: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let text: String = text.chars().take(100).flat_map(char::to_lowercase).collect();
     known

@@ -42,7 +42,9 @@ pub enum List {
 }
 
 pub const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
-pub const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
+const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
+/// The path to a pod's required node selector terms.
+pub const TERMS: [&str; 5] = ["spec", "affinity", "nodeAffinity", REQUIRED, "nodeSelectorTerms"];
 
 impl List {
     pub const ALL: [Self; 7] = [
@@ -67,7 +69,8 @@ impl List {
         }
     }
 
-    /// Two items with one identity are two values for one thing, and a pod gets only one of them.
+    /// The fields that say what an item is about, as JSON. A pod gets only one item of each
+    /// identity.
     pub fn identity(self, item: &Value) -> SmolStr {
         let item = canonical(item);
         let parts = |keys: &[&str]| keys.iter().map(|key| item[key].clone()).collect::<Value>();
@@ -94,14 +97,12 @@ pub fn canonical(value: &Value) -> Value {
                 _ => false,
             };
             let kept = fields.iter().filter(|(key, value)| !is_empty(key, value));
-            let mut object: Value = kept
-                .map(|(key, value)| {
-                    (
-                        key.clone(),
-                        if key == "matchLabels" { value.clone() } else { canonical(value) },
-                    )
-                })
-                .collect();
+            let field = |(key, value): (&String, &Value)| {
+                // A label's value may be empty, so `matchLabels` is kept as it is.
+                let value = if key == "matchLabels" { value.clone() } else { canonical(value) };
+                (key.clone(), value)
+            };
+            let mut object: Value = kept.map(field).collect();
             object.sort_all_objects();
             object
         }

@@ -33,14 +33,15 @@ pub struct UnboundPod {
     pub preempting: Option<Box<PreemptionRecord>>,
 }
 
-/// What the pod tells the scheduler itself.
+/// The scheduling constraints in the pod's own spec.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Constraints {
     pub node_selector: Labels,
     pub required: Vec<NodeSelectorTerm>,
     pub preferred: Vec<PreferredSchedulingTerm>,
     pub inter_pod: Option<Arc<InterPod>>,
-    /// A node has to match one term of each. The engine fills this in, once it has read the claims.
+    /// The node affinity of each of its volumes. The engine fills this in once it has read the
+    /// claims.
     pub volumes: Vec<Vec<NodeSelectorTerm>>,
     pub tolerations: Vec<Toleration>,
 }
@@ -54,7 +55,7 @@ pub struct Attempts {
     pub failure: Option<SmolStr>,
 }
 
-/// How a pod left the gate. Stored on pods as `berth.dev/released`, so the text must stay readable.
+/// How a pod left the gate. Its `Display` is the stored format of `berth.dev/released`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Release {
     Unplaced,
@@ -104,7 +105,6 @@ impl UnboundPod {
         status: PodStatus,
     ) -> Self {
         let gated_by_us = spec.has_our_gate();
-
         Self {
             options,
             created: metadata.creation_timestamp,
@@ -135,7 +135,7 @@ fn matches_one(terms: &[NodeSelectorTerm], node: &Node) -> bool {
 }
 
 impl Constraints {
-    /// By the node selector and the required node affinity.
+    /// Whether the node matches the node selector and the required node affinity.
     pub fn selects(&self, node: &Node) -> bool {
         self.node_selector.iter().all(|(key, value)| node.label(key) == Some(value))
             && matches_one(&self.required, node)

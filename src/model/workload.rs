@@ -5,6 +5,7 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
@@ -70,12 +71,11 @@ pub struct SizeSources {
     pub application: Option<SmolStr>,
 }
 
-/// What a workload was admitted with. Stored on its pods as `berth.dev/held`, so the JSON must stay
-/// readable.
+/// What a workload was admitted with. This is the stored format of `berth.dev/held`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct AdmissionRecord {
-    /// A driver's executors, or the pods of a gang that go together.
+    /// How many executors a driver has, or how many pods of a gang are released together.
     pub count: u32,
     pub each: Resources,
     /// The room that is held for executors.
@@ -84,7 +84,7 @@ pub struct AdmissionRecord {
     /// When the last of a gang's pods was created. A new leader finishes the release of those made by then.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub newest: Option<Timestamp>,
-    /// The node label that all its pods have to have.
+    /// The label that the nodes of all its pods must have.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub domain: Option<Label>,
     /// Format version 1 has these two in place of `domain`. With no `zone`, it is that of the driver's node.
@@ -97,7 +97,7 @@ pub struct AdmissionRecord {
 /// That a gang is about to be evicted for a Reservation. Stored on its pods as `berth.dev/reclaiming`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct GangEviction {
-    /// How many it had on nodes.
+    /// How many of the gang's pods were on nodes.
     pub pods: usize,
     pub until: Timestamp,
 }
@@ -107,6 +107,17 @@ impl AdmissionRecord {
         let nodes = self.nodes.clone().into_iter().take(MAX_RECORDED_NODES).collect();
         serde_json::json!(Self { nodes, ..self.clone() }).to_string().into()
     }
+}
+
+impl From<&Owner> for OwnerReference {
+    fn from(owner: &Owner) -> Self {
+        let Owner { api_version, kind, name, uid, .. } = owner.clone();
+        Self { api_version, kind, name, uid }
+    }
+}
+
+fn recorded<T: DeserializeOwned>(metadata: &Metadata, key: &str) -> Option<T> {
+    serde_json::from_str(metadata.annotations.get(key)?).ok()
 }
 
 impl WorkloadMember {
@@ -135,34 +146,20 @@ impl WorkloadMember {
         let details = || Details {
             labels: metadata.labels.clone(),
             annotations: metadata.annotations.clone(),
-            owner: metadata.controller().cloned().map(
-                |Owner { api_version, kind, name, uid, .. }| OwnerReference {
-                    api_version,
-                    kind,
-                    name,
-                    uid,
-                },
-            ),
+            owner: metadata.controller().map(OwnerReference::from),
             size_sources: config_map("spark-conf-volume-driver").map(|conf| SizeSources {
                 conf,
                 template: config_map("pod-template-volume"),
                 application: metadata.labels.get(keys::KUBEFLOW_APP).cloned(),
             }),
         };
+        let has_details = spec.has_our_gate() && role != MemberRole::Executor;
         Some(Arc::new(Self {
             id: Arc::new(WorkloadId { namespace: namespace.clone(), app, user }),
             role,
-            admission: metadata
-                .annotations
-                .get(keys::HELD)
-                .and_then(|json| serde_json::from_str(json).ok()),
-            eviction: metadata
-                .annotations
-                .get(keys::RECLAIMING)
-                .and_then(|json| serde_json::from_str(json).ok()),
-            details: (spec.has_our_gate() && role != MemberRole::Executor)
-                .then(details)
-                .map(Box::new),
+            admission: recorded(metadata, keys::HELD),
+            eviction: recorded(metadata, keys::RECLAIMING),
+            details: has_details.then(|| Box::new(details())),
         }))
     }
 }

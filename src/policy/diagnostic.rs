@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use serde_saphyr::{Error, Location, MessageFormatter, Options, UserMessageFormatter};
+use serde_saphyr::{Error, Location, MessageFormatter, Options, Spanned, UserMessageFormatter};
 use smol_str::SmolStr;
 
 use crate::model::QueuePath;
@@ -62,6 +62,15 @@ impl<'a> SourceLocation<'a> {
         Self { file, position: Some(Position { line: location.line(), column: location.column() }) }
     }
 
+    /// Where a value is used. For an alias, that is the alias and not its anchor.
+    pub fn of<T>(file: &'a Path, value: &Spanned<T>) -> Self {
+        Self::yaml(file, value.referenced)
+    }
+
+    pub fn whole(file: &'a Path) -> Self {
+        Self { file, position: None }
+    }
+
     pub fn finding(self, severity: Severity, message: impl fmt::Display) -> Diagnostic {
         Diagnostic {
             file: self.file.to_owned(),
@@ -81,7 +90,7 @@ impl Diagnostic {
     pub fn from_yaml(file: &Path, error: &Error) -> Self {
         let place = error
             .location()
-            .map_or(SourceLocation { file, position: None }, |at| SourceLocation::yaml(file, at));
+            .map_or(SourceLocation::whole(file), |at| SourceLocation::yaml(file, at));
         place.finding(Severity::Error, describe(error.without_snippet()))
     }
 }
@@ -110,13 +119,17 @@ fn describe(error: &Error) -> String {
     }
 }
 
-/// Each level of queues is a list and a map, and there is room for a file that is too deep to be told so.
+/// A level of queues takes two of YAML, a list and a map. The third lets queues that nest too deep
+/// get berth's own error and not the parser's.
 const MAX_DEPTH: usize = 3 * QueuePath::MAX_DEPTH;
 
 /// Errors never quote the lines around them, where a secret may stand.
 pub fn yaml_options() -> Options {
     // Many queues may share one anchor. The limit on what aliases expand to stays.
-    serde_saphyr::options! { with_snippet: false, budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false, max_depth: MAX_DEPTH } }
+    serde_saphyr::options! {
+        with_snippet: false,
+        budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false, max_depth: MAX_DEPTH }
+    }
 }
 
 impl fmt::Display for Diagnostic {

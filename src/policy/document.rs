@@ -237,7 +237,7 @@ pub struct PodTemplate {
     pub priority_class: Option<Text>,
     pub required_nodes: Option<Spanned<Value>>,
     pub items: Vec<(List, Spanned<Value>)>,
-    /// Each with its whole path, and the field that it is likely a slip for.
+    /// The path of each field that berth does not apply, and the known field that it may misspell.
     pub not_applied: Vec<(Text, Option<&'static str>)>,
 }
 
@@ -269,7 +269,10 @@ impl JsonSchema for Pairs {
     }
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"type": "object", "additionalProperties": {"type": ["string", "number", "boolean", "null"]}})
+        json_schema!({
+            "type": "object",
+            "additionalProperties": {"type": ["string", "number", "boolean", "null"]},
+        })
     }
 }
 

@@ -50,15 +50,13 @@ pub fn in_preempting_queues(path: &[&str]) -> Allowed {
 
 /// `text` must have been read by serde.
 pub fn findings(file: &Path, text: &str, allowed: fn(&[&str]) -> Allowed) -> Vec<Diagnostic> {
+    // An editor or a failed download leaves an empty file, and a reload would drop every limit.
+    let Some(document) = yaml::parse(text).filter(|document| !document.is_empty_map()) else {
+        let message = "there is nothing in this file";
+        return vec![SourceLocation::whole(file).finding(Severity::Error, message)];
+    };
     let mut search = Search { file, allowed, findings: Vec::new() };
-    match yaml::parse(text).filter(|document| !document.is_empty_map()) {
-        Some(document) => search.within(&document, &[]),
-        // An editor or a failed download leaves such a file, and a reload would drop every limit.
-        None => search.findings.push(
-            SourceLocation { file, position: None }
-                .finding(Severity::Error, "there is nothing in this file"),
-        ),
-    }
+    search.within(&document, &[]);
     search.findings
 }
 

@@ -10,7 +10,7 @@ pub struct MergedSetting<'a> {
     pub setting: &'a Setting,
     /// The position in the policy of the rule that it comes from.
     pub rule: usize,
-    /// That of the last enforcing rule.
+    /// The setting of the last enforcing rule, if there is one.
     pub enforced: Option<&'a Setting>,
 }
 

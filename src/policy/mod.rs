@@ -32,9 +32,8 @@ use smol_str::SmolStr;
 pub use steps::{Facts, Step};
 pub use stored::{Digest, Files, Stored};
 
-use crate::model::PodField;
 use crate::model::{
-    Labels, Namespace, NamespaceFacts, Pod, Role, RuleName, SchedulerName, Topology,
+    Labels, Namespace, NamespaceFacts, Pod, PodField, Role, RuleName, SchedulerName, Topology,
 };
 use crate::quota;
 
@@ -78,7 +77,8 @@ impl Default for WholeApplication {
 pub struct Queues {
     pub config: Arc<quota::Config>,
     namespace_labels: Labels,
-    /// Whether a borrower with no node stays at the gate.
+    /// Whether a pod with no node stays at the gate if it could take another queue's guaranteed
+    /// room.
     pub cluster_limit: bool,
     pub preemption: Preemption,
 }
@@ -155,7 +155,7 @@ impl Policy {
         compile::compile(sources, read)
     }
 
-    /// Other schedulers follow no nomination and call no extender.
+    /// Whether it is a stock kube-scheduler. Others follow no nomination and call no extender.
     pub fn is_kube_scheduler(&self, name: &SchedulerName) -> bool {
         name.is_unset() || self.schedulers.contains(name)
     }

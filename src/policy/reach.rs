@@ -10,9 +10,11 @@ use smol_str::SmolStr;
 use super::{Policy, Rule, Scope};
 use crate::model::{Labels, keys};
 
-/// The API server tries every webhook on every pod, so past this many, pod labels are left out.
+/// The API server tries every webhook on every pod, so past this many the selectors drop their pod
+/// labels, which lets more of them be joined.
 const MAX_FAIL_CLOSED: usize = 64;
-/// A pod may wait for the timeout of each while berth is down, so past this many they become one.
+/// While berth is down a pod may wait out each webhook's timeout, so past this many they become
+/// one.
 const MAX_FAIL_OPEN: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,7 +33,7 @@ pub struct Reach {
     pub pods_fail_closed: Vec<Selector>,
     /// Pods that are created unchanged while berth is down.
     pub pods_fail_open: Vec<Selector>,
-    /// Templates, which queues need stamped with their submitter, and resizes.
+    /// Workloads, whose templates have to be stamped with their submitter for queues, and resizes.
     pub workloads_fail_closed: Option<Selector>,
     pub workloads_fail_open: Option<Selector>,
 }
@@ -57,7 +59,7 @@ impl Reach {
             {
                 closed.push(selector.clone());
             }
-            // Also beside a webhook that fails closed, as that one passes over DaemonSets' pods.
+            // A rule that fails closed needs this too, as that webhook skips DaemonSets' pods.
             open.push(selector);
         }
         reach.pods_fail_closed = fewest(closed);
@@ -118,7 +120,9 @@ impl Selector {
     /// The narrowest selector that selects all that either does.
     fn or(mut self, other: &Self) -> Self {
         self.0.retain(|key, values| {
-            other.0.get(key).map(|more| values.extend(more.iter().cloned())).is_some()
+            let Some(more) = other.0.get(key) else { return false };
+            values.extend(more.iter().cloned());
+            true
         });
         self
     }

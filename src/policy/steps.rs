@@ -26,19 +26,28 @@ pub struct Template(String);
 #[derive(Default)]
 pub struct Step {
     pub role: Option<Role>,
-    /// Such a step is for Spark pods only.
+    /// A built-in step is for Spark pods only.
     pub is_built_in: bool,
     pub when: Option<Template>,
-    pub hints: Vec<(PodField, Template, Origin)>,
+    pub hints: Vec<Hint>,
     /// Used if nothing else names a scheduler.
     pub scheduler: Option<(&'static str, Origin)>,
     pub resource: Option<Shape>,
     /// Whether the driver gets YuniKorn's task groups as it leaves the gate.
     pub task_groups: bool,
-    /// Only the keys that the step names.
+    /// The rule's Spark conf, but only the keys that the step names.
     pub conf: Labels,
 }
 
+/// A field that a step sets.
+#[derive(Debug)]
+pub struct Hint {
+    pub field: PodField,
+    pub template: Template,
+    pub origin: Origin,
+}
+
+/// A step's resource: JSON in which any string may be a template.
 #[derive(Debug)]
 pub enum Shape {
     Literal(Value),
@@ -123,6 +132,14 @@ impl Default for Templates {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum BadTemplate {
+    #[error("{}", describe(.0))]
+    Syntax(#[from] minijinja::Error),
+    #[error("unknown variable {name}; the known ones are {known}")]
+    UnknownVariable { name: String, known: String },
+}
+
 fn describe(error: &minijinja::Error) -> String {
     error
         .detail()
@@ -130,11 +147,9 @@ fn describe(error: &minijinja::Error) -> String {
 }
 
 impl Templates {
-    pub fn text(&mut self, source: &str) -> Result<Template, String> {
-        self.0
-            .add_template_owned(source.to_owned(), source.to_owned())
-            .map_err(|error| describe(&error))?;
-        let template = self.0.get_template(source).map_err(|error| describe(&error))?;
+    pub fn text(&mut self, source: &str) -> Result<Template, BadTemplate> {
+        self.0.add_template_owned(source.to_owned(), source.to_owned())?;
+        let template = self.0.get_template(source)?;
         let facts = serde_json::json!(Facts::default());
         let names =
             facts.as_object().into_iter().flat_map(|facts| facts.keys()).map(String::as_str);
@@ -145,32 +160,30 @@ impl Templates {
         if let Some(unknown) =
             template.undeclared_variables(false).into_iter().filter(|name| !is_known(name)).min()
         {
-            return Err(format!(
-                "unknown variable {unknown}; the known ones are {}",
-                Vec::from_iter(known).join(", ")
-            ));
+            let known = Vec::from_iter(known).join(", ");
+            return Err(BadTemplate::UnknownVariable { name: unknown, known });
         }
         // Filters are looked up only as they run.
         match template.render(&facts) {
             Err(error)
                 if matches!(error.kind(), ErrorKind::UnknownFilter | ErrorKind::UnknownTest) =>
             {
-                Err(describe(&error))
+                Err(error.into())
             }
             _ => Ok(Template(source.into())),
         }
     }
 
-    fn expression(&mut self, source: &str, then: &str) -> Result<Template, String> {
-        self.0.compile_expression_owned(source.to_owned()).map_err(|error| describe(&error))?;
+    fn expression(&mut self, source: &str, then: &str) -> Result<Template, BadTemplate> {
+        self.0.compile_expression_owned(source.to_owned())?;
         self.text(&format!("{{{{ ({source}){then} | tojson }}}}"))
     }
 
-    pub fn condition(&mut self, source: &str) -> Result<Template, String> {
+    pub fn condition(&mut self, source: &str) -> Result<Template, BadTemplate> {
         self.expression(source, " | bool")
     }
 
-    pub fn shape(&mut self, value: &Value) -> Result<Shape, String> {
+    pub fn shape(&mut self, value: &Value) -> Result<Shape, BadTemplate> {
         Ok(match value {
             Value::String(text) if text.contains('{') => {
                 let lone = text.strip_prefix("{{").and_then(|rest| rest.strip_suffix("}}"));
@@ -184,7 +197,7 @@ impl Templates {
             }
             Value::Object(fields) => {
                 let field = |(key, value): (&String, _)| Ok((key.clone(), self.shape(value)?));
-                Shape::Map(fields.iter().map(field).collect::<Result<_, String>>()?)
+                Shape::Map(fields.iter().map(field).collect::<Result<_, BadTemplate>>()?)
             }
             other => Shape::Literal(other.clone()),
         })
@@ -203,12 +216,10 @@ impl Templates {
         let context =
             minijinja::context! { conf => step.conf, ..minijinja::Value::from_serialize(facts) };
         let run = Run { templates: self, context };
-        let applies = step
-            .when
-            .as_ref()
-            .map(|when| run.text(when))
-            .transpose()?
-            .is_none_or(|holds| holds == "true");
+        let applies = match &step.when {
+            Some(when) => run.text(when)? == "true",
+            None => true,
+        };
         Ok(applies.then_some(run))
     }
 }

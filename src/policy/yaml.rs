@@ -27,8 +27,8 @@ pub enum Content {
 /// The first document with a map or a list in it. serde must have read `text`, which bounds its depth
 /// and what its aliases expand to.
 pub fn parse(text: &str) -> Option<Node> {
-    let (mut events, mut anchors) =
-        (Parser::new_from_str(text).map_while(Result::ok), HashMap::new());
+    let mut events = Parser::new_from_str(text).map_while(Result::ok);
+    let mut anchors = HashMap::new();
     let mut documents = std::iter::from_fn(|| next_node(&mut events, &mut anchors));
     documents.find(|document| !matches!(*document.content, Content::Scalar(..)))
 }
@@ -52,7 +52,9 @@ fn next_node<'a>(
     };
     let node =
         Node { position, tag: event.tag().map(ToString::to_string), content: content.into() };
-    anchors.extend(event.anchor_id().map(|anchor| (anchor, node.clone())));
+    if let Some(anchor) = event.anchor_id() {
+        anchors.insert(anchor, node.clone());
+    }
     Some(node)
 }
 

@@ -1,4 +1,4 @@
-//! The two allocators. Both work forward in time; a late request is planned in a mirror.
+//! The two allocators. Both work forward in time, so a `Late` request comes with time reversed.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
@@ -6,16 +6,15 @@ use std::ops::Range;
 
 use num_bigint::BigInt;
 
-use super::MAX_BATCHES;
 use super::curve::Curve;
 use super::share::Shares;
-use super::{Tick, up};
+use super::{MAX_BATCHES, Tick, up};
 use crate::model::Resources;
 
 /// How many gangs start at each time.
 pub type Starts = BTreeMap<Tick, u32>;
 
-/// One stage's problem.
+/// One stage to place.
 pub struct Task<'a> {
     pub window: Range<Tick>,
     pub duration: Tick,
@@ -26,7 +25,8 @@ pub struct Task<'a> {
     pub stretches: Curve<(u32, Resources)>,
 }
 
-/// Stops early once there are too many starts to record, which the caller then refuses.
+/// Starts each gang as early as it fits. It stops once there are too many starts to record, and the
+/// caller then refuses the request.
 pub fn greedy(task: &Task<'_>) -> Option<Starts> {
     let mut fits = Curve::from_stretches(
         task.stretches.over(task.window.clone()).map(|(span, (fit, _))| (span, *fit)),
@@ -72,6 +72,7 @@ impl Task<'_> {
     }
 }
 
+/// Cuts the window into slots as long as the stage, and puts each batch of gangs in the least loaded.
 pub fn aligned(task: &Task<'_>, shares: &Shares, smoothness: u32) -> Option<Starts> {
     let Task { window, duration, .. } = task;
     let slots = Some((window.end - window.start) / duration).filter(|slots| *slots > 0)?;
@@ -81,8 +82,8 @@ pub fn aligned(task: &Task<'_>, shares: &Shares, smoothness: u32) -> Option<Star
     let (mut runs, mut start) = (BinaryHeap::new(), window.start);
     while start + duration <= window.end {
         let (stretch, _) = task.stretches.over(start..window.end).next()?;
-        let ((fit, cost), slots) =
-            (task.price(start, 0, shares), ((stretch.end - start) / duration).max(1));
+        let (fit, cost) = task.price(start, 0, shares);
+        let slots = ((stretch.end - start) / duration).max(1);
         if fit > 0 {
             runs.push(Reverse(Run { cost, start, slots, fit }));
         }
@@ -93,10 +94,9 @@ pub fn aligned(task: &Task<'_>, shares: &Shares, smoothness: u32) -> Option<Star
     while left > 0 && starts.len() <= MAX_BATCHES {
         let Reverse(run) = runs.pop()?;
         let (start, taken) = (run.start, batch.min(run.fit).min(left));
-        runs.extend(
-            (run.slots > 1)
-                .then(|| Reverse(Run { start: start + duration, slots: run.slots - 1, ..run })),
-        );
+        if run.slots > 1 {
+            runs.push(Reverse(Run { start: start + duration, slots: run.slots - 1, ..run }));
+        }
         left -= taken;
         let in_slot = starts.entry(start).or_default();
         *in_slot += taken;

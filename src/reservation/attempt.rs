@@ -9,8 +9,9 @@ use super::allocate::{self, Starts, Task};
 use super::booking::Period;
 use super::curve::Curve;
 use super::refusal::Refusal;
-use super::request::{Request, Settings, Stage};
+use super::request::{Request, Stage};
 use super::resource::{Direction, Interpreter, Planner};
+use super::settings::Settings;
 use super::share::Shares;
 use super::{Tick, down, up};
 use crate::model::{Quantity, Resources};
@@ -26,7 +27,7 @@ pub struct Attempt<'a> {
     pub settings: &'a Settings,
     pub shares: &'a Shares,
     pub planner: Planner,
-    /// With what this attempt has placed so far counted in.
+    /// The room over time, less what this attempt has placed so far.
     pub room: Curve<Room>,
 }
 
@@ -38,7 +39,8 @@ pub fn has_no_gap(starts: &Starts, duration: Tick, edge: Option<Tick>) -> bool {
 }
 
 impl Attempt<'_> {
-    /// Turns real time into planning time, and back.
+    /// Turns real time into planning time, and back. A `Late` request is planned with time
+    /// reversed.
     fn mirrored(&self, span: Range<Tick>) -> Range<Tick> {
         if self.request.direction == Direction::Late { -span.end..-span.start } else { span }
     }
@@ -53,10 +55,8 @@ impl Attempt<'_> {
         for (visited, (index, stage)) in stages.iter().enumerate() {
             let duration = up(stage.duration, self.settings.step);
             let open = edge.filter(|_| self.request.is_ordered()).unwrap_or(whole.start)..whole.end;
-            let starts = match self
-                .window(open, &stages[visited..])
-                .and_then(|window| self.place(stage, window, duration))
-            {
+            let window = self.window(open, &stages[visited..]);
+            let starts = match window.and_then(|window| self.place(stage, window, duration)) {
                 Err(_) if interpreter == Interpreter::Any && visited + 1 < stages.len() => continue,
                 placed => placed?,
             };
@@ -84,7 +84,8 @@ impl Attempt<'_> {
         Ok(periods)
     }
 
-    /// By demand, an ordered stage gets its own length and its weight's share of the slack.
+    /// The window of the first remaining stage. Under `Aligned`, an ordered stage gets its own
+    /// length, and a share of the slack in proportion to its demand.
     fn window(
         &self,
         open: Range<Tick>,
@@ -113,8 +114,8 @@ impl Attempt<'_> {
         if window.end - window.start < duration {
             return Err(Refusal::NoTime(stage.name.clone()));
         }
-        let (gang, gangs, real) =
-            (&stage.gang_size(), stage.count / stage.gang, self.mirrored(window.clone()));
+        let (gang, gangs) = (&stage.gang_size(), stage.count / stage.gang);
+        let real = self.mirrored(window.clone());
         let stretches = self
             .room
             .over(real.clone())
@@ -136,6 +137,7 @@ impl Attempt<'_> {
         })
     }
 
+    /// A refusal that names the stretch of the window in which the fewest gangs fit.
     fn tightest(&self, stage: &Stage, window: Range<Tick>) -> Option<Refusal> {
         let gang = stage.gang_size();
         let (first, room) =

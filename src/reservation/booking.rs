@@ -17,7 +17,7 @@ pub struct Period {
     pub count: u32,
 }
 
-/// When the first occurrence's periods are held, as shifts from it.
+/// When a booking's occurrences are, as offsets from the first.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Shifts {
     Listed(Vec<Tick>),
@@ -59,10 +59,8 @@ impl Booking {
                 shifts.iter().copied().filter(|shift| wanted.contains(shift)).collect()
             }
             Shifts::Every(period) => {
-                let all =
-                    std::iter::successors(Some(super::up(wanted.start.max(0), *period)), |shift| {
-                        Some(shift + period)
-                    });
+                let first = super::up(wanted.start.max(0), *period);
+                let all = std::iter::successors(Some(first), |shift| Some(shift + period));
                 all.take_while(|shift| *shift < wanted.end).collect()
             }
         }

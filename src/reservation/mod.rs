@@ -16,6 +16,7 @@ mod request;
 pub mod resource;
 mod review;
 mod schedule;
+mod settings;
 mod share;
 mod sharing;
 mod store;
@@ -25,16 +26,17 @@ mod tests;
 pub use axis::Axis;
 pub use booking::{Booking, Period, Shifts};
 pub use definition::definition;
-pub use request::{PlanningContext, Reclaim, Settings, Sharing};
+pub use request::PlanningContext;
 pub use review::seconds;
 pub use schedule::ROLLING;
+pub use settings::{Reclaim, Settings, Sharing};
 pub use store::ReservationStore;
 
 /// Seconds since the epoch, or a length in seconds.
 pub type Tick = i64;
 
 const MAX_STAGES: usize = 100;
-/// Starts of containers in one occurrence. A day of a recurring booking may have twice as many.
+/// The most separate starts in one occurrence. A day of a recurring booking may have twice as many.
 const MAX_BATCHES: usize = 5000;
 pub const DAY: Tick = 86_400;
 
@@ -51,10 +53,12 @@ pub fn tick_after(time: jiff::Timestamp) -> Tick {
     time.as_second() + i64::from(time.subsec_nanosecond() > 0)
 }
 
+/// Rounds down to a multiple of `step`.
 fn down(tick: Tick, step: Tick) -> Tick {
     tick.div_euclid(step) * step
 }
 
+/// Rounds up to a multiple of `step`.
 fn up(tick: Tick, step: Tick) -> Tick {
     -down(-tick, step)
 }

@@ -8,7 +8,8 @@ use super::request::{PlanningContext, Stage};
 use crate::model::{Constraints, Quantity, Resources};
 
 impl PlanningContext {
-    /// What each of the nodes has to book. `None` if the nodes are not known.
+    /// What can be booked of each node that meets the constraints. `None` if the nodes are not
+    /// known.
     fn pool(&self, constraints: &Constraints) -> Option<impl Iterator<Item = &Resources>> {
         let usable = self
             .bookable
@@ -17,18 +18,10 @@ impl PlanningContext {
         (!self.bookable.is_empty()).then(|| usable.map(|(_, free)| free))
     }
 
-    pub(super) fn check_pool(&self, stage: &Stage) -> Result<(), String> {
-        let Some(pool) = stage.nodes.as_ref().and_then(|nodes| self.pool(nodes)) else {
-            return Ok(());
-        };
-        let places: u64 = pool.map(|free| u64::from(free.holds(&stage.size))).sum();
-        if places >= stage.gang.into() {
-            return Ok(());
-        }
-        Err(format!(
-            "the nodes that its nodeSelector and tolerations allow have room for {places} of its containers, and a gang is {}",
-            stage.gang
-        ))
+    /// How many of a stage's containers its nodes hold. `None` if it names none, or they are not known.
+    pub(super) fn places_for(&self, stage: &Stage) -> Option<u64> {
+        let pool = self.pool(stage.nodes.as_ref()?)?;
+        Some(pool.map(|free| u64::from(free.holds(&stage.size))).sum())
     }
 }
 
@@ -63,10 +56,9 @@ impl Plan {
                     };
                     let free = (all.get(resource) + each.times(period.count) - load.get(resource))
                         .max(Quantity::ZERO);
-                    let (stage, resource) = (name.clone(), resource.into());
                     return Err(Refusal::NoRoom {
-                        stage,
-                        resource,
+                        stage: name.clone(),
+                        resource: resource.into(),
                         span,
                         free,
                         gangs: period.count,

@@ -4,8 +4,7 @@ use std::ops::Range;
 
 use smol_str::SmolStr;
 
-use super::MAX_BATCHES;
-use super::{Tick, timestamp};
+use super::{MAX_BATCHES, Tick, timestamp};
 use crate::model::Quantity;
 use crate::model::syntax::Counted;
 
@@ -18,7 +17,8 @@ pub enum Refusal {
     #[error("stage {}: there is too little time left before the deadline", .0.escape_debug())]
     NoTime(SmolStr),
     #[error(
-        "stage {} does not fit: {free:#} {resource} is free from {} to {}, and it needs {} of {each:#}",
+        "stage {} does not fit: {free:#} {resource} is free from {} to {}, and it needs {} of \
+         {each:#}",
         stage.escape_debug(), timestamp(span.start), timestamp(span.end), Counted(gangs, "gang")
     )]
     NoRoom {
@@ -31,10 +31,14 @@ pub enum Refusal {
     },
     #[error("stage {} cannot run without a gap", .0.escape_debug())]
     Gap(SmolStr),
-    #[error("the owner's bookings would average over {percent}% of the {resource} from {} to {}", timestamp(span.start), timestamp(span.end))]
+    #[error(
+        "the owner's bookings would average over {percent}% of the {resource} from {} to {}",
+        timestamp(span.start), timestamp(span.end)
+    )]
     OverAverage { resource: SmolStr, percent: u32, span: Range<Tick> },
     #[error(
-        "it would take over {MAX_BATCHES} separate starts, or twice that in a day; use larger gangs or a longer period"
+        "it would take over {MAX_BATCHES} separate starts, or twice that in a day; use larger \
+         gangs or a longer period"
     )]
     TooFine,
 }

@@ -1,4 +1,4 @@
-//! What is asked for, of what, and the checks that come before planning.
+//! A request, the capacity that it is planned in, and the checks that come before planning.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,72 +9,13 @@ use super::booking::{Booking, Period, Shifts};
 use super::refusal::Refusal;
 use super::resource::{Direction, Interpreter, Planner};
 use super::schedule::Schedule;
+use super::settings::Settings;
 use super::{DAY, MAX_STAGES, Tick, down, up};
 use crate::model::options::MAX_PODS;
 use crate::model::{
-    Constraints, IndexSet, Namespace, Node, Quantity, QueuePath, ResourceLimits, Resources,
-    UserName,
+    Constraints, IndexSet, Node, Quantity, QueuePath, ResourceLimits, Resources, UserName,
 };
 use crate::quota;
-
-/// The `reservations` section of `berth.yaml`.
-#[derive(Clone, Debug)]
-pub struct Settings {
-    pub step: Tick,
-    pub horizon: Tick,
-    pub max_period: Tick,
-    pub smoothness: u32,
-    pub sharing: Option<Sharing>,
-    /// Stands in for the live nodes.
-    pub capacity: Option<Resources>,
-    /// Without queues, those that may book.
-    pub namespaces: Vec<Namespace>,
-    pub lead_time: Tick,
-    pub reclaim: Reclaim,
-    /// How long before its start a booking evicts.
-    pub reclaim_time: Tick,
-    pub guard_time: Tick,
-    pub claim_time: Tick,
-    pub capacity_grace: Tick,
-}
-
-/// Which managed pods are evicted from booked room: none, those that their owners make again at no
-/// cost, or any.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize, schemars::JsonSchema)]
-pub enum Reclaim {
-    Never,
-    #[default]
-    Replaceable,
-    Evict,
-}
-
-/// Limits on each owner, in percent of the capacity.
-#[derive(Clone, Copy, Debug)]
-pub struct Sharing {
-    pub peak: u32,
-    pub average: u32,
-    pub window: Tick,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Self {
-            step: 60,
-            horizon: 366 * DAY,
-            max_period: DAY,
-            smoothness: 10,
-            sharing: None,
-            capacity: None,
-            namespaces: Vec::new(),
-            lead_time: 600,
-            reclaim: Reclaim::default(),
-            reclaim_time: 60,
-            guard_time: DAY,
-            claim_time: 300,
-            capacity_grace: 300,
-        }
-    }
-}
 
 /// What there is to book.
 #[derive(Clone, Debug, Default)]
@@ -85,7 +26,7 @@ pub struct PlanningContext {
     pub nodes: Vec<Resources>,
     /// Each node in service, with what can be booked of it.
     pub bookable: Vec<(Arc<Node>, Resources)>,
-    /// What each queue's maximum has to leave to pods that will not go.
+    /// What each queue's pods take that have no known end and may not be evicted.
     pub lasting: BTreeMap<QueuePath, Resources>,
     pub queues: Option<Arc<quota::Config>>,
 }
@@ -123,7 +64,7 @@ pub struct Request {
 }
 
 impl PlanningContext {
-    /// `nodes` has each node, with what is taken of it for good.
+    /// `nodes` has each node, with the requests of the pods that will stay on it.
     pub fn new<'a>(
         settings: Settings,
         queues: Option<Arc<quota::Config>>,
@@ -139,22 +80,19 @@ impl PlanningContext {
             sizes.insert(node.allocatable.clone());
             bookable.push((node, free));
         }
-        let (capacity, nodes) =
-            (settings.capacity.clone().unwrap_or(capacity), sizes.into_iter().collect());
+        let capacity = settings.capacity.clone().unwrap_or(capacity);
+        let nodes = sizes.into_iter().collect();
         Self { settings, capacity, nodes, bookable, lasting: BTreeMap::new(), queues }
     }
 
     /// The limits over a queue, from the deepest up. The last is the cluster, if that is known.
     pub fn pools(&self, queue: &QueuePath) -> Vec<(QueuePath, ResourceLimits)> {
         let max_of = |path: &str| {
-            let (max, lasting) =
-                (&self.queues.as_ref()?.queues.get(path)?.quota.max, self.lasting.get(path));
+            let max = &self.queues.as_ref()?.queues.get(path)?.quota.max;
+            let lasting = self.lasting.get(path);
             let left = |(name, max): (&str, Quantity)| {
-                (
-                    name.into(),
-                    (max - lasting.map(|used| used.get(name)).unwrap_or_default())
-                        .max(Quantity::ZERO),
-                )
+                let taken = lasting.map(|used| used.get(name)).unwrap_or_default();
+                (name.into(), (max - taken).max(Quantity::ZERO))
             };
             Some((path.into(), max.iter().map(left).collect::<ResourceLimits>()))
         };
@@ -203,8 +141,14 @@ impl Stage {
             && context.nodes.iter().all(|node| self.size.short_of(node).is_some())
         {
             "one container is larger than every node".into()
-        } else if let Err(problem) = context.check_pool(self) {
-            problem
+        } else if let Some(places) = context.places_for(self)
+            && places < self.gang.into()
+        {
+            format!(
+                "the nodes that its nodeSelector and tolerations allow have room for {places} of \
+                 its containers, and a gang is {}",
+                self.gang
+            )
         } else {
             return Ok(());
         };
@@ -276,8 +220,9 @@ impl Request {
             && (period < length.max(1) || period % step != 0 || max_period % period != 0)
         {
             return invalid(format!(
-                "repeat.every must be a multiple of the step of {step}s, divide {max_period}s, and be at least \
-                 as long as from arrival to deadline; use repeat.cron for longer periods"
+                "repeat.every must be a multiple of the step of {step}s, divide {max_period}s, and \
+                 be at least as long as from arrival to deadline; use repeat.cron for longer \
+                 periods"
             ));
         }
         if self.interpreter == Interpreter::Any {
@@ -287,13 +232,11 @@ impl Request {
         let mut needed = 0;
         for stage in &self.stages {
             if let Some(resource) = stage.gang_size().short_of(&capacity) {
-                let (name, wanted, there) = (
-                    stage.name.escape_debug(),
-                    stage.gang_size().get(resource),
-                    capacity.get(resource),
-                );
+                let name = stage.name.escape_debug();
+                let (wanted, there) = (stage.gang_size().get(resource), capacity.get(resource));
                 return invalid(format!(
-                    "stage {name}: one gang needs {wanted:#} {resource}, and there is {there:#} in all"
+                    "stage {name}: one gang needs {wanted:#} {resource}, and there is {there:#} in \
+                     all"
                 ));
             }
             needed = if self.is_ordered() { needed + stage.duration } else { stage.duration };

@@ -235,26 +235,14 @@ impl Status {
     /// Keeps the condition's time while its status stays.
     pub fn set(&mut self, kind: &str, holds: bool, reason: &str, message: String, now: Timestamp) {
         let status = if holds { "True" } else { "False" }.to_owned();
-        let since = self
-            .condition(kind)
-            .filter(|old| old.status == status)
-            .map(|old| old.last_transition_time);
-        let last_transition_time = since.unwrap_or(super::timestamp(now.as_second()));
-        let mut all: BTreeMap<_, _> = self
-            .conditions
-            .drain(..)
-            .map(|condition| (condition.kind.clone(), condition))
-            .collect();
-        all.insert(
-            kind.into(),
-            Condition {
-                kind: kind.into(),
-                status,
-                reason: reason.into(),
-                message,
-                last_transition_time,
-            },
-        );
-        self.conditions = all.into_values().collect();
+        let unchanged = self.condition(kind).filter(|old| old.status == status);
+        let last_transition_time =
+            unchanged.map_or(super::timestamp(now.as_second()), |old| old.last_transition_time);
+        let (kind, reason) = (kind.into(), reason.into());
+        let new = Condition { kind, status, reason, message, last_transition_time };
+        let all = self.conditions.drain(..).chain([new]);
+        let mut by_kind = BTreeMap::new();
+        by_kind.extend(all.map(|condition| (condition.kind.clone(), condition)));
+        self.conditions = by_kind.into_values().collect();
     }
 }

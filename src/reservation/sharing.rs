@@ -5,27 +5,34 @@ use std::ops::Range;
 use super::Tick;
 use super::curve::Curve;
 use super::refusal::Refusal;
-use super::request::Sharing;
+use super::settings::Sharing;
 use crate::model::Resources;
 
 /// One resource's integral from the start of a span.
-struct Integral(Vec<(Tick, i128, i128)>);
+struct Integral(Vec<Segment>);
+
+/// A stretch over which the amount is constant.
+struct Segment {
+    start: Tick,
+    /// The integral up to `start`.
+    before: i128,
+    height: i128,
+}
 
 impl Integral {
     fn new(curve: &Curve<Resources>, span: Range<Tick>, resource: &str) -> Self {
         let mut sum = 0;
-        let point = |(stretch, amount): (Range<Tick>, &Resources)| {
+        let segment = |(stretch, amount): (Range<Tick>, &Resources)| {
             let (before, height) = (sum, amount.get(resource).thousandths());
             sum += height * i128::from(stretch.end - stretch.start);
-            (stretch.start, before, height)
+            Segment { start: stretch.start, before, height }
         };
-        Self(curve.over(span).map(point).collect())
+        Self(curve.over(span).map(segment).collect())
     }
 
     fn until(&self, time: Tick) -> i128 {
-        let last = self.0.partition_point(|(start, ..)| *start <= time).checked_sub(1);
-        last.map(|at| self.0[at])
-            .map_or(0, |(start, before, height)| before + height * i128::from(time - start))
+        let begun = &self.0[..self.0.partition_point(|segment| segment.start <= time)];
+        begun.last().map_or(0, |last| last.before + last.height * i128::from(time - last.start))
     }
 }
 

@@ -5,7 +5,7 @@
 
 use serde_json::Value;
 
-use super::{Context, Denial, Draft};
+use super::{Context, Denial, Draft, NodeConstraint};
 use crate::model::options::SchedulingOptions;
 use crate::model::{List, Node, PodField, keys};
 use crate::place::{Ladder, affinity};
@@ -24,8 +24,8 @@ pub fn confine(
     }
 
     let name = &draft.pod.spec.node_name;
-    let outside = |what: String| Denial::WrongNode { node: name.clone(), what };
-    let locality = || outside("the pod's locality".into());
+    let outside = |what| Denial::WrongNode { node: name.clone(), what };
+    let locality = || outside(NodeConstraint::OwnLocality);
     draft.terms =
         affinity::for_locality(&draft.terms, &options.locality, &policy.topology, objects)?;
     let ladder =
@@ -36,13 +36,14 @@ pub fn confine(
         draft.terms = affinity::and(&draft.terms, &last);
     }
 
-    // The kubelet of a node that berth has not seen yet refuses the pod instead.
+    // berth cannot check a node that it has not seen yet. Its kubelet will refuse a pod that does
+    // not match.
     let Some(node) = objects.node(name) else { return Ok(()) };
     if !ladder.reaches(node) {
         return Err(locality());
     }
     let unmet = draft.enforced.iter().find(|target| !is_met(draft, target, node));
-    unmet.map_or(Ok(()), |target| Err(outside(format!("the enforced {target}"))))
+    unmet.map_or(Ok(()), |target| Err(outside(NodeConstraint::Enforced(target.clone()))))
 }
 
 fn needs_scheduler(draft: &Draft<'_>, target: &PodField) -> bool {

@@ -14,20 +14,24 @@ use crate::policy::Rule;
 
 /// The API server's limit on a pod's annotations.
 pub const MAX_ANNOTATION_BYTES: usize = 256 << 10;
-/// What the gate may add to them as it lets the pod go, but for a driver's held room.
+/// Room for the annotations that the gate adds on release, apart from a driver's `berth.dev/held`.
 const RELEASE_BYTES: usize = 4 << 10;
-/// The API server gives a pod that does not tolerate these taints a toleration of this many seconds.
-const DEFAULT_TOLERATIONS: ([&str; 2], u64) =
-    (["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"], 300);
+/// The API server's `DefaultTolerationSeconds` plugin has every pod tolerate these taints.
+const DEFAULT_TOLERATED: [&str; 2] =
+    ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
+const DEFAULT_TOLERATION_SECONDS: u64 = 300;
 
 pub struct Draft<'a> {
     pub pod: &'a PodObject,
-    /// Parsed only for a template's lists, of which the narrow pod keeps too little.
-    json: (&'a str, OnceCell<Value>),
+    json: &'a str,
+    /// The whole pod, parsed only if a rule needs a field that [`PodObject`] leaves out.
+    parsed: OnceCell<Value>,
     pub labels: Labels,
     pub annotations: Labels,
+    /// What rules have set, other than labels, annotations and required terms.
     pub others: BTreeMap<PodField, SmolStr>,
-    /// The required terms that it came with, less what the gate gave the pod that it is a copy of.
+    /// The required terms that it came with. If it is a copy of a released pod, what the gate added
+    /// to those is taken off.
     own_terms: Vec<NodeSelectorTerm>,
     pub terms: Vec<NodeSelectorTerm>,
     /// The rules that match, and those of them that changed the pod, by position.
@@ -44,7 +48,8 @@ impl<'a> Draft<'a> {
         let own_terms = narrowing::undone(pod.spec.required_terms(), &pod.metadata.annotations);
         Self {
             pod,
-            json: (json, OnceCell::new()),
+            json,
+            parsed: OnceCell::new(),
             labels: pod.metadata.labels.clone(),
             annotations,
             others: BTreeMap::new(),
@@ -58,7 +63,7 @@ impl<'a> Draft<'a> {
     }
 
     fn whole(&self) -> &Value {
-        self.json.1.get_or_init(|| serde_json::from_str(self.json.0).unwrap_or_default())
+        self.parsed.get_or_init(|| serde_json::from_str(self.json).unwrap_or_default())
     }
 
     /// The values along the path to a list, as far as they exist.
@@ -80,14 +85,15 @@ impl<'a> Draft<'a> {
         self.present(target).filter(|_| !self.is_default(target))
     }
 
-    /// As it stands now, for a target that is neither a label, an annotation nor the required terms.
+    /// The current value of a field other than a label, an annotation or the required terms.
     pub fn value(&self, target: &PodField) -> Option<SmolStr> {
         self.others.get(target).cloned().or_else(|| self.present(target))
     }
 
     /// Whether the API server filled the value in, which it does before it calls a webhook.
     fn is_default(&self, target: &PodField) -> bool {
-        // Another webhook's value is in no manager's fields either, so this holds only on the first call.
+        // A defaulted field is absent from `managedFields`. So is one that another webhook set,
+        // which is why this is trusted only on the first call.
         let was_not_sent = |field: &str| {
             let managers = self.whole()["metadata"]["managedFields"].as_array();
             let is_sent = |manager: &Value| manager["fieldsV1"]["f:spec"].get(field).is_some();
@@ -98,9 +104,9 @@ impl<'a> Draft<'a> {
             PodField::PriorityClass => was_not_sent("f:priorityClassName"),
             PodField::Item(List::Tolerations, identity) => {
                 self.item(List::Tolerations, identity).is_some_and(|(_, item)| {
-                    let (taints, seconds) = DEFAULT_TOLERATIONS;
-                    taints.iter().any(|key| item["key"] == *key)
-                        && (item["tolerationSeconds"] == seconds || was_not_sent("f:tolerations"))
+                    DEFAULT_TOLERATED.iter().any(|key| item["key"] == *key)
+                        && (item["tolerationSeconds"] == DEFAULT_TOLERATION_SECONDS
+                            || was_not_sent("f:tolerations"))
                 })
             }
             _ => false,
@@ -143,7 +149,8 @@ impl<'a> Draft<'a> {
         &mut self,
         target: &PodField,
         value: SmolStr,
-        (position, rule): (usize, &Rule),
+        position: usize,
+        rule: &Rule,
     ) -> Result<(), Denial> {
         let is_enforced = self.enforced.contains(target);
         if !self.pod.spec.node_name.is_empty() && steers_placement(target) && !is_enforced {
@@ -198,7 +205,8 @@ impl<'a> Draft<'a> {
     /// The difference from the pod as it came.
     pub fn edits(&mut self, rules: &[Rule], is_gated: bool) -> Result<Vec<Edit>, Denial> {
         let before = &self.pod.metadata;
-        // On a second call nothing changes, and the record of the first has to stand.
+        // On reinvocation no rule changes anything, so the rules that the first call recorded stay
+        // listed.
         let recorded = before.annotations.get(keys::APPLIED).map_or("", SmolStr::as_str);
         let names = self.matched.iter().map(|at| (at, &*rules[*at].name));
         let listed = names.filter(|(at, name)| {
@@ -210,18 +218,11 @@ impl<'a> Draft<'a> {
         }
 
         let sizes = self.annotations.iter().map(|(key, value)| key.len() + value.len());
-        let bytes = sizes.chain(is_gated.then_some(RELEASE_BYTES)).sum();
+        let bytes = sizes.sum::<usize>() + if is_gated { RELEASE_BYTES } else { 0 };
         if bytes > MAX_ANNOTATION_BYTES && (is_gated || self.annotations != before.annotations) {
             return Err(Denial::AnnotationsTooLarge(bytes));
         }
-        let changed = |after: &Labels,
-                       before: &Labels,
-                       target: fn(SmolStr) -> PodField|
-         -> Vec<Edit> {
-            let differing = after.iter().filter(|(key, value)| before.get(*key) != Some(value));
-            differing.map(|(key, value)| Edit::Set(target(key.clone()), value.clone())).collect()
-        };
-        let mut edits = changed(&self.labels, &before.labels, PodField::Label);
+        let mut edits = changed(&self.labels, &before.labels, PodField::Label).collect::<Vec<_>>();
         let removed = before.annotations.keys().filter(|key| !self.annotations.contains_key(*key));
         edits.extend(removed.cloned().map(Edit::RemoveAnnotation));
         edits.extend(changed(&self.annotations, &before.annotations, PodField::Annotation));
@@ -243,6 +244,15 @@ impl<'a> Draft<'a> {
         }
         Ok(edits)
     }
+}
+
+fn changed(
+    after: &Labels,
+    before: &Labels,
+    field: fn(SmolStr) -> PodField,
+) -> impl Iterator<Item = Edit> {
+    let differing = after.iter().filter(|(key, value)| before.get(*key) != Some(value));
+    differing.map(move |(key, value)| Edit::Set(field(key.clone()), value.clone()))
 }
 
 fn steers_placement(target: &PodField) -> bool {

@@ -1,12 +1,13 @@
 //! Keeping a pod's other keys from undoing an enforced one.
 
-use super::{Context, Denial, Draft};
+use super::{Context, Denial, Draft, NodeConstraint};
 use crate::model::object::Metadata;
 use crate::model::options::SchedulingOptions;
 use crate::model::{Labels, PodField, keys};
 use crate::place::{Ladder, affinity};
 
-/// A queue can be asked for by several keys, and the enforced one may not be the first that counts.
+/// Several keys can ask for a queue. This copies an enforced one to `berth.dev/queue`, if another
+/// of the pod's keys would take precedence.
 pub fn pin_queue(draft: &mut Draft<'_>) {
     let enforced = Metadata {
         labels: only_enforced(draft, &draft.labels, PodField::Label),
@@ -20,8 +21,8 @@ pub fn pin_queue(draft: &mut Draft<'_>) {
     }
 }
 
-/// The pod's own names and `relax-to` add rungs to its ladder, so the places that the rules allow
-/// are required by themselves too.
+/// A pod could widen an enforced locality with its own names or `relax-to`. So the enforced
+/// locality is also written as required node affinity.
 pub fn bound_locality(
     draft: &mut Draft<'_>,
     options: &SchedulingOptions,
@@ -33,15 +34,18 @@ pub fn bound_locality(
         [keys::NODES, keys::RACKS, keys::ZONES, keys::RELAX_TO].contains(&key.as_str())
     });
     let (allowed, own) = (SchedulingOptions::read(&enforced)?.locality, &options.locality);
-    let is_whole = (&own.nodes, &own.racks, &own.zones, own.last_rung())
+    let is_same = (&own.nodes, &own.racks, &own.zones, own.last_rung())
         == (&allowed.nodes, &allowed.racks, &allowed.zones, allowed.last_rung());
-    if is_whole || !allowed.is_named() {
+    if is_same || !allowed.is_named() {
         return Ok(());
     }
     let ladder = Ladder::new(&allowed, topology, || objects.nodes_past_and_present());
     let name = &draft.pod.spec.node_name;
     if objects.node(name).is_some_and(|node| !ladder.reaches(node)) {
-        return Err(Denial::WrongNode { node: name.clone(), what: "the enforced locality".into() });
+        return Err(Denial::WrongNode {
+            node: name.clone(),
+            what: NodeConstraint::EnforcedLocality,
+        });
     }
     draft.terms = if allowed.has_ladder() {
         let last = affinity::for_rung(&ladder, allowed.last_rung(), objects);

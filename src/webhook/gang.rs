@@ -1,4 +1,4 @@
-//! Workloads whose pods would wait for good for the rest of their gang.
+//! Workloads whose controller would never create enough pods at once to complete their gang.
 
 use super::Denial;
 use crate::model::object::Metadata;
@@ -18,7 +18,7 @@ pub enum PodsAtOnce {
 
 pub fn never_complete(at_once: PodsAtOnce, template: &Metadata) -> Option<Denial> {
     let size = SchedulingOptions::read(&template.annotations).ok()?.gang_size?.get();
-    // With an id of its own, it may be one part of a larger gang.
+    // A workload with an application id may be one part of a larger gang.
     if size == 1 || template.application().is_some() {
         return None;
     }
@@ -28,7 +28,7 @@ pub fn never_complete(at_once: PodsAtOnce, template: &Metadata) -> Option<Denial
             (1..size).contains(&count).then_some(Denial::GangRollsOut { size, count })
         }
         PodsAtOnce::Job { parallelism, completions } => {
-            // A Job with none of either is paused, or done.
+            // A Job with 0 in either field is paused or done, so it is not denied.
             let limits = [("parallelism", Some(parallelism)), ("completions", completions)];
             limits.into_iter().find_map(|(field, count)| {
                 let count = count.filter(|count| (1..size).contains(count))?;

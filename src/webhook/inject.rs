@@ -11,8 +11,8 @@ use crate::model::{Labels, Pod, PodField, Role, User};
 use crate::policy::{Facts, MergedSetting, Origin, Rule, Setting, Step, merge_settings};
 use crate::spark;
 
-/// Rules match the labels that they leave the pod with. Anything else would change on a second
-/// call, and make the result depend on whether some other webhook causes one.
+/// Rules are matched against the pod's final labels, so they are applied until the matches settle.
+/// Otherwise the result would depend on whether another webhook causes a reinvocation.
 pub fn apply_rules<'a>(pod: &'a PodObject, context: &Context<'a>) -> Result<Draft<'a>, Denial> {
     let rules = &context.policy.rules;
     let matching = |labels: &Labels| -> BTreeSet<usize> {
@@ -57,9 +57,9 @@ fn apply_settings(draft: &mut Draft<'_>, rules: &[Rule], tracer: Tracer<'_>) -> 
             .own(target)
             .filter(|own| enforced.is_none_or(|setting| value_of(setting) == *own));
         let value = value_of(setting);
-        tracer.offered((&rules[rule], &setting.origin), target, &value, kept.as_ref());
+        tracer.offered(&rules[rule], &setting.origin, target, &value, kept.as_ref());
         if kept.is_none() {
-            draft.set(target, value, (rule, &rules[rule]))?;
+            draft.set(target, value, rule, &rules[rule])?;
         }
     }
     Ok(())
@@ -75,29 +75,28 @@ pub fn apply_steps(
     for position in draft.matched.clone() {
         let rule = &context.policy.rules[position];
         for step in &rule.steps {
-            match hints(step, draft, context, submitter) {
+            let offers = match offers(step, draft, context, submitter) {
+                Ok(Some(offers)) => offers,
+                Ok(None) => continue,
                 Err(fault) if rule.enforce => {
                     return Err(Denial::StepFailed { rule: rule.name.clone(), fault });
                 }
                 Err(fault) => {
-                    draft.warnings.push(format!("rule {} skipped a step: {fault}", rule.name))
+                    draft.warnings.push(format!("rule {} skipped a step: {fault}", rule.name));
+                    continue;
                 }
-                Ok(None) => {}
-                Ok(Some(hints)) => {
-                    needs_gate |=
-                        step.needs_gate() && Role::of(&draft.labels) == Some(Role::Driver);
-                    for (target, value, origin) in hints {
-                        let enforced =
-                            || draft.enforced.contains(&target).then(|| "an enforced value".into());
-                        let kept = draft.own(&target).or_else(enforced).filter(|_| !rule.enforce);
-                        context.tracer.offered((rule, origin), &target, &value, kept.as_ref());
-                        if rule.enforce {
-                            draft.enforced.insert(target.clone());
-                        }
-                        if kept.is_none() {
-                            draft.set(&target, value, (position, rule))?;
-                        }
-                    }
+            };
+            needs_gate |= step.needs_gate() && Role::of(&draft.labels) == Some(Role::Driver);
+            for Offer { field, value, origin } in offers {
+                let enforced =
+                    || draft.enforced.contains(&field).then(|| "an enforced value".into());
+                let kept = draft.own(&field).or_else(enforced).filter(|_| !rule.enforce);
+                context.tracer.offered(rule, origin, &field, &value, kept.as_ref());
+                if rule.enforce {
+                    draft.enforced.insert(field.clone());
+                }
+                if kept.is_none() {
+                    draft.set(&field, value, position, rule)?;
                 }
             }
         }
@@ -105,15 +104,20 @@ pub fn apply_steps(
     Ok(needs_gate)
 }
 
-type Hint<'a> = (PodField, SmolStr, &'a Origin);
+/// A value that a step gives the pod, unless the pod has its own.
+struct Offer<'a> {
+    field: PodField,
+    value: SmolStr,
+    origin: &'a Origin,
+}
 
-/// A hint that comes out empty sets nothing.
-fn hints<'s>(
+/// `None` if the step is not for this pod. A template that comes out empty sets nothing.
+fn offers<'s>(
     step: &'s Step,
     draft: &Draft<'_>,
     context: &Context<'_>,
     submitter: &User,
-) -> Result<Option<Vec<Hint<'s>>>, String> {
+) -> Result<Option<Vec<Offer<'s>>>, String> {
     let (pod, user) = (Pod::from(draft.pod.clone()), User::recorded(&draft.annotations));
     let facts = Facts::of(
         &pod,
@@ -125,15 +129,21 @@ fn hints<'s>(
     let Some(run) = context.policy.templates.run(step, Role::of(&draft.labels), &facts)? else {
         return Ok(None);
     };
-    let scheduler = step.scheduler.as_ref().filter(|_| draft.scheduler().is_unset());
-    let mut hints = Vec::from_iter(
-        scheduler.map(|(name, origin)| (PodField::SchedulerName, (*name).into(), origin)),
-    );
-    for (target, template, origin) in &step.hints {
-        let value = run.text(template)?;
+    let mut offers = Vec::new();
+    if let Some((name, origin)) = &step.scheduler
+        && draft.scheduler().is_unset()
+    {
+        offers.push(Offer { field: PodField::SchedulerName, value: (*name).into(), origin });
+    }
+    for hint in &step.hints {
+        let value = run.text(&hint.template)?;
         if !value.is_empty() {
-            hints.push((target.clone(), value.into(), origin));
+            offers.push(Offer {
+                field: hint.field.clone(),
+                value: value.into(),
+                origin: &hint.origin,
+            });
         }
     }
-    Ok(Some(hints))
+    Ok(Some(offers))
 }

@@ -1,17 +1,19 @@
 //! Which edits a new pod gets.
 //!
-//! Admission changes only the pod in hand: a call may be a dry run or a repeat, so its own
-//! output needs no further edit. What a pod with a node has to be charged is left to the caller.
+//! A call may be a dry run or a reinvocation. So admission changes nothing but the pod, and a pod
+//! that it has edited needs no further edit. The caller charges the quota of a pod with a node.
 
 mod bound;
 mod draft;
 mod enforced;
 mod gang;
 mod inject;
+mod placement;
 mod queueing;
 mod stamp;
 mod trace;
 mod validate;
+mod warnings;
 
 use draft::{Draft, MAX_ANNOTATION_BYTES};
 pub use gang::{PodsAtOnce, never_complete};
@@ -19,17 +21,16 @@ pub use queueing::AppLookup;
 use smol_str::SmolStr;
 pub use stamp::{Stamp, Template, stamp, template_warnings};
 pub use trace::{Injected, Trace, Tracer};
+use validate::BadValue;
 
 use crate::cache::Objects;
 use crate::model::object::PodObject;
-use crate::model::options::{BadOption, Domains, SchedulingOptions, Strategy};
-use crate::model::syntax::{self, Quoted};
+use crate::model::options::{BadOption, SchedulingOptions};
 use crate::model::{
-    AppId, Assignment, GameServer, InterPod, Labels, List, NamespaceFacts, NodeName,
-    NodeSelectorTerm, PodField, PodName, QueueInfo, Role, RuleName, User, keys,
+    AppId, Assignment, GameServer, List, NamespaceFacts, NodeName, NodeSelectorTerm, PodField,
+    PodName, QueueInfo, Role, RuleName, User, keys,
 };
-use crate::place::Ladder;
-use crate::place::affinity::{self, TooLarge};
+use crate::place::affinity::TooLarge;
 use crate::policy::Policy;
 use crate::quota::{Charge, FirstPod, Refusal, Rejection, Tree};
 
@@ -68,7 +69,8 @@ pub struct Context<'a> {
     pub namespace: &'a NamespaceFacts,
     /// The request's user.
     pub creator: &'a User,
-    /// From the application's first pod, if the API server knew of one that the watch has not shown.
+    /// The queue and user of the application's first pod, if the API server has one that the watch
+    /// has not shown yet.
     pub found_first_pod: Option<&'a Assignment>,
     /// The pod's owner, if that is a GameServer.
     pub game_server: Option<&'a GameServer>,
@@ -80,7 +82,8 @@ pub enum Edit {
     Set(PodField, SmolStr),
     RemoveAnnotation(SmolStr),
     RequiredTerms(Vec<NodeSelectorTerm>),
-    /// `existing` counts the steps of the list's path that the pod has.
+    /// Adds or replaces an item of a list. The pod has the first `existing` keys of the list's
+    /// path.
     Item {
         list: List,
         existing: usize,
@@ -90,7 +93,8 @@ pub enum Edit {
     /// Adds the resource that makes the scheduler call the extender.
     MarkManaged,
     AddGate,
-    /// In place of one from `generateName`, so that the pod is known when the watch shows it.
+    /// Names a pod that has only `generateName`, so that it can be recognised when the watch shows
+    /// it.
     Name(PodName),
 }
 
@@ -119,26 +123,29 @@ pub enum Denial {
     )]
     GangOfOne,
     #[error(
-        "{gang} is {size} and the Job's {field} is {count}, so its gang could never be complete. Set {field} \
-         to {size}; or, if other workloads make the rest of the gang, give them all one {app}",
+        "{gang} is {size} and the Job's {field} is {count}, so its gang could never be complete. \
+         Set {field} to {size}; or, if other workloads make the rest of the gang, give them all \
+         one {app}",
         gang = keys::GANG_SIZE,
         app = keys::APP_ID
     )]
     GangTooLarge { size: u32, field: &'static str, count: u32 },
     #[error(
-        "{gang} is {0}, and this StatefulSet makes each pod only once the last is ready, so its gang could \
-         never be complete. Set podManagementPolicy to Parallel",
+        "{gang} is {0}, and this StatefulSet makes each pod only once the last is ready, so its \
+         gang could never be complete. Set podManagementPolicy to Parallel",
         gang = keys::GANG_SIZE
     )]
     GangInOrder(u32),
     #[error(
-        "{gang} is {size}, and a rollout of this Deployment makes only {count} new pod(s) before it waits for \
-         them, so it would never end. Set strategy.type to Recreate or maxSurge to 100%, with at least {size} replicas",
+        "{gang} is {size}, and a rollout of this Deployment makes only {count} new pod(s) before \
+         it waits for them, so it would never end. Set strategy.type to Recreate or maxSurge to \
+         100%, with at least {size} replicas",
         gang = keys::GANG_SIZE
     )]
     GangRollsOut { size: u32, count: u32 },
     #[error(
-        "annotation {}: it keeps a gang or a whole Spark application together; set {}, or use wholeApplication",
+        "annotation {}: it keeps a gang or a whole Spark application together; set {}, or use \
+         wholeApplication",
         keys::TOGETHER,
         keys::GANG_SIZE
     )]
@@ -150,17 +157,19 @@ pub enum Denial {
     #[error("a resize cannot wait for quota, and {0}")]
     ResizeOverQuota(Refusal),
     #[error("the rule {rule} is enforced, and cannot set {reason}")]
-    CannotSet { rule: RuleName, reason: String },
+    CannotSet { rule: RuleName, reason: BadValue },
     #[error("the rule {rule} is enforced, and one of its steps failed: {fault}")]
     StepFailed { rule: RuleName, fault: String },
     #[error(
-        "spec.nodeName is {node}, which is outside {what}; remove spec.nodeName, or name another node"
+        "spec.nodeName is {node}, which is outside {what}; remove spec.nodeName, or name another \
+         node"
     )]
-    WrongNode { node: NodeName, what: String },
+    WrongNode { node: NodeName, what: NodeConstraint },
     #[error("a rule enforces the {0}, which cannot hold for a pod with spec.nodeName; remove that")]
     NeedsScheduler(PodField),
     #[error(
-        "no node is in the locality that a rule enforces; remove the pod's own to have it wait for one"
+        "no node is in the locality that a rule enforces; remove the pod's own to have it wait for \
+         one"
     )]
     NoEnforcedPlace,
     #[error(transparent)]
@@ -170,6 +179,17 @@ pub enum Denial {
          and Kubernetes allows {MAX_ANNOTATION_BYTES}"
     )]
     AnnotationsTooLarge(usize),
+}
+
+/// What a pod's `spec.nodeName` can contradict.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NodeConstraint {
+    #[error("the pod's locality")]
+    OwnLocality,
+    #[error("the enforced locality")]
+    EnforcedLocality,
+    #[error("the enforced {0}")]
+    Enforced(PodField),
 }
 
 pub fn admit(pod: &PodObject, context: &Context<'_>) -> Result<Admitted, Denial> {
@@ -183,7 +203,7 @@ pub fn admit(pod: &PodObject, context: &Context<'_>) -> Result<Admitted, Denial>
 
     let mut draft = inject::apply_rules(pod, context)?;
     if let Some(server) = context.game_server.filter(|_| pod.spec.node_name.is_empty()) {
-        follow_fleet(server, &mut draft.annotations)?;
+        placement::follow_fleet(server, &mut draft.annotations)?;
     }
     let is_queued = queueing::is_queued(pod, context);
     let (mut assignment, mut charge) = (None, None);
@@ -196,7 +216,7 @@ pub fn admit(pod: &PodObject, context: &Context<'_>) -> Result<Admitted, Denial>
     }
     let has_gate_steps =
         inject::apply_steps(&mut draft, context, &queueing::submitter(pod, context))?;
-    warn_of_idle_keys(&mut draft, is_queued);
+    warnings::idle_keys(&mut draft, is_queued);
     let options = SchedulingOptions::read(&draft.annotations)?;
     if options.gang_size.is_some() && draft.metadata().application().is_none() {
         return Err(Denial::GangOfOne);
@@ -205,13 +225,13 @@ pub fn admit(pod: &PodObject, context: &Context<'_>) -> Result<Admitted, Denial>
     if options.together.is_some() && !is_executor && !waits_for_others(&draft, &options, context) {
         return Err(Denial::TogetherAlone);
     }
-    warn_of_idle_options(&mut draft, &options);
+    warnings::idle_options(&mut draft, &options);
     enforced::bound_locality(&mut draft, &options, context)?;
 
     let (mut last_edits, mut is_gated) = (Vec::new(), false);
     if pod.spec.node_name.is_empty() {
-        let waits_for_node =
-            options.is_placed_by_us() && route(&mut draft, &options, context, &mut last_edits)?;
+        let waits_for_node = options.is_placed_by_us()
+            && placement::route(&mut draft, &options, context, &mut last_edits)?;
         is_gated = is_queued
             || options.reservation.is_some()
             || has_gate_steps
@@ -221,18 +241,11 @@ pub fn admit(pod: &PodObject, context: &Context<'_>) -> Result<Admitted, Denial>
         bound::confine(&mut draft, &options, context)?;
     }
     if is_gated {
-        inject_scheduler(&mut draft, context.policy);
+        placement::inject_scheduler(&mut draft, context.policy);
         if !pod.spec.has_our_gate() {
             last_edits.push(Edit::AddGate);
         }
-        if options.gang_size.is_none()
-            && pod.spec.workload_ref.or(pod.spec.scheduling_group).is_some()
-        {
-            draft.warnings.push(format!(
-                "berth lets the pods of Kubernetes' own gangs go one at a time, so two gangs can block each other; set {}",
-                keys::GANG_SIZE
-            ));
-        }
+        warnings::native_gang(&mut draft, &options);
     }
     let mut edits = draft.edits(&context.policy.rules, is_gated)?;
     edits.append(&mut last_edits);
@@ -249,117 +262,4 @@ fn waits_for_others(draft: &Draft<'_>, options: &SchedulingOptions, context: &Co
             Some(Role::Executor) => context.policy.may_admit_whole(context.namespace),
             None => false,
         }
-}
-
-fn warn_of_idle_options(draft: &mut Draft<'_>, options: &SchedulingOptions) {
-    // Only if the user set `relax-to`. After reinvocation a rule's value looks the same.
-    let came_with = |key| draft.pod.metadata.annotations.contains_key(key);
-    if options.locality.relax_has_no_effect()
-        && came_with(keys::RELAX_TO)
-        && !came_with(keys::APPLIED)
-    {
-        draft.warnings.push(format!(
-            "{} has no effect: the pod names no nodes, racks or zones",
-            keys::RELAX_TO
-        ));
-    }
-    let has_soft_rules = || {
-        InterPod::of(&draft.pod.metadata.namespace, &draft.labels, &draft.pod.spec)
-            .is_some_and(|rules| !rules.preferred.is_empty())
-    };
-    if options.spread.is_some() && has_soft_rules() {
-        draft.warnings.push(format!(
-            "with {}, preferred pod affinity and ScheduleAnyway constraints have no effect",
-            keys::SPREAD
-        ));
-    }
-    if options.gang_size.is_some() && Role::of(&draft.labels) == Some(Role::Driver) {
-        draft.warnings.push(format!(
-            "{} has no effect on a Spark driver; use wholeApplication",
-            keys::GANG_SIZE
-        ));
-    }
-}
-
-fn warn_of_idle_keys(draft: &mut Draft<'_>, is_queued: bool) {
-    for key in draft.labels.keys().filter(|key| key.starts_with(keys::PREFIX)) {
-        if let Some(likely) = syntax::closest(key, keys::OPTIONS.iter().copied()) {
-            draft.warnings.push(format!(
-                "the label {} has no effect; did you mean the annotation {likely}?",
-                Quoted(key)
-            ));
-        }
-    }
-    if !is_queued
-        && [&draft.labels, &draft.annotations].iter().any(|map| map.contains_key(keys::QUEUE))
-    {
-        draft.warnings.push(format!("{} has no effect: this pod is not queued", keys::QUEUE));
-    }
-}
-
-/// Two schedulers can give away the same room, so the pods that berth lets go must all have one.
-fn inject_scheduler(draft: &mut Draft<'_>, policy: &Policy) {
-    if let Some(name) = policy.injected_scheduler.as_ref().filter(|_| draft.scheduler().is_unset())
-    {
-        draft.others.insert(PodField::SchedulerName, (**name).into());
-    }
-}
-
-/// Writes the pod's locality, and says whether berth has to choose its node at the gate.
-fn route(
-    draft: &mut Draft<'_>,
-    options: &SchedulingOptions,
-    context: &Context<'_>,
-    edits: &mut Vec<Edit>,
-) -> Result<bool, Denial> {
-    let Context { policy, objects, via, .. } = context;
-    draft.terms =
-        affinity::for_locality(&draft.terms, &options.locality, &policy.topology, objects)?;
-    if !draft.terms.is_empty() && draft.terms.iter().all(NodeSelectorTerm::is_contradictory) {
-        let warning = "the pod's own node affinity rules out its locality, so it will never be \
-                       scheduled; if it is a copy, remove spec.affinity";
-        draft.warnings.push(warning.into());
-    }
-    inject_scheduler(draft, policy);
-    if *via != Via::Gate && !draft.pod.spec.is_marked() {
-        edits.push(Edit::MarkManaged);
-    }
-
-    // With no nodes at all, as offline, there is nothing to compare the names with.
-    if objects.nodes().next().is_some() {
-        let missing = Ladder::names_nothing(&options.locality, &policy.topology, objects);
-        draft.warnings.extend(missing.map(|missing| missing.to_string()));
-    }
-    if options.locality.has_ladder() {
-        let domains =
-            Ladder::new(&options.locality, &policy.topology, || objects.nodes_past_and_present())
-                .domains();
-        if domains != Domains::default() {
-            draft.annotations.insert(
-                keys::LOCALITY_DOMAINS.into(),
-                serde_json::json!(domains).to_string().into(),
-            );
-        }
-    }
-    let spreads = options.spread.is_some() && policy.is_kube_scheduler(&draft.scheduler());
-    // The extender's choices do not outlive a restart, and a scheduler may use only its scores. So a
-    // limit is kept at the gate on every route.
-    Ok(options.locality.has_ladder() || spreads && (*via != Via::Extender || options.has_limits()))
-}
-
-/// Written on the pod, so that nothing later has to look the GameServer up.
-fn follow_fleet(server: &GameServer, annotations: &mut Labels) -> Result<(), Denial> {
-    // Agones packs across Fleets by a preference, which the scheduler skips if berth names a node.
-    let own = SchedulingOptions::read(annotations)?;
-    if server.strategy == Strategy::Packed && own.spread.is_none() && !own.locality.has_ladder() {
-        return Ok(());
-    }
-    // `max-skew` already says Distributed, and would be denied beside Packed.
-    if !annotations.contains_key(keys::MAX_SKEW) {
-        annotations.entry(keys::SPREAD.into()).or_insert(server.strategy.as_str().into());
-    }
-    if let Some(fleet) = &server.fleet {
-        annotations.entry(keys::SPREAD_GROUP.into()).or_insert(fleet.clone());
-    }
-    Ok(())
 }

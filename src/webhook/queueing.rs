@@ -18,7 +18,7 @@ pub fn submitter(pod: &PodObject, Context { creator, namespace, .. }: &Context<'
         .unwrap_or_else(|| User::of_unstamped_workload(&namespace.name, pod.spec.service_account()))
 }
 
-/// Exemption goes by the request's user, since a pod can claim any owner.
+/// A DaemonSet's pod is exempt only if its controller creates it, since a pod can claim any owner.
 pub fn is_queued(pod: &PodObject, context: &Context<'_>) -> bool {
     let is_daemon = context.creator.runs_daemon_sets() && pod.metadata.is_daemon();
     !is_daemon
@@ -26,7 +26,8 @@ pub fn is_queued(pod: &PodObject, context: &Context<'_>) -> bool {
 }
 
 pub fn assign(draft: &mut Draft<'_>, context: &Context<'_>) -> Result<Assignment, Denial> {
-    let (Context { queues, namespace, .. }, pod, metadata) = (context, draft.pod, draft.metadata());
+    let Context { queues, namespace, .. } = context;
+    let (pod, metadata) = (draft.pod, draft.metadata());
     let queue_info = QueueInfo::new(&metadata, &pod.spec);
     let QueueInfo { requested_queue, tags, .. } = &queue_info;
     if let Some(other) =
@@ -71,8 +72,11 @@ pub fn assign(draft: &mut Draft<'_>, context: &Context<'_>) -> Result<Assignment
         .any(|map| map.get(keys::QUEUE).is_some_and(|name| !name.trim().is_empty()));
     if is_asked_of_us && is_first && !assignment.queue.answers_to(requested_queue) {
         draft.warnings.push(format!(
-            "the pod asks for the queue {}, and the placement rules give it {}; `berth explain` says why",
-            Quoted(requested_queue), assignment.queue));
+            "the pod asks for the queue {}, and the placement rules give it {}; \
+             `berth explain` says why",
+            Quoted(requested_queue),
+            assignment.queue
+        ));
     }
     if queues.takes_namespace_quota(&assignment.queue) {
         draft.warnings.extend(namespace.faults.iter().map(ToString::to_string));
@@ -125,10 +129,9 @@ impl AppLookup {
         let mut users = std::collections::BTreeSet::new();
         pods.into_iter().find_map(|pod| {
             let queue_info = QueueInfo::clone(pod.queue_info.as_ref()?);
-            let (queue, user) = (
-                queue_info.recorded_queue?,
-                queue_info.user.filter(|user| users.insert(user.name.clone()))?,
-            );
+            let queue = queue_info.recorded_queue?;
+            // Only each user's oldest pod counts.
+            let user = queue_info.user.filter(|user| users.insert(user.name.clone()))?;
             let is_followed_by =
                 self.submitter.follows(&user, &pod.id.namespace, &queue_info.service_account);
             is_followed_by.then_some(Assignment {

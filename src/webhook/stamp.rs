@@ -18,7 +18,7 @@ impl Stamp {
         Self { user: annotation(keys::USER), groups: annotation(keys::GROUPS) }
     }
 
-    /// The annotations to set, or with `None` to remove, to make this of `old`.
+    /// The annotations to change so that `old` becomes this stamp. `None` removes one.
     pub fn changes_from<'a>(
         &'a self,
         old: &'a Self,

@@ -45,7 +45,8 @@ impl Tracer<'_> {
     /// A later offer for the same field replaces an earlier one, as its value does.
     pub fn offered(
         self,
-        (rule, origin): (&Rule, &Origin),
+        rule: &Rule,
+        origin: &Origin,
         target: &PodField,
         value: &SmolStr,
         kept: Option<&SmolStr>,

@@ -78,7 +78,7 @@ impl Locality {
         self.relax_to > Level::Node && !self.is_named()
     }
 
-    /// The widest rung of a pod that has waited `since` then, and when the next one opens.
+    /// The widest rung that is open to a pod whose wait began at `since`, and when the next opens.
     pub fn open_rung(&self, since: Timestamp, now: Timestamp) -> (Level, Option<Timestamp>) {
         let (first, last) = (self.first_rung(), self.last_rung());
         let (mut open, mut opens) = (first, since);

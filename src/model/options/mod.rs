@@ -10,10 +10,10 @@ use std::num::NonZeroU32;
 use smol_str::SmolStr;
 
 pub use locality::{Domains, Level, Locality};
-pub use spread::{Domain, MAX_DOMAINS, Spread, Strategy};
+pub use spread::{Domain, Spread, Strategy};
 pub use together::Together;
-pub use values::{MAX_PODS, Names, duration};
-use values::{count, keyword, names, required};
+pub use values::{MAX_DOMAINS, MAX_PODS, Names, duration};
+use values::{Problem, count, keyword, names, required};
 
 use super::{Labels, Resources, keys, syntax};
 
@@ -51,7 +51,7 @@ impl SchedulingOptions {
         for (key, value) in annotations {
             options.take(key, value)?;
         }
-        // The ladder is then that of the whole workload, and the named places stay as they are.
+        // With `together`, `relax-to` widens the workload's domain and not the pod's own locality.
         if let Some(together) = &mut options.together {
             together.wait = options.locality.wait();
             together.relax_to = std::mem::take(&mut options.locality.relax_to);
@@ -79,10 +79,11 @@ impl SchedulingOptions {
         if !ours || keys::WRITTEN.contains(&key) {
             return Ok(());
         }
-        self.take_ours(key, value.trim()).map_err(|problem| BadOption::new(key, problem))
+        self.take_ours(key, value.trim())
+            .map_err(|problem| BadOption::new(key, problem.to_string()))
     }
 
-    fn take_ours(&mut self, key: &str, value: &str) -> Result<(), String> {
+    fn take_ours(&mut self, key: &str, value: &str) -> Result<(), Problem> {
         match key {
             keys::NODES => self.locality.nodes = required(names(value, syntax::name)?)?,
             keys::RACKS => self.locality.racks = required(names(value, syntax::label_value)?)?,
@@ -104,16 +105,15 @@ impl SchedulingOptions {
             keys::KEEP_SPREAD => {
                 self.keep_spread = keyword(value, &[("true", true), ("false", false)])?
             }
-            keys::SPREAD_GROUP if value.is_empty() => {
-                return Err("it is empty; name the group, or remove the annotation".into());
-            }
+            keys::SPREAD_GROUP if value.is_empty() => return Err(Problem::NoGroup),
             keys::SPREAD_GROUP => self.group = Some(value.into()),
             keys::GANG_SIZE => self.gang_size = Some(count(value)?),
             keys::TOGETHER => {
                 if ["true", "false", "yes", "no", "any", "none"].contains(&&*value.to_lowercase()) {
-                    return Err("name the kind of domain: rack, zone or a node label key".into());
+                    return Err(Problem::NoDomain);
                 }
                 let domain = Domain::read(value)?.unwrap_or(Domain::Label(keys::HOSTNAME.into()));
+                // `read` fills in these two, once it has seen every annotation.
                 let (relax_to, wait) = Default::default();
                 self.together = Some(Together { domain, relax_to, wait }.into());
             }
@@ -121,11 +121,11 @@ impl SchedulingOptions {
                 self.executors = Some(if value == "0" { 0 } else { count(value)?.get() })
             }
             keys::EXECUTOR_RESOURCES => {
-                self.executor_resources = Some(Resources::from_pairs(value)?)
+                self.executor_resources =
+                    Some(Resources::from_pairs(value).map_err(Problem::Resources)?)
             }
             keys::RESERVATION => {
-                syntax::name(value)
-                    .map_err(|rule| format!("it is not a Reservation's name: {rule}"))?;
+                syntax::name(value).map_err(Problem::Reservation)?;
                 self.reservation = Some(value.into());
             }
             keys::STAGE => self.stage = Some(value.into()),
@@ -135,7 +135,7 @@ impl SchedulingOptions {
         Ok(())
     }
 
-    /// Levels or a limit with no strategy mean `Distributed`.
+    /// A pod that sets `spread-by` or a limit, and no strategy, gets `Distributed`.
     fn spread(&mut self) -> &mut Spread {
         self.spread.get_or_insert_default()
     }
@@ -180,11 +180,11 @@ impl SchedulingOptions {
     }
 }
 
-fn unknown_key(key: &str) -> String {
+fn unknown_key(key: &str) -> Problem {
     let known = [keys::OPTIONS, &[keys::APP_ID, keys::QUEUE]].concat();
     match syntax::closest(key, known.iter().copied()) {
-        Some(likely) => format!("unknown key; did you mean {likely}?"),
-        None => format!("unknown key; the known ones are {}", known.join(", ")),
+        Some(likely) => Problem::MisspeltKey(likely),
+        None => Problem::UnknownKey(known),
     }
 }
 

@@ -4,12 +4,8 @@ use std::num::NonZeroU32;
 
 use smol_str::SmolStr;
 
-use super::values::items;
-use crate::model::keys;
-use crate::model::syntax::{self, Quoted};
-
-/// The most levels above the node in `spread-by`.
-pub const MAX_DOMAINS: usize = 4;
+use super::values::{MAX_DOMAINS, Problem, items};
+use crate::model::{keys, syntax};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Spread {
@@ -32,27 +28,21 @@ pub enum Domain {
 pub enum Strategy {
     Distributed,
     Packed,
-    /// The node that is left with the least. It takes no account of the group.
+    /// Chooses the node that is left with the least room, wherever the rest of the group is.
     BestFit,
 }
 
 impl Domain {
     /// `None` for a node.
-    pub(super) fn read(text: &str) -> Result<Option<Self>, String> {
-        Ok(match text.to_ascii_lowercase().as_str() {
-            "node" | keys::HOSTNAME => None,
-            "zone" => Some(Self::Zone),
-            "rack" => Some(Self::Rack),
-            plural @ ("nodes" | "racks" | "zones") => {
-                return Err(format!("write {} without the s", Quoted(plural)));
-            }
-            _ => {
-                syntax::label_key(text).map_err(|_| {
-                    format!("{} is not zone, rack, node or a node label key", Quoted(text))
-                })?;
-                Some(Self::Label(text.into()))
-            }
-        })
+    pub(super) fn read(text: &str) -> Result<Option<Self>, Problem> {
+        match text.to_ascii_lowercase().as_str() {
+            "node" | keys::HOSTNAME => Ok(None),
+            "zone" => Ok(Some(Self::Zone)),
+            "rack" => Ok(Some(Self::Rack)),
+            plural @ ("nodes" | "racks" | "zones") => Err(Problem::PluralDomain(plural.into())),
+            _ if syntax::label_key(text).is_ok() => Ok(Some(Self::Label(text.into()))),
+            _ => Err(Problem::Domain(text.into())),
+        }
     }
 }
 
@@ -74,7 +64,7 @@ impl Default for Spread {
 }
 
 impl Spread {
-    pub(super) fn set_levels(&mut self, list: &str) -> Result<(), String> {
+    pub(super) fn set_levels(&mut self, list: &str) -> Result<(), Problem> {
         self.by_node = false;
         for item in items(list) {
             let domain = Domain::read(item)?;
@@ -83,16 +73,16 @@ impl Spread {
                     || *domain == Domain::Zone && self.domains.contains(&Domain::Rack)
             });
             if self.by_node || misplaced {
-                return Err("list each level once, widest first, as in zone,rack,node".into());
+                return Err(Problem::LevelOrder);
             }
             self.by_node = domain.is_none();
             self.domains.extend(domain);
             if self.domains.len() > MAX_DOMAINS {
-                return Err(format!("the limit is {MAX_DOMAINS} levels above the node"));
+                return Err(Problem::TooManyLevels);
             }
         }
         if self.domains.is_empty() && !self.by_node {
-            return Err("it names no level; give one such as zone or node".into());
+            return Err(Problem::NoLevels);
         }
         Ok(())
     }

@@ -12,14 +12,14 @@ pub struct Together {
 }
 
 impl Together {
-    /// The domains that a workload may be kept in, narrowest first, once it has waited `since` then, and
-    /// when the next opens. `None` is the whole cluster.
+    /// The domains that are open to a workload whose wait began at `since`, narrowest first, and
+    /// when the next opens. A domain of `None` is the whole cluster.
     pub fn open_rungs(
         &self,
         since: Timestamp,
         now: Timestamp,
     ) -> (Vec<Option<Domain>>, Option<Timestamp>) {
-        // Nothing says that another label's domains lie within racks, or hold them.
+        // A custom label may be narrower or wider than a rack, so it widens straight to the zone.
         let first = if self.domain == Domain::Zone { Level::Zone } else { Level::Rack };
         let wider = [(Level::Zone, Some(Domain::Zone)), (Level::Any, None)];
         let (mut open, mut opens) = (vec![Some(self.domain.clone())], since);

@@ -1,8 +1,11 @@
 //! From files to a [`Policy`], collecting every finding on the way.
 
+mod conf;
 mod reservations;
+mod rules;
 mod settings;
 mod steps;
+mod validate;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -13,29 +16,25 @@ use std::sync::Arc;
 use jiff::SignedDuration;
 use serde::de::DeserializeOwned;
 use serde_saphyr::Spanned;
-use settings::{Conf, LocatedValue, set_pairs};
 
 use super::diagnostic::SourceLocation;
-use super::document::{
-    Document, MatchSection, Pairs, QueuesSection, RuleSection, Text, WholeSection,
-};
+use super::document::{Document, Pairs, QueuesSection, Text};
 use super::stored::{Kind, Stored};
+use super::text::{self, NotUtf8};
 use super::{
-    Compiled, Diagnostic, Policy, Preemption, PreemptionMode, Queues, Reader, Rule, Scope, Setting,
-    Settings, Severity, Sources, WholeApplication, empty, queues, yaml_options,
+    Compiled, Diagnostic, Policy, Preemption, PreemptionMode, Queues, Reader, Severity, Sources,
+    empty, queues, yaml_options,
 };
-use crate::model::syntax::{self, Malformed, Quoted};
-use crate::model::{Labels, Namespace, PodField, keys, options};
-use crate::policy::text::{self, NotUtf8};
+use crate::model::syntax::{self, Check};
+use crate::model::{Labels, options};
 use crate::quota;
 
-/// The rule that `--spark-conf` stands for.
-const SHORTCUT_RULE: &str = "spark-conf";
-
-const CONTINUED: &str = "something is wrong with this setting, which goes on past a backslash at the end of its line; remove a stray backslash, or write \\\\ for a real one";
+const CONTINUED: &str = "something is wrong with this setting, which goes on past a backslash at \
+    the end of its line; remove a stray backslash, or write \\\\ for a real one";
 
 pub fn compile(sources: &Sources, read: Reader<'_>) -> Compiled {
     let mut compiler = Compiler {
+        sources,
         read,
         policy: Policy::default(),
         diagnostics: Vec::new(),
@@ -47,7 +46,7 @@ pub fn compile(sources: &Sources, read: Reader<'_>) -> Compiled {
         compiler.shortcut(file);
     }
     if let Some(file) = &sources.config {
-        compiler.document(file, sources.queues.is_some());
+        compiler.document(file);
     }
     if let Some(file) = &sources.queues {
         let selection = compiler.policy.queues.take();
@@ -82,12 +81,14 @@ fn beside(file: &Path, name: &Text) -> PathBuf {
 }
 
 struct Compiler<'a> {
+    sources: &'a Sources,
     read: Reader<'a>,
     policy: Policy,
     diagnostics: Vec<Diagnostic>,
     /// The text of each file that the policy is made of.
     used: BTreeMap<PathBuf, (Kind, String)>,
-    /// Conf settings of several lines. No finding may quote one, as its next line may be a secret.
+    /// The lines of each conf setting that spans several. No finding may quote such a setting,
+    /// since a stray backslash may have joined a secret to it.
     continued: Vec<(PathBuf, RangeInclusive<u64>)>,
 }
 
@@ -100,16 +101,8 @@ impl Compiler<'_> {
         self.diagnostics.push(place.finding(Severity::Warning, message));
     }
 
-    fn checked<'t>(
-        &mut self,
-        file: &Path,
-        text: &'t Text,
-        check: fn(&str) -> Result<(), Malformed>,
-    ) -> &'t str {
-        if let Err(rule) = check(&text.value) {
-            let message = format!("{} is not valid: {rule}", Quoted(&text.value));
-            self.error(SourceLocation::yaml(file, text.referenced), message);
-        }
+    fn checked<'t>(&mut self, file: &Path, text: &'t Text, check: Check) -> &'t str {
+        self.or_report(SourceLocation::of(file, text), syntax::validate(&text.value, check));
         &text.value
     }
 
@@ -125,7 +118,7 @@ impl Compiler<'_> {
             Ok(Err(bad)) if kind != Kind::SparkConf => bad.to_string(),
             Ok(Ok(text) | Err(NotUtf8(text))) => {
                 if text.trim().is_empty() && !matches!(kind, Kind::Policy | Kind::Queues) {
-                    self.warn(SourceLocation { file, position: None }, "this file is empty");
+                    self.warn(SourceLocation::whole(file), "this file is empty");
                 }
                 self.used.insert(file.into(), (kind, text.clone()));
                 return Some(text);
@@ -137,34 +130,17 @@ impl Compiler<'_> {
                 self.error(place, format!("cannot read the file named here: {reason}"));
             }
             Some(place) => self.error(place, format!("cannot read {}: {reason}", file.display())),
-            None => self.error(
-                SourceLocation { file, position: None },
-                format!("cannot read it: {reason}"),
-            ),
+            None => self.error(SourceLocation::whole(file), format!("cannot read it: {reason}")),
         }
         None
-    }
-
-    fn shortcut(&mut self, file: &Path) {
-        let conf = self.conf_file(file, None);
-        let [driver, executor] = self.spark_settings(&conf, &Settings::new(), &Settings::new());
-        let steps = self.steps_of_conf(&conf);
-        self.policy.rules.push(Rule {
-            name: SHORTCUT_RULE.into(),
-            origin: SourceLocation { file, position: None }.origin(),
-            driver,
-            executor,
-            steps,
-            ..Rule::default()
-        });
     }
 
     fn or_report<T>(
         &mut self,
         place: SourceLocation<'_>,
-        attempt: impl FnOnce(&mut Self) -> Result<T, String>,
+        result: Result<T, impl Display>,
     ) -> Option<T> {
-        attempt(self).map_err(|problem| self.error(place, problem)).ok()
+        result.map_err(|problem| self.error(place, problem)).ok()
     }
 
     /// `None` also for a file with nothing in it.
@@ -187,22 +163,7 @@ impl Compiler<'_> {
 
     fn time(&mut self, file: &Path, text: Option<&Text>) -> Option<SignedDuration> {
         let text = text?;
-        self.or_report(SourceLocation::yaml(file, text.referenced), |_| {
-            options::duration(&text.value)
-        })
-    }
-
-    fn whole(&mut self, file: &Path, section: &WholeSection) -> WholeApplication {
-        let defaults = WholeApplication::default();
-        let mut time =
-            |text: &Option<Text>, default| self.time(file, text.as_ref()).unwrap_or(default);
-        WholeApplication {
-            one_zone: section.one_zone,
-            capacity_wait: time(&section.capacity_wait, defaults.capacity_wait),
-            capacity_timeout: time(&section.capacity_timeout, defaults.capacity_timeout),
-            hold_time: time(&section.hold_time, defaults.hold_time),
-            sizing_wait: time(&section.sizing_wait, defaults.sizing_wait),
-        }
+        self.or_report(SourceLocation::of(file, text), options::duration(&text.value))
     }
 
     fn queue_file(
@@ -218,59 +179,46 @@ impl Compiler<'_> {
             return Arc::default();
         };
         let config = queues::compile(&name, &text, preemption, &mut self.diagnostics);
-        // The ConfigMap round the queues may hold YuniKorn's other settings.
+        // Only the queues are stored, since the rest of a ConfigMap may hold YuniKorn's secrets.
         self.used.insert(file.into(), (Kind::Queues, text));
         config.into()
     }
 
-    fn queues(&mut self, file: &Path, section: &Spanned<QueuesSection>, has_flag: bool) {
-        let config = match &section.value.file {
-            _ if has_flag => Arc::default(),
-            Some(name) => self.queue_file(
-                &beside(file, name),
-                Some(SourceLocation::yaml(file, name.referenced)),
-                section.value.preemption,
-            ),
-            None => {
-                return self.error(
-                    SourceLocation::yaml(file, section.referenced),
-                    "`queues` needs a `file`",
-                );
+    fn queues(&mut self, file: &Path, section: &Spanned<QueuesSection>) {
+        let (at, section) = (SourceLocation::of(file, section), &section.value);
+        let mode = section.preemption;
+        let config = match &section.file {
+            // `--queues` takes the place of the file that is named here.
+            _ if self.sources.queues.is_some() => Arc::default(),
+            Some(name) => {
+                self.queue_file(&beside(file, name), Some(SourceLocation::of(file, name)), mode)
             }
+            None => return self.error(at, "`queues` needs a `file`"),
         };
-        let namespace_labels = self.selector(file, &section.value.namespace_labels);
-        let cluster_limit = section.value.cluster_limit.unwrap_or(true);
-        if !cluster_limit && section.value.preemption == PreemptionMode::Evict {
-            self.warn(
-                SourceLocation::yaml(file, section.referenced),
-                "clusterLimit: false has no effect under preemption: Evict",
-            );
+        let namespace_labels = self.selector(file, &section.namespace_labels);
+        let cluster_limit = section.cluster_limit.unwrap_or(true);
+        if !cluster_limit && mode == PreemptionMode::Evict {
+            self.warn(at, "clusterLimit: false has no effect under preemption: Evict");
         }
         let defaults = Preemption::default();
+        let min_run_time = self.time(file, section.min_run_time.as_ref());
+        let evictions = section.evictions_per_minute.map(|count| count.get() as usize);
         let preemption = Preemption {
-            mode: section.value.preemption,
-            min_run_time: self
-                .time(file, section.value.min_run_time.as_ref())
-                .unwrap_or(defaults.min_run_time),
-            evictions_per_minute: section
-                .value
-                .evictions_per_minute
-                .map_or(defaults.evictions_per_minute, |count| count.get() as usize),
+            mode,
+            min_run_time: min_run_time.unwrap_or(defaults.min_run_time),
+            evictions_per_minute: evictions.unwrap_or(defaults.evictions_per_minute),
         };
         self.policy.queues = Some(Queues { config, namespace_labels, cluster_limit, preemption });
     }
 
-    fn document(&mut self, file: &Path, has_queues_flag: bool) {
+    fn document(&mut self, file: &Path) {
         let Some(document) = self.yaml_file::<Document>(file, Kind::Policy, None) else { return };
         for (written, key, expected) in [
             (&document.api_version, "apiVersion", "berth.dev/v1alpha1"),
             (&document.kind, "kind", "Policy"),
         ] {
             if let Some(text) = written.as_ref().filter(|text| text.value != expected) {
-                self.error(
-                    SourceLocation::yaml(file, text.referenced),
-                    format!("{key} must be {expected}"),
-                );
+                self.error(SourceLocation::of(file, text), format!("{key} must be {expected}"));
             }
         }
         if let Some(label) = &document.topology.rack_label {
@@ -284,7 +232,7 @@ impl Compiler<'_> {
                 Some(self.checked(file, label, syntax::label_key).into());
         }
         if let Some(section) = &document.queues {
-            self.queues(file, section, has_queues_flag);
+            self.queues(file, section);
         }
         self.policy.reservations = self.reservations(file, &document.reservations);
         self.policy.injected_scheduler =
@@ -296,113 +244,6 @@ impl Compiler<'_> {
         for section in &document.rules {
             self.rule(file, section);
         }
-    }
-
-    fn rule(&mut self, file: &Path, section: &Spanned<RuleSection>) {
-        let RuleSection {
-            name,
-            scope,
-            enforce,
-            shared_group,
-            spark,
-            set,
-            pod_template,
-            steps,
-            whole_application,
-        } = &section.value;
-        let Some(name) = name.as_ref().filter(|name| !name.value.is_empty()) else {
-            return self
-                .error(SourceLocation::yaml(file, section.referenced), "this rule needs a `name`");
-        };
-        if self.policy.rules.iter().any(|rule| *rule.name == name.value) {
-            let message = format!("another rule is already named {}", Quoted(&name.value));
-            self.error(SourceLocation::yaml(file, name.referenced), message);
-        }
-        if name.value.contains(',') || name.value.contains(char::is_control) {
-            let message = "a rule's name cannot hold a comma or a control character";
-            self.error(SourceLocation::yaml(file, name.referenced), message);
-        }
-
-        let mut set = self.plain_settings(set_pairs(file, set));
-        if let Some(group) = shared_group {
-            let value = self.checked(file, group, syntax::name).into();
-            set.insert(
-                PodField::Annotation(keys::SHARED_GROUP.into()),
-                Setting {
-                    value,
-                    expands: false,
-                    origin: SourceLocation::yaml(file, group.referenced).origin(),
-                },
-            );
-        }
-        let conf_path = spark.file.as_ref().map(|path| (beside(file, path), path.referenced));
-        let mut conf = match &conf_path {
-            Some((path, at)) => self.conf_file(path, Some(SourceLocation::yaml(file, *at))),
-            None => Conf::new(),
-        };
-        conf.extend(
-            spark.conf.0.iter().map(|(k, v)| (k.value.clone(), LocatedValue::yaml(file, k, v))),
-        );
-        let mut any_pod = pod_template
-            .as_ref()
-            .map(|inline| self.template_settings(file, inline))
-            .unwrap_or_default();
-        let [driver, executor] = self.spark_settings(&conf, &any_pod, &set);
-        any_pod.extend(set);
-        let steps = self
-            .steps_of_conf(&conf)
-            .into_iter()
-            .chain(steps.iter().filter_map(|step| self.step(file, step, &conf)))
-            .collect();
-        let whole = whole_application.as_ref().map(|section| self.whole(file, section));
-        let scope = self.scope(file, scope);
-        let name = name.value.as_str().into();
-        let undoes_its_match = |(key, value): (&smol_str::SmolStr, &smol_str::SmolStr)| {
-            let sets = |settings: &Settings| {
-                settings.get(&PodField::Label(key.clone())).is_some_and(|s| s.value != *value)
-            };
-            *enforce && [&any_pod, &driver, &executor].into_iter().any(sets)
-        };
-        if scope.labels.iter().any(undoes_its_match) {
-            let message = "this rule overwrites a label that it matches on; match on another label";
-            self.error(SourceLocation::yaml(file, section.referenced), message);
-        }
-        self.policy.rules.push(Rule {
-            name,
-            origin: SourceLocation::yaml(file, section.referenced).origin(),
-            scope,
-            enforce: *enforce,
-            steps,
-            whole,
-            any_pod,
-            driver,
-            executor,
-        });
-    }
-
-    fn scope(&mut self, file: &Path, section: &MatchSection) -> Scope {
-        let namespaces = section.namespaces.as_ref().map(|names| {
-            if names.value.is_empty() {
-                let message = "an empty list matches no pod; leave it out to match every namespace";
-                self.warn(SourceLocation::yaml(file, names.referenced), message);
-            }
-            names.value.iter().map(|name| self.namespace(file, name)).collect()
-        });
-        Scope {
-            namespaces,
-            namespace_labels: self.selector(file, &section.namespace_labels),
-            labels: self.selector(file, &section.labels),
-            role: section.role,
-        }
-    }
-
-    fn namespace(&mut self, file: &Path, name: &Text) -> Namespace {
-        if keys::SYSTEM_NAMESPACES.contains(&name.value.as_str()) {
-            let message =
-                format!("no pod of {} is ever sent to berth; remove it from this list", name.value);
-            self.error(SourceLocation::yaml(file, name.referenced), message);
-        }
-        self.checked(file, name, syntax::name).into()
     }
 
     fn selector(&mut self, file: &Path, pairs: &Pairs) -> Labels {

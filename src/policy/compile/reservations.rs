@@ -10,15 +10,14 @@ use crate::reservation::{DAY, Settings, Sharing, Tick, seconds};
 
 impl Compiler<'_> {
     fn seconds(&mut self, file: &Path, text: Option<&Text>, default: Tick, least: Tick) -> Tick {
-        let read = |text: &Text| {
-            seconds(&text.value).and_then(|time| {
-                if time < least { Err(format!("the least is {least}s")) } else { Ok(time) }
-            })
-        };
-        text.and_then(|text| {
-            self.or_report(SourceLocation::yaml(file, text.referenced), |_| read(text))
-        })
-        .unwrap_or(default)
+        let Some(text) = text else { return default };
+        let at = SourceLocation::of(file, text);
+        match self.or_report(at, seconds(&text.value)) {
+            Some(time) if time >= least => return time,
+            Some(_) => self.error(at, format!("the least is {least}s")),
+            None => {}
+        }
+        default
     }
 
     pub(super) fn reservations(&mut self, file: &Path, section: &ReservationsSection) -> Settings {
@@ -27,10 +26,7 @@ impl Compiler<'_> {
             let [peak, average] = [sharing.value.peak_percent, sharing.value.average_percent]
                 .map(|percent| percent.unwrap_or(100));
             if ![peak, average].iter().all(|percent| (1..=100).contains(percent)) {
-                self.error(
-                    SourceLocation::yaml(file, sharing.referenced),
-                    "a percentage is from 1 to 100",
-                );
+                self.error(SourceLocation::of(file, sharing), "a percentage is from 1 to 100");
             }
             Sharing {
                 peak,
@@ -38,24 +34,16 @@ impl Compiler<'_> {
                 window: self.seconds(file, sharing.value.window.as_ref(), DAY, 1),
             }
         });
+        let mut time =
+            |text: &Option<Text>, default, least| self.seconds(file, text.as_ref(), default, least);
         Settings {
-            step: self.seconds(file, section.step.as_ref(), defaults.step, 1),
-            lead_time: self.seconds(file, section.lead_time.as_ref(), defaults.lead_time, 0),
-            claim_time: self.seconds(file, section.claim_time.as_ref(), defaults.claim_time, 1),
-            capacity_grace: self.seconds(
-                file,
-                section.capacity_grace.as_ref(),
-                defaults.capacity_grace,
-                0,
-            ),
+            step: time(&section.step, defaults.step, 1),
+            lead_time: time(&section.lead_time, defaults.lead_time, 0),
+            claim_time: time(&section.claim_time, defaults.claim_time, 1),
+            capacity_grace: time(&section.capacity_grace, defaults.capacity_grace, 0),
             reclaim: section.reclaim,
-            reclaim_time: self.seconds(
-                file,
-                section.reclaim_time.as_ref(),
-                defaults.reclaim_time,
-                0,
-            ),
-            guard_time: self.seconds(file, section.guard_time.as_ref(), defaults.guard_time, 0),
+            reclaim_time: time(&section.reclaim_time, defaults.reclaim_time, 0),
+            guard_time: time(&section.guard_time, defaults.guard_time, 0),
             capacity: section.capacity.clone(),
             namespaces: section
                 .namespaces

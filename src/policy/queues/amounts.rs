@@ -9,7 +9,8 @@ use crate::model::syntax::{self, Quoted};
 use crate::model::{Quantity, Quota, ResourceLimits};
 use crate::policy::document::Pairs;
 
-const ALL_ZEROS: &str = "to YuniKorn, a max of nothing but zeros is no limit at all; put a limit on another resource beside it, such as pods: 1000";
+const ALL_ZEROS: &str = "to YuniKorn, a max of nothing but zeros is no limit at all; put a \
+                         limit on another resource beside it, such as pods: 1000";
 
 fn quantity(name: &str, text: &str) -> Option<Quantity> {
     let text = text.trim();
@@ -31,19 +32,19 @@ impl Checker<'_> {
     pub(super) fn resource_limits(&mut self, pairs: &Pairs) -> ResourceLimits {
         let mut limits = Vec::new();
         for (name, amount) in &pairs.0 {
-            match (name.value.as_str(), quantity(&name.value, &amount.value)) {
-                (_, None) => self.error(
-                    amount.referenced,
-                    format!(
-                        "{} is not a whole number with an optional suffix such as k, G or Gi (or m, for vcore)",
-                        Quoted(&amount.value)
-                    ),
-                ),
-                ("vcore", Some(amount)) => limits.push(("cpu".into(), amount)),
-                (written, Some(amount)) => match syntax::resource_name(written, "vcore") {
-                    Err(unknown) if self.is_used => self.error(name.referenced, unknown),
-                    _ => limits.push((written.into(), amount)),
-                },
+            let Some(parsed) = quantity(&name.value, &amount.value) else {
+                let message = format!(
+                    "{} is not a whole number with an optional suffix such as k, G or Gi \
+                     (or m, for vcore)",
+                    Quoted(&amount.value)
+                );
+                self.error(amount.referenced, message);
+                continue;
+            };
+            match syntax::resource_name(&name.value, "vcore") {
+                Err(unknown) if self.is_used => self.error(name.referenced, unknown),
+                _ if name.value == "vcore" => limits.push(("cpu".into(), parsed)),
+                _ => limits.push((name.value.as_str().into(), parsed)),
             }
         }
         limits.into_iter().collect()
@@ -67,8 +68,8 @@ impl Checker<'_> {
     ) -> Quota {
         let [max, guaranteed] = [&resources.max, &resources.guaranteed]
             .map(|pairs| pairs.as_ref().map(|p| self.resource_limits(p)).unwrap_or_default());
-        if let Some((name, _)) =
-            resources.max.iter().flat_map(|pairs| &pairs.0).next().filter(|_| max.is_all_zero())
+        if max.is_all_zero()
+            && let Some((name, _)) = resources.max.iter().flat_map(|pairs| &pairs.0).next()
         {
             self.error(name.referenced, ALL_ZEROS);
         }
@@ -83,15 +84,15 @@ impl Checker<'_> {
     pub(super) fn must_fit(
         &mut self,
         at: serde_saphyr::Location,
-        inner: (&str, &ResourceLimits),
-        outer: (&str, &ResourceLimits),
+        (inner_name, inner): (&str, &ResourceLimits),
+        (outer_name, outer): (&str, &ResourceLimits),
     ) {
-        for (name, amount) in inner.1.iter() {
-            if let Some(limit) = outer.1.get(name).filter(|limit| amount > *limit) {
+        for (name, amount) in inner.iter() {
+            if let Some(limit) = outer.get(name).filter(|limit| amount > *limit) {
                 let name = if name == "cpu" { "vcore" } else { name };
                 self.error(
                     at,
-                    format!("{} of {amount} {name} is more than {} of {limit}", inner.0, outer.0),
+                    format!("{inner_name} of {amount} {name} is more than {outer_name} of {limit}"),
                 );
             }
         }

@@ -13,8 +13,7 @@ use crate::model::object::Named;
 use crate::model::or_default;
 use crate::model::syntax::Quoted;
 use crate::policy::document::{Pairs, Text};
-use crate::policy::text;
-use crate::policy::{Diagnostic, yaml_options};
+use crate::policy::{Diagnostic, text, yaml_options};
 
 /// Sixty-four times what a ConfigMap can hold.
 const MAX_UNZIPPED: u64 = 64 << 20;
@@ -34,12 +33,12 @@ struct Outer {
     fragment: Option<Text>,
     /// Marks the values of YuniKorn's Helm chart.
     yunikorn_defaults: Option<Spanned<IgnoredAny>>,
-    /// Of a `List`, as kubectl prints several.
+    /// The items of a `List`, which is how kubectl prints several ConfigMaps.
     items: Option<Vec<Outer>>,
 }
 
 /// The text of the queues, and the name under which to report its mistakes.
-pub fn unwrap(checker: &mut Checker<'_>, text: &str) -> Option<(PathBuf, String)> {
+pub fn extract(checker: &mut Checker<'_>, text: &str) -> Option<(PathBuf, String)> {
     let documents: Vec<Option<Outer>> =
         serde_saphyr::from_str_multiple_with_options(text, yaml_options())
             .map_err(|error| checker.findings.push(Diagnostic::from_yaml(checker.file, &error)))
@@ -53,7 +52,8 @@ pub fn unwrap(checker: &mut Checker<'_>, text: &str) -> Option<(PathBuf, String)
         return Some((within(checker), fragment.value.clone()));
     }
     if let Some(values) = maps.iter().find_map(|outer| outer.yunikorn_defaults.as_ref()) {
-        let message = "these are YuniKorn's Helm values; give the text under yunikornDefaults.\"queues.yaml\"";
+        let message = "these are YuniKorn's Helm values; give the text under \
+             yunikornDefaults.\"queues.yaml\"";
         checker.error(values.referenced, message);
         return None;
     }
@@ -78,32 +78,25 @@ pub fn unwrap(checker: &mut Checker<'_>, text: &str) -> Option<(PathBuf, String)
     let group = entries()
         .rfind(|(key, _)| key.value == POLICY_GROUP)
         .map_or("queues", |(_, group)| &group.value);
-    let wanted = |key: &Text| key.value.trim_end_matches(".gz") == format!("{group}.yaml");
+    let name = format!("{group}.yaml");
+    let wanted = |key: &Text| key.value.trim_end_matches(".gz") == name;
     for (key, _) in entries().filter(|(key, _)| !wanted(key) && key.value != POLICY_GROUP) {
         checker.unused(key.referenced, format!("the ConfigMap key {}", Quoted(&key.value)));
     }
-    match entries().rfind(|(key, _)| wanted(key)) {
-        None => {
-            let at = maps.iter().find_map(|map| map.kind.as_ref())?.referenced;
-            checker.error(
-                at,
-                format!("this ConfigMap has no key {}", Quoted(&format!("{group}.yaml"))),
-            );
+    let Some((key, value)) = entries().rfind(|(key, _)| wanted(key)) else {
+        let at = maps.iter().find_map(|map| map.kind.as_ref())?.referenced;
+        checker.error(at, format!("this ConfigMap has no key {}", Quoted(&name)));
+        return None;
+    };
+    if key.value == name {
+        return Some((within(checker), value.value.clone()));
+    }
+    match unzipped(&value.value) {
+        Ok(text) => Some((within(checker), text)),
+        Err(cause) => {
+            checker.error(key.referenced, format!("this is not text in gzip and base64: {cause}"));
             None
         }
-        Some((key, value)) if key.value.strip_suffix(".gz").is_some() => {
-            match unzipped(&value.value) {
-                Ok(text) => Some((within(checker), text)),
-                Err(cause) => {
-                    checker.error(
-                        key.referenced,
-                        format!("this is not text in gzip and base64: {cause}"),
-                    );
-                    None
-                }
-            }
-        }
-        Some((_, value)) => Some((within(checker), value.value.clone())),
     }
 }
 

@@ -26,8 +26,8 @@ impl Checker<'_> {
     ) -> Vec<Limit> {
         let (mut users_seen, mut groups_seen) = (Vec::new(), Vec::new());
         let limit = |entry: &Spanned<document::Limit>| {
-            let (at, document::Limit { users, groups, maxresources, maxapplications, .. }) =
-                (entry.referenced, &entry.value);
+            let document::Limit { users, groups, maxresources, maxapplications, .. } = &entry.value;
+            let at = entry.referenced;
             if users.is_empty() && groups.is_empty() {
                 self.error(at, "a limit needs users or groups");
             }

@@ -28,7 +28,7 @@ pub fn extract(
     text: &str,
     findings: &mut Vec<Diagnostic>,
 ) -> Option<(PathBuf, String)> {
-    config_map::unwrap(&mut Checker { file, findings, is_used: true, preempts: false }, text)
+    config_map::extract(&mut Checker { file, findings, is_used: true, preempts: false }, text)
 }
 
 /// The configuration is of no use if an error was added to `findings`.
@@ -39,28 +39,23 @@ pub fn compile(
     findings: &mut Vec<Diagnostic>,
 ) -> Config {
     let preempts = preemption != PreemptionMode::Never;
-    match serde_saphyr::from_str_multiple_with_options::<Option<Document>, Vec<_>>(
-        text,
-        yaml_options(),
-    ) {
-        Ok(documents) => {
-            let allowed = if preempts { empty::in_preempting_queues } else { empty::in_queues };
-            findings.extend(empty::findings(file, text, allowed));
-            let (mut checker, mut documents) = (
-                Checker { file, findings, is_used: true, preempts },
-                documents.into_iter().flatten(),
-            );
-            let config = documents.next().map(|first| checker.document(&first)).unwrap_or_default();
-            for partition in documents.flat_map(|later| later.partitions) {
-                checker.unused(partition.referenced, "a second YAML document");
-            }
-            config
-        }
+    let parsed = serde_saphyr::from_str_multiple_with_options(text, yaml_options());
+    let documents: Vec<Option<Document>> = match parsed {
+        Ok(documents) => documents,
         Err(error) => {
             findings.push(Diagnostic::from_yaml(file, &error));
-            Config::default()
+            return Config::default();
         }
+    };
+    let allowed = if preempts { empty::in_preempting_queues } else { empty::in_queues };
+    findings.extend(empty::findings(file, text, allowed));
+    let mut checker = Checker { file, findings, is_used: true, preempts };
+    let mut documents = documents.into_iter().flatten();
+    let config = documents.next().map(|first| checker.document(&first)).unwrap_or_default();
+    for partition in documents.flat_map(|later| later.partitions) {
+        checker.unused(partition.referenced, "a second YAML document");
     }
+    config
 }
 
 struct Checker<'a> {
@@ -119,15 +114,12 @@ impl Checker<'_> {
             names.push(name);
         }
         default.unwrap_or_else(|| {
-            let first = document
-                .partitions
-                .first()
-                .map(|partition| SourceLocation::yaml(self.file, partition.referenced));
-            let place = first.unwrap_or(SourceLocation { file: self.file, position: None });
-            self.findings.push(place.finding(
-                Severity::Error,
-                "no partition is named default, and berth uses only that one",
-            ));
+            let place = match document.partitions.first() {
+                Some(first) => SourceLocation::of(self.file, first),
+                None => SourceLocation::whole(self.file),
+            };
+            let message = "no partition is named default, and berth uses only that one";
+            self.findings.push(place.finding(Severity::Error, message));
             Config::default()
         })
     }
@@ -137,11 +129,8 @@ impl Checker<'_> {
             &partition.value;
         if let Some(sort) = nodesortpolicy {
             self.unused(sort.referenced, "nodesortpolicy");
-            if let Some(kind) = sort
-                .value
-                .kind
-                .as_ref()
-                .filter(|kind| !matches!(&*kind.value, "" | "fair" | "binpacking"))
+            if let Some(kind) = &sort.value.kind
+                && !matches!(&*kind.value, "" | "fair" | "binpacking")
             {
                 self.error(kind.referenced, "the node sort type must be fair or binpacking");
             }

@@ -1,5 +1,5 @@
-//! YuniKorn's keys about preemption. A slip in one would expose pods to eviction, so it is an error as soon
-//! as the keys have an effect.
+//! YuniKorn's keys about preemption. A typo in one could expose pods to eviction, so it is an error
+//! once preemption is on.
 
 use serde_saphyr::{Location, Spanned};
 
@@ -37,36 +37,40 @@ impl Checker<'_> {
     pub(super) fn preemption_keys(&mut self, properties: &Pairs) -> PreemptionKeys {
         let mut keys = PreemptionKeys::default();
         for (key, value) in &properties.0 {
-            let read = match key.value.as_str() {
-                // `disabled` protects pods from Reservations too.
-                POLICY | DELAY
-                    if !self.preempts && (key.value == DELAY || policy(&value.value).is_err()) =>
-                {
-                    self.needs_switch(key.referenced, &key.value);
-                    continue;
-                }
-                POLICY => policy(&value.value).map(|policy| {
-                    if !self.preempts && policy == PreemptionPolicy::Fence {
-                        self.needs_switch(key.referenced, POLICY);
+            match key.value.as_str() {
+                DELAY if !self.preempts => self.needs_switch(key.referenced, DELAY),
+                DELAY => match options::duration(&value.value) {
+                    Ok(delay) => keys.delay = Some(delay),
+                    Err(bad) => self.error(value.referenced, bad),
+                },
+                POLICY => match policy(&value.value) {
+                    // It is kept even with preemption off: `disabled` protects from Reservations too.
+                    Some(policy) => {
+                        if !self.preempts && policy == PreemptionPolicy::Fence {
+                            self.needs_switch(key.referenced, POLICY);
+                        }
+                        keys.policy = Some(policy);
                     }
-                    keys.policy = Some(policy);
-                }),
-                DELAY => options::duration(&value.value).map(|delay| keys.delay = Some(delay)),
-                _ => continue,
-            };
-            if let Err(problem) = read {
-                self.error(value.referenced, problem);
+                    None if !self.preempts => self.needs_switch(key.referenced, POLICY),
+                    None => {
+                        let word = Quoted(&value.value);
+                        let message =
+                            format!("{word} is no policy; write default, fence or disabled");
+                        self.error(value.referenced, message);
+                    }
+                },
+                _ => {}
             }
         }
         keys
     }
 }
 
-fn policy(word: &str) -> Result<PreemptionPolicy, String> {
+fn policy(word: &str) -> Option<PreemptionPolicy> {
     match word.to_lowercase().as_str() {
-        "default" => Ok(PreemptionPolicy::Default),
-        "fence" => Ok(PreemptionPolicy::Fence),
-        "disabled" => Ok(PreemptionPolicy::Disabled),
-        _ => Err(format!("{} is no policy; write default, fence or disabled", Quoted(word))),
+        "default" => Some(PreemptionPolicy::Default),
+        "fence" => Some(PreemptionPolicy::Fence),
+        "disabled" => Some(PreemptionPolicy::Disabled),
+        _ => None,
     }
 }

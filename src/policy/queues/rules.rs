@@ -13,6 +13,13 @@ use crate::quota::{Acl, Filter, Names, Rule, Source, is_group_name, is_unset_tag
 
 type SpannedRule = Spanned<document::Rule>;
 
+/// Whether a rule names the application's queue, or is the `parent` of another rule.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Nesting {
+    Top,
+    Parent,
+}
+
 impl Checker<'_> {
     pub(super) fn rules(&mut self, written: &[SpannedRule], tree: &Tree) -> Vec<Rule> {
         if written.is_empty() {
@@ -24,29 +31,29 @@ impl Checker<'_> {
             }];
         }
         let checked = |written| {
-            let rule = self.rule(written, false)?;
+            let rule = self.rule(written, Nesting::Top)?;
             self.fixed_prefix(written, tree);
             Some(rule)
         };
         written.iter().filter_map(checked).collect()
     }
 
-    fn rule(&mut self, written: &SpannedRule, is_parent: bool) -> Option<Rule> {
+    fn rule(&mut self, written: &SpannedRule, nesting: Nesting) -> Option<Rule> {
         let document::Rule { create, parent, filter, .. } = &written.value;
-        let (source, filter) = (self.source(written, is_parent), self.filter(filter));
-        let parent = parent
-            .as_ref()
-            .map(|parent| self.rule(parent, true).map(Box::new).ok_or(()))
-            .transpose()
-            .ok()?;
+        let (source, filter) = (self.source(written, nesting), self.filter(filter));
+        let parent = match parent {
+            Some(parent) => Some(Box::new(self.rule(parent, Nesting::Parent)?)),
+            None => None,
+        };
         Some(Rule { source: source?, create: *create, parent, filter })
     }
 
-    fn source(&mut self, written: &SpannedRule, is_parent: bool) -> Option<Source> {
+    fn source(&mut self, written: &SpannedRule, nesting: Nesting) -> Option<Source> {
         let document::Rule { name, value, parent, .. } = &written.value;
         let at = value.as_ref().map_or(written.referenced, |value| value.referenced);
         let (name, value) =
             (text_of(name.as_ref()).to_lowercase(), text_of(value.as_ref()).to_lowercase());
+        let is_parent = nesting == Nesting::Parent;
         let is_absolute = value.starts_with(QueuePath::ROOT);
         let problem = match name.as_str() {
             "provided" | "user" => {
@@ -109,16 +116,12 @@ impl Checker<'_> {
             }
             return Filter { deny, matching: None };
         }
-        // A name that matches nobody would let in the one whom it was to keep out.
+        // An invalid name matches nobody, so in a deny filter it would let in whom it was meant to
+        // stop.
         let severity = if deny { Severity::Error } else { Severity::Warning };
         let users = self.filter_names(users, is_user_name, severity);
-        Filter {
-            deny,
-            matching: Some(Acl {
-                users,
-                groups: self.filter_names(groups, is_group_name, severity),
-            }),
-        }
+        let groups = self.filter_names(groups, is_group_name, severity);
+        Filter { deny, matching: Some(Acl { users, groups }) }
     }
 
     fn filter_names(
@@ -173,7 +176,7 @@ impl Checker<'_> {
                 (false, true) => {
                     self.error(at, format!("{path} is a leaf, so it cannot be this rule's parent"))
                 }
-                (true, false) if tree.flagged.contains(&path) => {
+                (true, false) if tree.declared_parents.contains(&path) => {
                     self.error(at, format!("{path} is a parent; name a leaf"))
                 }
                 (true, false) => {

@@ -20,8 +20,8 @@ const PROPERTIES: [&str; 4] =
 #[derive(Default)]
 pub struct Tree {
     pub queues: BTreeMap<QueuePath, Arc<Settings>>,
-    /// Those with a literal `parent: true`, and the root.
-    pub flagged: BTreeSet<QueuePath>,
+    /// The queues with a literal `parent: true`, and the root.
+    pub declared_parents: BTreeSet<QueuePath>,
     pub lines: BTreeMap<QueuePath, u64>,
 }
 
@@ -33,6 +33,14 @@ struct Above {
     order: Order,
     template: Option<Arc<Template>>,
     limits: Inherited,
+}
+
+/// A queue as written. The root may be implied, and take its children and limits from the partition.
+struct QueueDocument<'a> {
+    queue: &'a Queue,
+    children: &'a [Spanned<Queue>],
+    limits: &'a [Spanned<super::document::Limit>],
+    at: Location,
 }
 
 impl Checker<'_> {
@@ -84,18 +92,21 @@ impl Checker<'_> {
         if let Some(most) =
             above.applications.filter(|most| quota.max_applications.is_none_or(|own| own > *most))
         {
-            self.error(at, format!("the parent has maxapplications {most}, so this queue needs one from 1 to {most}"));
+            let message = format!(
+                "the parent has maxapplications {most}, so this queue needs one from 1 to {most}"
+            );
+            self.error(at, message);
         }
         let limits: Vec<Limit> = self.limits(written.limits, &quota);
         self.inherit_limits(written.limits, &limits, &mut above.limits);
 
-        let flagged = queue.parent || &*path == QueuePath::ROOT;
-        let is_parent = flagged || !children.is_empty();
+        let is_declared_parent = queue.parent || &*path == QueuePath::ROOT;
+        let is_parent = is_declared_parent || !children.is_empty();
         above.order =
             self.order(&queue.properties, Order { fence: false, offset: 0, ..above.order });
         above.template = self.template(written, is_parent).or(above.template);
-        (above.max, above.applications) =
-            (above.max.least_with(&quota.max), quota.max_applications);
+        above.max = above.max.least_with(&quota.max);
+        above.applications = quota.max_applications;
 
         let mut promised = ResourceLimits::default();
         for child in children {
@@ -130,8 +141,8 @@ impl Checker<'_> {
             limits,
             template: above.template,
         };
-        if flagged {
-            tree.flagged.insert(path.clone());
+        if is_declared_parent {
+            tree.declared_parents.insert(path.clone());
         }
         tree.lines.insert(path.clone(), at.line());
         tree.queues.insert(path, Arc::new(settings));
@@ -145,10 +156,8 @@ impl Checker<'_> {
         child: &Spanned<Queue>,
     ) -> Option<QueuePath> {
         let name = text_of(child.value.name.as_ref());
-        let (path, at) = (
-            parent.child(name),
-            child.value.name.as_ref().map_or(child.referenced, |name| name.referenced),
-        );
+        let path = parent.child(name);
+        let at = child.value.name.as_ref().map_or(child.referenced, |name| name.referenced);
         let problem = if !QueuePath::is_valid_name(name) {
             "a queue's name is 1 to 64 letters, digits or _:#/@-"
         } else if QueuePath::parse(&path).is_none() {
@@ -191,7 +200,8 @@ impl Checker<'_> {
             let word = value.value.to_lowercase();
             let mut is = |on: &str, off: &str| {
                 if word != on && word != off {
-                    // YuniKorn has had other words, and takes any as the default.
+                    // YuniKorn takes any unknown word as the default, so only a likely typo is an
+                    // error.
                     let is_slip = word.is_empty() || closest(&word, [on]).is_some();
                     let severity = if is_slip { Severity::Error } else { Severity::Warning };
                     self.report(
@@ -265,24 +275,12 @@ impl Checker<'_> {
             if is_valid(name) {
                 kept.push(name.into());
             } else {
-                self.report(
-                    severity,
-                    at,
-                    format!(
-                        "{} is not a valid name in this list, and matches nobody",
-                        Quoted(name)
-                    ),
-                );
+                let name = Quoted(name);
+                let message =
+                    format!("{name} is not a valid name in this list, and matches nobody");
+                self.report(severity, at, message);
             }
         }
         Names::Listed(kept)
     }
-}
-
-/// A queue as written. The root may be implied, and take its children and limits from the partition.
-struct QueueDocument<'a> {
-    queue: &'a Queue,
-    children: &'a [Spanned<Queue>],
-    limits: &'a [Spanned<super::document::Limit>],
-    at: Location,
 }

@@ -67,9 +67,10 @@ impl Stored {
         read: &BTreeMap<PathBuf, (Kind, String)>,
     ) -> Self {
         let [private, public] = [Audience::Private, Audience::Public].map(|audience| {
-            let cutter = Cutter::new(policy, audience);
-            let files =
-                read.iter().map(|(file, (kind, text))| (file.clone(), cutter.cut(*kind, text)));
+            let redactor = Redactor::new(policy, audience);
+            let files = read
+                .iter()
+                .map(|(file, (kind, text))| (file.clone(), redactor.redact(*kind, text)));
             Files { sources: sources.clone(), files: files.collect() }
         });
         Self { digest: public.digest(), private, public }
@@ -81,7 +82,7 @@ impl Files {
         self.sources.config.is_some()
     }
 
-    /// With the queues or the Spark conf of `given` in place of its own.
+    /// A copy in which each source that `given` has replaces its own.
     pub fn overlaid(&self, given: &Self) -> Self {
         let Sources { config, spark_conf, queues } = given.sources.clone();
         let own = self.sources.clone();
@@ -102,7 +103,7 @@ impl Files {
         })
     }
 
-    /// Of the contents alone, so that it is the same wherever the files lie.
+    /// Hashes the contents and not the paths, so that it is the same wherever the files are.
     fn digest(&self) -> Digest {
         let contents = self.files.values().map(String::as_str).collect::<Vec<_>>().join("\0");
         let hash = ring::digest::digest(&ring::digest::SHA256, contents.as_bytes());
@@ -110,13 +111,13 @@ impl Files {
     }
 }
 
-struct Cutter<'a> {
+struct Redactor<'a> {
     audience: Audience,
     /// The conf keys that steps name, and whether one may put the value into a resource.
     named_by_steps: BTreeMap<&'a str, bool>,
 }
 
-impl<'a> Cutter<'a> {
+impl<'a> Redactor<'a> {
     fn new(policy: &'a Policy, audience: Audience) -> Self {
         let mut named_by_steps = BTreeMap::<_, bool>::new();
         for step in policy.rules.iter().flat_map(|rule| &rule.steps) {
@@ -127,7 +128,7 @@ impl<'a> Cutter<'a> {
         Self { audience, named_by_steps }
     }
 
-    fn cut(&self, kind: Kind, text: &str) -> String {
+    fn redact(&self, kind: Kind, text: &str) -> String {
         match kind {
             Kind::Policy => yaml::rewrite(text, &|path| self.policy_field(path)),
             Kind::PodTemplate => yaml::rewrite(text, &template_field),
