@@ -15,16 +15,18 @@ pub struct Scheduling {
 }
 
 impl Scheduling {
-    /// With the node selector, from any object that has a pod's names for the three.
-    pub(super) fn of(object: &Value) -> Option<(Labels, Self)> {
+    /// Reads `nodeSelector`, `tolerations` and `affinity` from any object that has those fields.
+    pub(super) fn of(object: &Value) -> serde_json::Result<(Labels, Self)> {
         let [selector, tolerations, affinity] =
             ["nodeSelector", "tolerations", "affinity"].map(|key| &object[key]);
-        let picked = serde_json::json!({"nodeSelector": selector, "tolerations": tolerations, "affinity": affinity});
+        let picked = serde_json::json!({
+            "nodeSelector": selector, "tolerations": tolerations, "affinity": affinity,
+        });
         let own = Self {
             tolerations: tolerations.as_array().cloned().unwrap_or_default(),
             affinity: affinity.clone(),
         };
-        Some((PodSpec::deserialize(picked).ok()?.node_selector, own))
+        Ok((PodSpec::deserialize(picked)?.node_selector, own))
     }
 
     pub(super) fn add(&mut self, mut later: Self) {
@@ -61,7 +63,7 @@ struct KubeflowGpu {
     quantity: Quantity,
 }
 
-/// Spark takes a bare `true` or `7` in a template for the text, wherever a pod has text.
+/// Where a pod has a string, Spark reads a template's bare `true` or `7` as one.
 fn quote_scalars(value: &mut Value, is_text: bool) {
     const TEXT: [&str; 6] =
         ["annotations", "labels", "matchLabels", "nodeSelector", "value", "values"];
@@ -78,7 +80,8 @@ fn quote_scalars(value: &mut Value, is_text: bool) {
 }
 
 impl ExecutorSpec {
-    /// Spark takes the container of this name for the executor, or else the first, and gives it `of_conf`.
+    /// As in Spark, the executor is the container of this name, or else the first. It gets the
+    /// requests `of_conf`.
     pub fn new(
         template: Option<&str>,
         container: Option<&str>,
@@ -90,7 +93,7 @@ impl ExecutorSpec {
             quote_scalars(&mut template, false);
             let of_metadata =
                 |key| Labels::deserialize(&template["metadata"][key]).unwrap_or_default();
-            let (node_selector, scheduling) = Scheduling::of(&template["spec"])?;
+            let (node_selector, scheduling) = Scheduling::of(&template["spec"]).ok()?;
             spec = Self {
                 labels: of_metadata("labels"),
                 annotations: of_metadata("annotations"),
@@ -109,18 +112,18 @@ impl ExecutorSpec {
         Some(spec)
     }
 
-    /// Kubeflow's webhook adds these to each executor, and none of them reaches the conf.
-    pub fn add_kubeflow(&mut self, executor: &Value) -> Option<()> {
+    /// Adds what Kubeflow's webhook gives each executor, none of which is in the conf.
+    pub fn add_kubeflow(&mut self, executor: &Value) -> serde_json::Result<()> {
         let (mut node_selector, scheduling) = Scheduling::of(executor)?;
         self.node_selector.append(&mut node_selector);
         self.scheduling.get_or_insert_default().add(scheduling);
-        let mut more: KubeflowExecutor = or_default(executor).ok()?;
+        let mut more: KubeflowExecutor = or_default(executor)?;
         self.pod.containers.append(&mut more.sidecars);
         self.pod.init_containers.append(&mut more.init_containers);
         if let Some(KubeflowGpu { name, quantity }) = more.gpu {
             self.request(&name, quantity);
         }
-        Some(())
+        Ok(())
     }
 
     fn request(&mut self, name: &str, amount: Quantity) {

@@ -1,5 +1,7 @@
 //! The `spark.kubernetes.` keys that berth applies, and the near misses that Spark ignores.
 
+use std::collections::BTreeMap;
+
 use crate::model::{Labels, PodField, Role, keys, syntax};
 
 const PREFIX: &str = "spark.kubernetes.";
@@ -56,6 +58,19 @@ impl Key {
     }
 }
 
+/// What a conf sets on pods of this role. The role's own keys come last, so that they win.
+pub(super) fn settings_for(
+    role: Role,
+    conf: &BTreeMap<String, String>,
+) -> impl Iterator<Item = (PodField, &str)> {
+    [None, Some(role)].into_iter().flat_map(move |layer| {
+        conf.iter().filter_map(move |(key, value)| {
+            let key = Key::parse(key).filter(|key| key.role == layer)?;
+            Some((key.target, value.as_str()))
+        })
+    })
+}
+
 /// A warning for a key that [`Key::parse`] does not know, if its author likely expects an effect.
 pub fn not_applied(key: &str) -> Option<String> {
     let (role, rest) = split_role(key.strip_prefix(PREFIX).unwrap_or_default());
@@ -76,8 +91,8 @@ fn letters(text: &str) -> String {
     text.chars().filter(char::is_ascii_alphabetic).map(|c| c.to_ascii_lowercase()).collect()
 }
 
-/// Compares each leading run of the key's parts with each known form, and with that form less
-/// `kubernetes`, allowing any case and punctuation and two slips.
+/// Compares each prefix of the key with each known key, whose `kubernetes` may be `k8s` or absent.
+/// Case and punctuation are ignored, and up to two typos are allowed.
 fn likely_meant(key: &str) -> Option<String> {
     let cuts = key.match_indices('.').map(|(at, _)| at).chain([key.len()]).take(7);
     let mut best: Option<(usize, String)> = None;
@@ -98,7 +113,7 @@ fn likely_meant(key: &str) -> Option<String> {
                     .map(|form| strsim::osa_distance(&head, &form))
                     .into_iter()
                     .min()?;
-                // `spark.scheduler.mode` is two slips from `spark.scheduler.name`, and real.
+                // `spark.scheduler.mode` is a real key, two typos from `spark.scheduler.name`.
                 let allowed = if head.contains("kub") { 2 } else { 1 };
                 if distance > allowed || best.as_ref().is_some_and(|(least, _)| *least <= distance)
                 {

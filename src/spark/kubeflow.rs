@@ -5,9 +5,9 @@ use std::fmt::Write;
 
 use serde_json::{Value, json};
 
-use super::key::has_placeholder;
+use super::key::{has_placeholder, settings_for};
+use super::properties;
 use super::size::{BadConf, Size};
-use super::{Key, properties};
 use crate::model::{PodField, Resources, Role};
 
 type Conf = BTreeMap<String, String>;
@@ -25,7 +25,8 @@ fn spark_conf(spec: &Value) -> Conf {
     written.filter_map(|(key, value)| Some((key.clone(), text(value)?))).collect()
 }
 
-/// `section` is `spec.driver` or `spec.executor`. Its fields beat the conf, which has the executors' keys.
+/// `section` is `spec.driver` or `spec.executor`, and its fields override the conf. Either way, the
+/// conf must use the `spark.executor.` keys.
 fn size(spec: &Value, mut conf: Conf, section: &Value) -> Result<Size, BadConf> {
     let is_jvm = !matches!(spec["type"].as_str(), Some("Python" | "R"));
     conf.entry("spark.kubernetes.memoryOverheadFactor".into())
@@ -41,7 +42,9 @@ fn size(spec: &Value, mut conf: Conf, section: &Value) -> Result<Size, BadConf> 
         ("spark.dynamicAllocation.enabled", &dynamic["enabled"]),
         ("spark.dynamicAllocation.minExecutors", &dynamic["minExecutors"]),
     ] {
-        conf.extend(text(value).map(|value| (key.into(), value)));
+        if let Some(value) = text(value) {
+            conf.insert(key.into(), value);
+        }
     }
     let mut lines = String::new();
     for (key, value) in &conf {
@@ -55,8 +58,8 @@ pub fn executors(spec: &Value) -> Result<Size, BadConf> {
     size(spec, spark_conf(spec), &spec["executor"])
 }
 
-/// Spark sizes a driver as it does an executor, from other keys.
-pub fn driver_requests(spec: &Value) -> Result<Resources, String> {
+/// Spark sizes a driver as it does an executor, so this renames the driver's keys to an executor's.
+pub fn driver_requests(spec: &Value) -> Result<Resources, BadConf> {
     let conf = spark_conf(spec);
     let shared = conf.iter().filter(|(key, _)| {
         !key.contains(".executor.") && !key.starts_with("spark.memory.offHeap.")
@@ -64,27 +67,21 @@ pub fn driver_requests(spec: &Value) -> Result<Resources, String> {
     let of_driver =
         shared.map(|(key, value)| (key.replacen(".driver.", ".executor.", 1), value.clone()));
     let driver = size(spec, of_driver.collect(), &spec["driver"]).map(|size| size.each);
-    driver.map_err(|fault| {
-        fault.to_string().replace("executors", "driver").replace("executor", "driver")
-    })
+    driver.map_err(BadConf::for_driver)
 }
 
 /// The labels, annotations and node selector that `sparkConf` gives the driver, as parts of a pod.
 pub fn driver_settings(spec: &Value) -> Value {
-    let mut pod = json!({});
-    for layer in [None, Some(Role::Driver)] {
-        for (key, value) in
-            spark_conf(spec).into_iter().filter(|(_, value)| !has_placeholder(value))
-        {
-            let (part, map, name) =
-                match Key::parse(&key).filter(|key| key.role == layer).map(|key| key.target) {
-                    Some(PodField::Label(name)) => ("metadata", "labels", name),
-                    Some(PodField::Annotation(name)) => ("metadata", "annotations", name),
-                    Some(PodField::NodeSelector(name)) => ("spec", "nodeSelector", name),
-                    _ => continue,
-                };
-            pod[part][map][name.as_str()] = value.into();
-        }
+    let (mut pod, conf) = (json!({}), spark_conf(spec));
+    for (field, value) in settings_for(Role::Driver, &conf) {
+        let (part, map, name) = match field {
+            _ if has_placeholder(value) => continue,
+            PodField::Label(name) => ("metadata", "labels", name),
+            PodField::Annotation(name) => ("metadata", "annotations", name),
+            PodField::NodeSelector(name) => ("spec", "nodeSelector", name),
+            _ => continue,
+        };
+        pod[part][map][name.as_str()] = value.into();
     }
     pod
 }

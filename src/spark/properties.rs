@@ -14,7 +14,7 @@ pub struct Property {
     pub key_at: Position,
     pub value_at: Position,
     pub last_line: u64,
-    /// Of the continued lines that read as Spark properties themselves, as after a stray backslash.
+    /// The keys of continuation lines that look like Spark properties, as after a stray backslash.
     pub swallowed_keys: Vec<String>,
 }
 
@@ -109,24 +109,31 @@ fn unescape(text: &[Located]) -> Result<String, BadEscape> {
     let mut units = Vec::with_capacity(text.len());
     let mut rest = text.iter().copied();
     while let Some((c, at)) = rest.next() {
-        let c = match (c == '\\').then(|| rest.next().map(|(escaped, _)| escaped)) {
-            None => c,
-            Some(None) => break,
-            Some(Some('t')) => '\t',
-            Some(Some('n')) => '\n',
-            Some(Some('r')) => '\r',
-            Some(Some('f')) => '\x0c',
-            Some(Some('u')) => {
-                let code =
-                    (0..4).try_fold(0, |code, _| Some(code * 16 + rest.next()?.0.to_digit(16)?));
-                units.push(code.and_then(|code| u16::try_from(code).ok()).ok_or(BadEscape(at))?);
-                continue;
+        let c = if c == '\\' {
+            let Some((escaped, _)) = rest.next() else { break };
+            match escaped {
+                't' => '\t',
+                'n' => '\n',
+                'r' => '\r',
+                'f' => '\x0c',
+                'u' => {
+                    units.push(code_unit(&mut rest).ok_or(BadEscape(at))?);
+                    continue;
+                }
+                other => other,
             }
-            Some(Some(other)) => other,
+        } else {
+            c
         };
         units.extend_from_slice(c.encode_utf16(&mut [0; 2]));
     }
     Ok(String::from_utf16_lossy(&units))
+}
+
+/// Reads the four hexadecimal digits of a `\u` escape.
+fn code_unit(rest: &mut impl Iterator<Item = Located>) -> Option<u16> {
+    let code = (0..4).try_fold(0, |code, _| Some(code * 16 + rest.next()?.0.to_digit(16)?))?;
+    code.try_into().ok()
 }
 
 #[cfg(test)]

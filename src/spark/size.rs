@@ -2,16 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
-
 use super::executor_spec::{ExecutorSpec, Scheduling};
-use super::key::has_placeholder;
-use super::{Key, properties};
-use crate::model::options::{MAX_PODS, SchedulingOptions};
+use super::key::{has_placeholder, settings_for};
+use super::properties;
+use crate::model::options::MAX_PODS;
 use crate::model::{Labels, PodField, Quantity, Resources, Role, keys, syntax};
-
-pub const TASK_GROUPS: &str = "yunikorn.apache.org/task-groups";
-pub const TASK_GROUP_NAME: &str = "yunikorn.apache.org/task-group-name";
 
 const MIB: u64 = 1 << 20;
 
@@ -28,15 +23,20 @@ pub struct Size {
     pub scheduling: Option<Scheduling>,
 }
 
-/// Names the key and never the value.
+/// A conf that cannot be read. This names the key and never the value, which may be a secret.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("cannot read {0}")]
 pub struct BadConf(String);
 
 impl BadConf {
-    /// A resource's name is part of its keys, so a key can be any text.
+    /// A key can hold a resource's name, and so any text. It is escaped and cut short.
     fn new(key: &str) -> Self {
         Self(key.escape_debug().take(320).collect())
+    }
+
+    /// Rewords the error for a driver, which is sized through an executor's keys.
+    pub(super) fn for_driver(self) -> Self {
+        Self(self.0.replace("executors", "driver").replace("executor", "driver"))
     }
 }
 
@@ -126,8 +126,9 @@ impl Conf {
     }
 }
 
-/// No pod can request any other name, and names end up in messages and in the record of held room.
-fn is_resource(name: &str) -> bool {
+/// Whether a pod could request a resource of this name. Names are printed unquoted in messages, and
+/// stored in `berth.dev/held`.
+pub(super) fn is_resource(name: &str) -> bool {
     syntax::label_key(name).is_ok()
 }
 
@@ -162,17 +163,14 @@ impl Size {
             labels: std::mem::take(&mut spec.labels),
             ..Self::default()
         };
-        for layer in [None, Some(Role::Executor)] {
-            for (key, value) in &conf.0 {
-                match Key::parse(key).filter(|key| key.role == layer).map(|key| key.target) {
-                    Some(PodField::NodeSelector(name)) => {
-                        size.node_selector.insert(name, value.into())
-                    }
-                    Some(PodField::Annotation(name)) => size.annotations.insert(name, value.into()),
-                    Some(PodField::Label(name)) => size.labels.insert(name, value.into()),
-                    _ => None,
-                };
-            }
+        for (field, value) in settings_for(Role::Executor, &conf.0) {
+            let (map, name) = match field {
+                PodField::NodeSelector(name) => (&mut size.node_selector, name),
+                PodField::Annotation(name) => (&mut size.annotations, name),
+                PodField::Label(name) => (&mut size.labels, name),
+                _ => continue,
+            };
+            map.insert(name, value.into());
         }
         // Spark fills in a placeholder for each executor, so nothing can be said of such a value.
         size.annotations.retain(|key, value| {
@@ -180,7 +178,7 @@ impl Size {
         });
         if let Some(executor) = kubeflow {
             spec.add_kubeflow(executor)
-                .ok_or_else(|| BadConf::new("spec.executor of its SparkApplication"))?;
+                .map_err(|_| BadConf::new("spec.executor of its SparkApplication"))?;
         }
         size.node_selector.append(&mut spec.node_selector);
         size.each = spec.requests();
@@ -188,73 +186,6 @@ impl Size {
             return Err(BadConf::new(name));
         }
         Ok(Self { scheduling: spec.scheduling, ..size })
-    }
-}
-
-/// What a driver's annotations say, which beats its conf.
-#[derive(Default)]
-pub struct Stated {
-    executors: Option<u32>,
-    each: Option<Resources>,
-    node_selector: Labels,
-    scheduling: Option<Scheduling>,
-}
-
-#[derive(Deserialize)]
-struct TaskGroup {
-    #[serde(alias = "Name")]
-    name: String,
-    #[serde(rename = "minMember", alias = "minmember", alias = "MinMember")]
-    members: u32,
-    #[serde(rename = "minResource", alias = "minresource", alias = "MinResource")]
-    each: Resources,
-    #[serde(flatten)]
-    rest: serde_json::Value,
-}
-
-impl Stated {
-    pub fn of(options: &SchedulingOptions, annotations: &Labels) -> Self {
-        let groups = annotations
-            .get(TASK_GROUPS)
-            .and_then(|json| serde_json::from_str::<Vec<TaskGroup>>(json).ok())
-            .filter(|groups| {
-                groups.iter().flat_map(|group| group.each.iter()).all(|(name, _)| is_resource(name))
-            });
-        let own = annotations.get(TASK_GROUP_NAME).map_or("spark-driver", |name| name.as_str());
-        let executors = groups.map(|groups| {
-            groups.into_iter().find(|group| group.name != own && group.members <= MAX_PODS)
-        });
-        let of_group = executors.iter().flatten().find_map(|group| Scheduling::of(&group.rest));
-        let (node_selector, scheduling) = of_group.unzip();
-        Self {
-            node_selector: node_selector.unwrap_or_default(),
-            scheduling: scheduling.filter(|own| *own != Scheduling::default()),
-            executors: options.executors.or(executors
-                .as_ref()
-                .map(|group| group.as_ref().map_or(0, |group| group.members))),
-            each: options
-                .executor_resources
-                .clone()
-                .or(executors.flatten().map(|group| group.each)),
-        }
-    }
-
-    /// Whether there is no need to wait for the conf.
-    pub fn is_complete(&self) -> bool {
-        self.executors.is_some_and(|count| count == 0 || self.each.is_some())
-    }
-
-    pub fn over(self, mut size: Size) -> Size {
-        size.executors = self.executors.unwrap_or(size.executors);
-        for (name, amount) in self.each.iter().flat_map(Resources::iter) {
-            size.each.set(name, amount);
-        }
-        size.each.pods = Quantity::ONE;
-        size.node_selector.extend(self.node_selector);
-        if let Some(stated) = self.scheduling {
-            size.scheduling.get_or_insert_default().add(stated);
-        }
-        size
     }
 }
 
@@ -323,29 +254,6 @@ mod tests {
         }
     }
 
-    fn summary(size: &Size) -> String {
-        format!("{} x {} {}", size.executors, size.each.cpu, size.each.memory)
-    }
-
-    #[test]
-    fn annotations_beat_the_conf_and_ours_beat_yunikorns() {
-        let groups = r#"[{"name": "spark-driver", "minMember": 1, "minResource": {"cpu": "9"}},
-                         {"name": "workers", "minMember": 5, "minResource": {"cpu": "2", "memory": "1Gi"}}]"#;
-        let cases: [(&[(&str, &str)], &str); 5] = [
-            (&[], "2 x 1 1408Mi"),
-            (&[(keys::EXECUTORS, "7")], "7 x 1 1408Mi"),
-            (&[(keys::EXECUTOR_RESOURCES, "cpu=500m")], "2 x 500m 1408Mi"),
-            (&[(TASK_GROUPS, groups)], "5 x 2 1Gi"),
-            (&[(TASK_GROUPS, groups), (keys::EXECUTORS, "1")], "1 x 2 1Gi"),
-        ];
-        for (pairs, expected) in cases {
-            let annotations =
-                pairs.iter().map(|(key, value)| ((*key).into(), (*value).into())).collect();
-            let stated = Stated::of(&SchedulingOptions::read(&annotations).unwrap(), &annotations);
-            assert_eq!(summary(&stated.over(size_of("").unwrap())), expected);
-        }
-    }
-
     #[test]
     fn only_sparks_suffixes_are_sizes() {
         let read = |value: &str| Conf([("k".into(), value.into())].into()).mebibytes("k", MIB);
@@ -370,16 +278,6 @@ mod tests {
         }
         let BadConf(key) = refusal(&r"a\n".repeat(3000), "example.com");
         assert!(key.len() <= 320 && !key.contains('\n'), "{key}");
-    }
-
-    #[test]
-    fn task_groups_with_such_a_resource_state_nothing() {
-        let groups = r#"[{"name": "workers", "minMember": 5, "minResource": {"a\nb": "1"}}]"#;
-        let stated = Stated::of(
-            &SchedulingOptions::default(),
-            &[(TASK_GROUPS.into(), groups.into())].into(),
-        );
-        assert_eq!((stated.executors, stated.each), (None, None));
     }
 
     #[test]

@@ -11,8 +11,7 @@ use super::patch::Operation;
 use super::workload::{TemplateOwner, template_path};
 use super::{BadRequest, from_json};
 use crate::model::object::{Metadata, PodObject, PodStatus};
-use crate::model::or_default;
-use crate::model::{Namespace, Pod, PodName, Resources, Uid, User};
+use crate::model::{Namespace, Pod, PodName, Resources, Uid, User, or_default};
 use crate::webhook::Denial;
 
 #[derive(Deserialize)]
@@ -58,7 +57,7 @@ pub struct Review<'a> {
 }
 
 pub enum Subject<'a> {
-    /// Only a new one: most of a pod cannot change afterwards.
+    /// A new pod, and its JSON. Updates are of no interest, as most of a pod cannot change.
     Pod(Box<PodObject>, &'a str),
     Resize(Box<Resize>),
     TemplateOwner(TemplateOwner),
@@ -101,7 +100,7 @@ impl<'a> Request<'a> {
             }
             ("CREATE" | "UPDATE", Some(path)) => {
                 let old = self.old_object.map(parse).transpose()?;
-                TemplateOwner::read((kind, path), &parse(object()?)?, old.as_ref())
+                TemplateOwner::read(kind, path, &parse(object()?)?, old.as_ref())
                     .map_or(Subject::Other, Subject::TemplateOwner)
             }
             _ => Subject::Other,
@@ -146,19 +145,10 @@ impl Review<'_> {
         }
         // The API server gives each call a random UID.
         let random = ring::digest::digest(&ring::digest::SHA256, self.uid.as_bytes());
-        let suffix = random
-            .as_ref()
-            .iter()
-            .take(5)
-            .map(|byte| char::from(LETTERS[usize::from(*byte) % LETTERS.len()]));
-        metadata
-            .generate_name
-            .chars()
-            .take(LONGEST_PREFIX)
-            .chain(suffix)
-            .collect::<String>()
-            .as_str()
-            .into()
+        let letter = |byte: &u8| char::from(LETTERS[usize::from(*byte) % LETTERS.len()]);
+        let prefix = metadata.generate_name.chars().take(LONGEST_PREFIX);
+        let name: String = prefix.chain(random.as_ref().iter().take(5).map(letter)).collect();
+        name.as_str().into()
     }
 
     pub fn allow(&self, operations: &[Operation], warnings: &[String]) -> Value {

@@ -7,11 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{BadRequest, from_json};
 use crate::model::object::{Metadata, NodeObject, PodObject};
-use crate::model::or_default;
-use crate::model::{Node, NodeName, Pod, Uid};
+use crate::model::{Node, NodeName, Pod, Uid, or_default};
 use crate::place::{CandidateNode, Verdict};
 
-/// Borrowed from the body: a request can hold 5,000 of them.
+/// A node's name, borrowed from the body, since a request can hold 5,000 of them.
 #[derive(Deserialize)]
 struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
 
@@ -32,10 +31,11 @@ struct NodeList {
     items: Vec<NodeObject>,
 }
 
-/// The two `nodeCacheCapable` modes. The reply has to use the request's.
+/// A request's candidate nodes: names under `nodeCacheCapable`, or else whole objects. The reply
+/// has to use the same form.
 pub struct Offered<'a> {
     mode: Mode<'a>,
-    /// A scheduler always sends the pod's UID, and a person seldom does.
+    /// Whether a person seems to have typed the request: a scheduler always sends the pod's UID.
     pub is_typed: bool,
 }
 

@@ -113,12 +113,8 @@ fn collect<'a>(
         // Collected in order, so that the first fault in the file is the one that is named.
         let items: Vec<_> =
             items.map(|(at, item)| collect(file, item, item_kind, number + at)).collect();
-        return Ok(items
-            .into_iter()
-            .collect::<Result<Vec<_>, _>>()?
-            .into_iter()
-            .flatten()
-            .collect());
+        let items: Vec<Vec<_>> = items.into_iter().collect::<Result<_, _>>()?;
+        return Ok(items.into_iter().flatten().collect());
     }
     Ok(vec![Object {
         file,

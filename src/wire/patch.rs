@@ -8,16 +8,14 @@ use json_patch::jsonptr::PointerBuf;
 use json_patch::{AddOperation, RemoveOperation, ReplaceOperation};
 use serde_json::{Value, json};
 
-use crate::model::PodField;
 use crate::model::object::PodObject;
-use crate::model::target::REQUIRED;
-use crate::model::{Labels, NodeSelectorTerm, keys};
+use crate::model::target::TERMS;
+use crate::model::{Labels, NodeSelectorTerm, PodField, keys};
 use crate::webhook::Edit;
 
 const ANNOTATIONS: [&str; 2] = ["metadata", "annotations"];
 const LABELS: [&str; 2] = ["metadata", "labels"];
 const NODE_SELECTOR: [&str; 2] = ["spec", "nodeSelector"];
-const TERMS: [&str; 5] = ["spec", "affinity", "nodeAffinity", REQUIRED, "nodeSelectorTerms"];
 
 fn pointer(path: &[&str]) -> PointerBuf {
     PointerBuf::from_tokens(path.iter().copied())
@@ -85,10 +83,12 @@ impl<'a> Patch<'a> {
             PodField::PriorityClass => {
                 self.set(&["spec", "priorityClassName"], 1, value.into());
                 // The API server has filled these in from the old class, and refuses a mismatch.
-                self.operations.extend(spec.priority.map(|_| remove(&["spec", "priority"])));
-                self.operations.extend(
-                    spec.preemption_policy.as_ref().map(|_| remove(&["spec", "preemptionPolicy"])),
-                );
+                if spec.priority.is_some() {
+                    self.operations.push(remove(&["spec", "priority"]));
+                }
+                if spec.preemption_policy.is_some() {
+                    self.operations.push(remove(&["spec", "preemptionPolicy"]));
+                }
             }
             // These have edits of their own.
             PodField::RequiredNodes | PodField::Item(..) => {}
@@ -102,7 +102,7 @@ pub fn for_edits(pod: &PodObject, edits: &[Edit]) -> Vec<Operation> {
         match edit {
             Edit::Set(target, value) => patch.assign(pod, target, value),
             Edit::RemoveAnnotation(key) => {
-                patch.operations.push(remove(&[ANNOTATIONS[0], ANNOTATIONS[1], key]))
+                patch.operations.push(remove(&["metadata", "annotations", key]))
             }
             Edit::RequiredTerms(terms) => required_terms(&mut patch, pod, terms),
             Edit::Item { list, existing, replaces: None, value } => {
@@ -128,7 +128,7 @@ pub fn for_edits(pod: &PodObject, edits: &[Edit]) -> Vec<Operation> {
 
 fn mark_managed(pod: &PodObject) -> Operation {
     let resources = pod.spec.containers.first().and_then(|container| container.resources.as_ref());
-    let existing = 3 + resources.map_or(0, |demands| 1 + usize::from(!demands.limits.is_empty()));
+    let existing = 3 + resources.map_or(0, |own| 1 + usize::from(!own.limits.is_empty()));
     add(&["spec", "containers", "0", "resources", "limits", keys::MANAGED], existing, "0".into())
 }
 

@@ -7,10 +7,12 @@ use crate::model::{PlaceholderId, PlaceholderShape, Quantity, Siblings, keys};
 
 /// If berth is down, a placeholder gives up its room by itself after this long.
 const DEADLINE_SECONDS: u32 = 30 * 60;
-/// The chart's priority classes, of 0 and of -10. Neither preempts.
-pub const PRIORITY_CLASSES: [&str; 2] = ["berth-placeholder", "berth-placeholder-preemptible"];
+/// The chart's priority classes. The first has priority 0 and the second -10, and neither preempts.
+const CLASS: &str = "berth-placeholder";
+const PREEMPTIBLE_CLASS: &str = "berth-placeholder-preemptible";
+pub const PRIORITY_CLASSES: [&str; 2] = [CLASS, PREEMPTIBLE_CLASS];
 
-/// It meets the restricted Pod Security Standard.
+/// The pod meets the restricted Pod Security Standard.
 pub fn pod(id: PlaceholderId, shape: &PlaceholderShape, image: &str) -> Value {
     let of_order = json!({keys::PLACEHOLDER: id.order.to_string()});
     let with = |mut labels: Value, key: &str, value: String| {
@@ -55,7 +57,7 @@ pub fn pod(id: PlaceholderId, shape: &PlaceholderShape, image: &str) -> Value {
             "namespace": keys::PLACEHOLDER_NAMESPACE,
             "labels": labels,
             "annotations": {
-                "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+                keys::SAFE_TO_EVICT: "false",
                 "karpenter.sh/do-not-disrupt": "true",
             },
         },
@@ -73,7 +75,7 @@ pub fn pod(id: PlaceholderId, shape: &PlaceholderShape, image: &str) -> Value {
                 },
             }],
             "securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}},
-            "priorityClassName": PRIORITY_CLASSES[usize::from(shape.is_preemptible)],
+            "priorityClassName": if shape.is_preemptible { PREEMPTIBLE_CLASS } else { CLASS },
             "automountServiceAccountToken": false,
             "enableServiceLinks": false,
             "terminationGracePeriodSeconds": 0,

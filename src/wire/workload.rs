@@ -1,7 +1,7 @@
 //! The pod template inside a workload.
 
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::patch::{Operation, add, remove};
 use crate::model::Labels;
@@ -12,7 +12,7 @@ use crate::webhook::{Denial, PodsAtOnce, Stamp, Template, never_complete, templa
 const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
 
 pub struct TemplateOwner {
-    /// To the template's annotations.
+    /// The path to the template's annotations.
     path: Vec<&'static str>,
     /// How many steps of the path exist.
     existing: usize,
@@ -32,25 +32,27 @@ pub fn template_path(group: &str, kind: &str) -> Option<&'static [&'static str]>
     }
 }
 
+/// The value at a path, or null.
+pub fn at<'a>(object: &'a Value, path: &[&str]) -> &'a Value {
+    path.iter().fold(object, |inner, key| &inner[key])
+}
+
 /// The template without its stamp, and the stamp.
 fn split(object: &Value, path: &[&str]) -> Option<(Value, Stamp)> {
-    let mut template =
-        path.iter().try_fold(object, |inner, key| inner.get(key))?.as_object()?.clone();
-    let mut metadata = template
-        .remove("metadata")
-        .and_then(|value| value.as_object().cloned())
-        .unwrap_or_default();
-    let mut annotations = metadata
-        .remove("annotations")
-        .and_then(|value| value.as_object().cloned())
-        .unwrap_or_default();
+    let take = |parent: &mut Map<String, Value>, key| match parent.remove(key) {
+        Some(Value::Object(map)) => map,
+        _ => Map::new(),
+    };
+    let mut template = at(object, path).as_object()?.clone();
+    let mut metadata = take(&mut template, "metadata");
+    let mut annotations = take(&mut metadata, "annotations");
     annotations.remove(RESTARTED_AT);
     let stamp = Stamp::read(|key| Some(annotations.remove(key)?.as_str()?.into()));
     Some((Value::Array([template, metadata, annotations].map(Value::Object).into()), stamp))
 }
 
 fn gang_denial(kind: &str, path: &[&str], object: &Value) -> Option<Denial> {
-    let spec = path.split_last()?.1.iter().fold(object, |inner, key| &inner[key]);
+    let spec = at(object, path.split_last()?.1);
     let count = |key: &str| u32::deserialize(&spec[key]).ok();
     let at_once = match kind {
         "Job" | "CronJob" => PodsAtOnce::Job {
@@ -79,7 +81,8 @@ fn gang_denial(kind: &str, path: &[&str], object: &Value) -> Option<Denial> {
 
 impl TemplateOwner {
     pub fn read(
-        (kind, path): (&str, &[&'static str]),
+        kind: &str,
+        path: &[&'static str],
         object: &Value,
         old: Option<&Value>,
     ) -> Option<Self> {
@@ -87,12 +90,13 @@ impl TemplateOwner {
         let before = old.and_then(|old| split(old, path)).filter(|(old_rest, _)| *old_rest == rest);
         let (mut denial, mut first_rollout) = (gang_denial(kind, path, object), None);
         if kind == "Deployment" {
-            // Its first pods all come at once. It is a later rollout that would stall, with old pods gone.
+            // A Deployment's first pods are all created at once, so only an update of its template
+            // is denied. Anything else gets a warning.
             let is_rollout =
                 old.is_some_and(|old| old["spec"]["template"] != object["spec"]["template"]);
             first_rollout = denial.take_if(|_| !is_rollout);
         } else if old.is_some_and(|old| gang_denial(kind, path, old).is_some()) {
-            // One that was so before can still be changed, and deleted.
+            // A workload that already had the fault can still be updated, and deleted.
             denial = None;
         }
         let path = [path, &["metadata", "annotations"]].concat();
@@ -101,10 +105,7 @@ impl TemplateOwner {
             Some(())
         });
         let template = Template { stamp, unchanged_from: before.map(|(_, stamp)| stamp) };
-        let annotations = |path: &[&str]| {
-            let found = path.iter().fold(object, |inner, key| &inner[key]);
-            Labels::deserialize(found).unwrap_or_default()
-        };
+        let annotations = |path: &[&str]| Labels::deserialize(at(object, path)).unwrap_or_default();
         let mut warnings =
             template_warnings(&annotations(&["metadata", "annotations"]), &annotations(&path));
         warnings.extend(first_rollout.map(|fault| fault.to_string()));
@@ -128,19 +129,16 @@ impl TemplateOwner {
 
     pub fn patch(&self, wanted: &Stamp) -> Vec<Operation> {
         let mut existing = self.existing;
-        wanted
-            .changes_from(&self.template.stamp)
-            .map(|(key, wanted)| {
-                let path = [&self.path, &[key][..]].concat();
-                match wanted {
-                    Some(value) => add(
-                        &path,
-                        std::mem::replace(&mut existing, self.path.len()),
-                        value.as_str().into(),
-                    ),
-                    None => remove(&path),
-                }
-            })
-            .collect()
+        let mut operations = Vec::new();
+        for (key, value) in wanted.changes_from(&self.template.stamp) {
+            let path = [&self.path, &[key][..]].concat();
+            if let Some(value) = value {
+                operations.push(add(&path, existing, value.as_str().into()));
+                existing = self.path.len();
+            } else {
+                operations.push(remove(&path));
+            }
+        }
+        operations
     }
 }

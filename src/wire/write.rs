@@ -10,6 +10,7 @@ use smol_str::SmolStr;
 
 use crate::engine::{PodEvent, Ungate, Update};
 use crate::model::object::Metadata;
+use crate::model::options::Level;
 use crate::model::target::REQUIRED;
 use crate::model::{Assignment, OwnerReference, PodRef, Release, ResourceVersion, keys};
 use crate::reservation::resource::{API_VERSION, KIND, Status};
@@ -27,46 +28,50 @@ pub struct PodPatch {
 pub enum Target {
     Pod,
     Status,
-    /// The pod, with nothing stored.
+    /// The pod, with `dryRun=All`.
     DryRun,
 }
 
-/// The patches for one change, in order. The caller adds the `resourceVersion`, under which our
-/// gate is known to be the only one and the terms to be the pod's own.
+/// The patches for one change, in order. They replace the pod's gates and required terms whole,
+/// which is safe only because the caller adds the `resourceVersion` that the engine saw.
 pub fn patches(update: &Update) -> Vec<PodPatch> {
+    let nominating = |node: Value| PodPatch {
+        target: Target::Status,
+        body: json!({"status": {"nominatedNodeName": node}}),
+    };
+    let annotating = |annotations: Value| PodPatch {
+        target: Target::Pod,
+        body: json!({"metadata": {"annotations": annotations}}),
+    };
+    let mut patches = Vec::new();
     match update {
         Update::Ungate(ungate) | Update::DryRun(ungate) => {
+            if ungate.renominate {
+                patches.push(nominating(json!(ungate.nominee)));
+            }
             let target =
                 if matches!(update, Update::DryRun(_)) { Target::DryRun } else { Target::Pod };
-            let nominate = json!({"status": {"nominatedNodeName": ungate.nominee}});
-            let first =
-                ungate.renominate.then_some(PodPatch { target: Target::Status, body: nominate });
-            first.into_iter().chain([PodPatch { target, body: ungating(ungate) }]).collect()
+            patches.push(PodPatch { target, body: ungating(ungate) });
         }
-        Update::Nominate(node) => {
-            vec![PodPatch {
-                target: Target::Status,
-                body: json!({"status": {"nominatedNodeName": node}}),
-            }]
-        }
+        Update::Nominate(node) => patches.push(nominating(json!(node))),
         Update::RecordPreemption(record) => {
-            let body = json!({"metadata": {"annotations": {keys::PREEMPTING: record}}});
-            vec![PodPatch { target: Target::Pod, body }]
+            patches.push(annotating(json!({keys::PREEMPTING: record})))
         }
         Update::Withdraw { clear } => {
-            let clearing = json!({"status": {"nominatedNodeName": null}});
-            let record = json!({"metadata": {"annotations": {keys::RELEASED: Release::Unplaced.to_string()}}});
-            let first = clear.then_some(PodPatch { target: Target::Status, body: clearing });
-            first.into_iter().chain([PodPatch { target: Target::Pod, body: record }]).collect()
+            if *clear {
+                patches.push(nominating(Value::Null));
+            }
+            patches.push(annotating(json!({keys::RELEASED: Release::Unplaced.to_string()})));
         }
     }
+    patches
 }
 
 fn ungating(ungate: &Ungate) -> Value {
     let mut body = json!({
         "metadata": {"annotations": {
             keys::RELEASED: ungate.release.to_string(),
-            keys::LEVEL: ungate.level.map(crate::model::options::Level::as_str),
+            keys::LEVEL: ungate.level.map(Level::as_str),
         }},
         "spec": {"schedulingGates": null},
     });
@@ -83,7 +88,7 @@ fn ungating(ungate: &Ungate) -> Value {
     body
 }
 
-/// The UID cannot change, so this fails on a later pod of the same name.
+/// The patch includes the UID, which is immutable, so it fails on a later pod of the same name.
 pub fn annotations(pod: &PodRef, pairs: &[(&str, Option<SmolStr>)]) -> PodPatch {
     let annotations: BTreeMap<_, _> = pairs.iter().cloned().collect();
     PodPatch {
@@ -92,7 +97,7 @@ pub fn annotations(pod: &PodRef, pairs: &[(&str, Option<SmolStr>)]) -> PodPatch 
     }
 }
 
-/// A merge patch, so whatever is no longer there has to be named.
+/// A merge patch from `old` to `status`, with a null for each field that has gone.
 pub fn reservation_status(version: ResourceVersion, old: &Value, status: &Status) -> Value {
     fn name_removed(old: &Value, new: &mut Value) {
         let (Some(old), Some(new)) = (old.as_object(), new.as_object_mut()) else { return };
@@ -105,14 +110,20 @@ pub fn reservation_status(version: ResourceVersion, old: &Value, status: &Status
     json!({"metadata": {"resourceVersion": version.to_string()}, "status": status})
 }
 
-/// One for each condition that has a new reason, or a new message about a new spec.
+/// An Event for each condition that has a new reason, or a new message about a new spec.
 pub fn reservation_events(
     of: &Metadata,
     before: &Status,
     after: &Status,
     now: Timestamp,
 ) -> Vec<Event> {
-    let about = reference([API_VERSION, KIND, &of.namespace, &of.name, &of.uid]);
+    let about = Involved {
+        api_version: API_VERSION,
+        kind: KIND,
+        namespace: &of.namespace,
+        name: &of.name,
+        uid: &of.uid,
+    };
     let is_new_spec = before.observed_generation != after.observed_generation;
     let news = after.conditions.iter().filter(|new| {
         before
@@ -124,7 +135,8 @@ pub fn reservation_events(
 }
 
 pub fn event(pod: &PodRef, event: &PodEvent, now: Timestamp) -> Event {
-    let about = reference(["v1", "Pod", &pod.namespace, &pod.name(), &pod.whole_uid()]);
+    let (name, uid) = (&pod.name(), &pod.whole_uid());
+    let about = Involved { api_version: "v1", kind: "Pod", namespace: &pod.namespace, name, uid };
     event_about(&about, event.is_warning(), event.reason(), event.to_string(), now)
 }
 
@@ -135,17 +147,21 @@ pub fn owner_event(
     now: Timestamp,
 ) -> Event {
     let OwnerReference { api_version, kind, name, uid } = owner;
-    let about = reference([api_version, kind, &pod.namespace, name, uid]);
+    let about = Involved { api_version, kind, namespace: &pod.namespace, name, uid };
     event_about(&about, event.is_warning(), event.reason(), event.to_string(), now)
 }
 
-fn reference(parts: [&str; 5]) -> ObjectReference {
-    let [api_version, kind, namespace, name, uid] = parts.map(|part| Some(part.into()));
-    ObjectReference { api_version, kind, namespace, name, uid, ..ObjectReference::default() }
+/// The object that an Event is about.
+struct Involved<'a> {
+    api_version: &'a str,
+    kind: &'a str,
+    namespace: &'a str,
+    name: &'a str,
+    uid: &'a str,
 }
 
 fn event_about(
-    object: &ObjectReference,
+    object: &Involved<'_>,
     is_warning: bool,
     reason: &str,
     mut message: String,
@@ -154,7 +170,14 @@ fn event_about(
     message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
     Event {
         metadata: ObjectMeta { generate_name: Some("berth-".into()), ..ObjectMeta::default() },
-        involved_object: object.clone(),
+        involved_object: ObjectReference {
+            api_version: Some(object.api_version.into()),
+            kind: Some(object.kind.into()),
+            namespace: Some(object.namespace.into()),
+            name: Some(object.name.into()),
+            uid: Some(object.uid.into()),
+            ..ObjectReference::default()
+        },
         type_: Some(if is_warning { "Warning" } else { "Normal" }.into()),
         reason: Some(reason.into()),
         message: Some(message),

@@ -1,28 +1,31 @@
-//! The pod that a workload's controller would submit next, from its template or from a pod that it has made.
+//! The pod that a workload's controller would submit next, made from its template or from a live
+//! pod.
 
+mod as_submitted;
+
+pub use as_submitted::{as_submitted, remove_setting};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::workload::{TemplateOwner, template_path};
+use super::workload::{TemplateOwner, at, template_path};
 use crate::explain::Idle;
-use crate::model::object::{Metadata, PodObject};
+use crate::model::object::Metadata;
 use crate::model::options::Strategy;
-use crate::model::target::REQUIRED;
 use crate::model::{
-    GameServer, Labels, NodeSelectorTerm, PodField, Quantity, Resources, TEMPLATE_HASH, User,
-    WorkloadKind, WorkloadName, keys, narrowing,
+    GameServer, Labels, Quantity, Resources, TEMPLATE_HASH, User, WorkloadKind, WorkloadName, keys,
 };
 use crate::spark::kubeflow;
-use crate::webhook::{Denial, Injected, template_warnings};
+use crate::webhook::{Denial, template_warnings};
 
 /// Stands for the UID of an owner that does not exist yet.
 const NEW_OWNER: &str = "a-new-owner";
 
 pub struct NextPod {
     pub pod: Value,
-    /// `None` for a pod that stands for itself.
+    /// `None` if the object that was given is itself a Pod.
     pub owner: Option<WorkloadName>,
-    /// Whether the API server has its owner, whose template then has its author's stamp.
+    /// Whether the owner is stored in the cluster, in which case its template has its author's
+    /// stamp.
     is_stored: bool,
     /// How many its owner makes at once.
     pub replicas: u32,
@@ -40,17 +43,18 @@ pub struct NextPod {
 #[derive(Debug, thiserror::Error)]
 pub enum NoPod {
     #[error(
-        "a {0} makes no pods that berth knows of; give a Pod, Job, CronJob, Deployment, StatefulSet, DaemonSet, Fleet or SparkApplication"
+        "a {0} makes no pods that berth knows of; give a Pod, Job, CronJob, Deployment, \
+         StatefulSet, DaemonSet, Fleet or SparkApplication"
     )]
     UnknownKind(String),
-    #[error("the {0} has no pod template with containers at {1}")]
-    NoTemplate(&'static str, String),
-    #[error("the {0}'s {1} is wrong: {2:.300}")]
-    BadField(&'static str, String, String),
+    #[error("the {kind} has no pod template with containers at {path}")]
+    NoTemplate { kind: &'static str, path: String },
+    #[error("the {kind}'s {field} is wrong: {cause:.300}")]
+    BadField { kind: &'static str, field: &'static str, cause: String },
 }
 
-fn at<'a>(object: &'a Value, path: &[&str]) -> &'a Value {
-    path.iter().fold(object, |inner, key| &inner[key])
+fn bad_field(kind: WorkloadKind, field: &'static str, cause: impl Into<String>) -> NoPod {
+    NoPod::BadField { kind: kind.as_str(), field, cause: cause.into() }
 }
 
 fn merged(mut object: Value, more: &Value) -> Value {
@@ -73,7 +77,7 @@ impl NextPod {
         }
     }
 
-    /// A Pod stands for itself.
+    /// The next pod of a workload. A Pod is returned as it is.
     pub fn of(object: Value) -> Result<Self, NoPod> {
         let written = object["kind"].as_str().unwrap_or_default();
         if matches!(written, "Pod" | "") {
@@ -88,9 +92,8 @@ impl NextPod {
         };
         let metadata = &object["metadata"];
         let name = metadata["name"].as_str().or(metadata["generateName"].as_str()).unwrap_or("new");
-        Option::<Metadata>::deserialize(&next.pod["metadata"]).map_err(|error| {
-            NoPod::BadField(kind.as_str(), "pod metadata".into(), error.to_string())
-        })?;
+        Option::<Metadata>::deserialize(&next.pod["metadata"])
+            .map_err(|error| bad_field(kind, "pod metadata", error.to_string()))?;
         next.idle = idle(&object);
         next.owner = Some(WorkloadName::new(kind.as_str(), name));
         let (version, owner, labels) = match kind {
@@ -104,11 +107,17 @@ impl NextPod {
             WorkloadKind::SparkApplication => (
                 kind.api_version(),
                 kind.as_str(),
-                json!({keys::SPARK_ROLE: "driver", keys::SPARK_APP: "spark-new", keys::KUBEFLOW_APP: name}),
+                json!({
+                    keys::SPARK_ROLE: "driver",
+                    keys::SPARK_APP: "spark-new",
+                    keys::KUBEFLOW_APP: name,
+                }),
             ),
             _ => (kind.api_version(), kind.as_str(), json!({})),
         };
-        let owner = json!({"apiVersion": version, "kind": owner, "name": name, "uid": NEW_OWNER, "controller": true});
+        let owner = json!({
+            "apiVersion": version, "kind": owner, "name": name, "uid": NEW_OWNER, "controller": true,
+        });
         // The API server has put a stored Job's own labels in its template.
         let written = Some(&next.pod["metadata"]["labels"]).filter(|labels| labels.is_object());
         let labels = merged(labels, written.unwrap_or(&json!({})));
@@ -131,19 +140,13 @@ impl NextPod {
         };
         let template = at(object, path);
         if template["spec"]["containers"].as_array().is_none_or(Vec::is_empty) {
-            return Err(NoPod::NoTemplate(kind.as_str(), path.join(".")));
+            return Err(NoPod::NoTemplate { kind: kind.as_str(), path: path.join(".") });
         }
         let spec =
             if kind == WorkloadKind::CronJob { at(object, &path[..3]) } else { &object["spec"] };
-        let count = |key: &str, usual: u32| {
+        let count = |key: &'static str, usual: u32| {
             let read = Option::<u32>::deserialize(&spec[key]).map(|count| count.unwrap_or(usual));
-            read.map_err(|_| {
-                NoPod::BadField(
-                    kind.as_str(),
-                    key.into(),
-                    "give a whole number, without quotes".into(),
-                )
-            })
+            read.map_err(|_| bad_field(kind, key, "give a whole number, without quotes"))
         };
         let replicas = match kind {
             WorkloadKind::Job | WorkloadKind::CronJob => {
@@ -154,16 +157,13 @@ impl NextPod {
         let game_server = (kind == WorkloadKind::Fleet).then(|| GameServer {
             uid: NEW_OWNER.into(),
             fleet: object["metadata"]["name"].as_str().map(Into::into),
-            strategy: if spec["scheduling"] == "Distributed" {
-                Strategy::Distributed
-            } else {
-                Strategy::Packed
-            },
+            strategy: Strategy::of_agones(spec["scheduling"].as_str().unwrap_or_default()),
         });
-        // One that is stored has been admitted.
+        // A stored workload has been admitted already, so it is judged as an update that changes
+        // nothing.
         let stored = object["metadata"]["uid"].is_string().then_some(object);
         let admitted =
-            stamped.and_then(|path| TemplateOwner::read((kind.as_str(), path), object, stored));
+            stamped.and_then(|path| TemplateOwner::read(kind.as_str(), path, object, stored));
         let (denial, mut warnings) =
             admitted.map(|own| (own.denial, own.warnings)).unwrap_or_default();
         if kind == WorkloadKind::Fleet {
@@ -186,8 +186,8 @@ impl NextPod {
         })
     }
 
-    /// Who admission sees the pod come from. A new workload gets the stamp of `author`, which is as good as its
-    /// own request.
+    /// The user that admission sees the pod come from. A new workload would be stamped with
+    /// `author`, so its pod is treated as that user's own request.
     pub fn creator(&self, author: Option<User>) -> Option<User> {
         let kind = self.owner.as_ref().and_then(WorkloadName::known_kind);
         let is_stamped =
@@ -200,32 +200,38 @@ impl NextPod {
     }
 }
 
-/// As far as placing it goes. Its executors are stated in annotations, since its conf does not exist yet.
+/// A `SparkApplication`'s driver, with only the fields that affect placement. Its executors are
+/// stated in annotations, since its conf does not exist yet.
 fn spark_driver(spec: &Value) -> Result<NextPod, NoPod> {
-    let wrong = |field: &str, cause| NoPod::BadField("SparkApplication", field.into(), cause);
+    let wrong = |field, cause: String| bad_field(WorkloadKind::SparkApplication, field, cause);
     if !spec["driver"].is_object() {
         return Err(wrong("spec.driver", "it is missing".into()));
     }
     let mut requests =
-        kubeflow::driver_requests(spec).map_err(|cause| wrong("spec.driver", cause))?;
+        kubeflow::driver_requests(spec).map_err(|cause| wrong("spec.driver", cause.to_string()))?;
     let executors =
         kubeflow::executors(spec).map_err(|cause| wrong("spec.executor", cause.to_string()))?;
     let together = executors.each.times(executors.executors);
     let (driver, template) = (&spec["driver"], &spec["driver"]["template"]);
     let mut each = executors.each;
-    (each.pods, requests.pods) = (Quantity::ZERO, Quantity::ZERO);
+    each.pods = Quantity::ZERO;
+    requests.pods = Quantity::ZERO;
     let pairs: Vec<_> = each.iter().map(|(name, amount)| format!("{name}={amount}")).collect();
     let mut pod = json!({
         "metadata": {"annotations": {
-            keys::EXECUTORS: executors.executors.to_string(), keys::EXECUTOR_RESOURCES: pairs.join(","),
+            keys::EXECUTORS: executors.executors.to_string(),
+            keys::EXECUTOR_RESOURCES: pairs.join(","),
         }},
         "spec": {"nodeSelector": spec["nodeSelector"]},
     });
     let own = json!({
         "metadata": {"labels": driver["labels"], "annotations": driver["annotations"]},
         "spec": {
-            "nodeSelector": driver["nodeSelector"], "tolerations": driver["tolerations"], "affinity": driver["affinity"],
-            "serviceAccountName": driver["serviceAccount"], "schedulerName": driver["schedulerName"],
+            "nodeSelector": driver["nodeSelector"],
+            "tolerations": driver["tolerations"],
+            "affinity": driver["affinity"],
+            "serviceAccountName": driver["serviceAccount"],
+            "schedulerName": driver["schedulerName"],
             "priorityClassName": driver["priorityClassName"],
         },
     });
@@ -263,63 +269,4 @@ pub fn may_lack_pods(workload: &Value) -> bool {
     };
     idle(workload).is_none()
         && is_short("replicas", "replicas").or(is_short("parallelism", "active")).unwrap_or(true)
-}
-
-/// Without the node that it got, or the pin that kept it there.
-pub fn as_submitted(whole: &mut Value, live: &PodObject) {
-    let record = json!({keys::RELEASED: null, keys::NARROWED: null});
-    json_patch::merge(
-        whole,
-        &json!({"metadata": {"annotations": record}, "spec": {"nodeName": null}}),
-    );
-    let terms = narrowing::undone(live.spec.required_terms(), &live.metadata.annotations);
-    if terms != live.spec.required_terms() {
-        let required = (!terms.is_empty()).then(|| json!({"nodeSelectorTerms": terms}));
-        json_patch::merge(
-            whole,
-            &json!({"spec": {"affinity": {"nodeAffinity": {REQUIRED: required}}}}),
-        );
-    }
-}
-
-/// Takes out a value that a rule gave the pod, which would otherwise count as the pod's own.
-pub fn remove_setting(pod: &mut Value, injected: &Injected, is_enforced: bool) -> Option<()> {
-    let Injected { target, value, overridden_by, .. } = injected;
-    if *target == Some(PodField::RequiredNodes) {
-        return remove_terms(pod, &serde_json::from_str::<Vec<_>>(value).ok()?, is_enforced);
-    }
-    overridden_by.is_none().then_some(())?;
-    let (parent, key) = match target.as_ref()? {
-        PodField::SchedulerName => ("/spec", "schedulerName"),
-        PodField::PriorityClass => ("/spec", "priorityClassName"),
-        PodField::Label(key) => ("/metadata/labels", key.as_str()),
-        PodField::Annotation(key) => ("/metadata/annotations", key.as_str()),
-        PodField::NodeSelector(key) => ("/spec/nodeSelector", key.as_str()),
-        PodField::RequiredNodes => return None,
-        PodField::Item(list, identity) => {
-            let items = pod.pointer_mut(&format!("/{}", list.path().join("/")))?.as_array_mut()?;
-            items.retain(|item| list.identity(item) != *identity);
-            return Some(());
-        }
-    };
-    pod.pointer_mut(parent)?.as_object_mut()?.remove(key).map(drop)
-}
-
-/// Admission has joined the rule's terms to the pod's locality, and if it enforces them, to the pod's own terms.
-fn remove_terms(pod: &mut Value, of_rule: &[NodeSelectorTerm], is_enforced: bool) -> Option<()> {
-    let affinity = pod.pointer_mut("/spec/affinity/nodeAffinity")?.as_object_mut()?;
-    let mut terms =
-        Vec::<NodeSelectorTerm>::deserialize(&affinity.get(REQUIRED)?["nodeSelectorTerms"]).ok()?;
-    for term in &mut terms {
-        let joined = of_rule.iter().find(|own| own.is_part_of(term))?;
-        term.match_expressions.retain(|one| is_enforced && !joined.match_expressions.contains(one));
-        term.match_fields.retain(|one| is_enforced && !joined.match_fields.contains(one));
-    }
-    terms.dedup();
-    if terms.contains(&NodeSelectorTerm::default()) {
-        affinity.remove(REQUIRED);
-    } else {
-        affinity.insert(REQUIRED.into(), json!({"nodeSelectorTerms": terms}));
-    }
-    Some(())
 }
