@@ -15,7 +15,8 @@ use crate::model::{
 };
 use crate::quota::{Affiliation, Charge, Member, QuotaCache, Refusal, Stage};
 
-/// The API server may yet refuse the request, and then no event comes.
+/// How long an approval is charged. If the API server goes on to refuse the request, no watch event
+/// ends it.
 const LASTS: SignedDuration = SignedDuration::from_secs(30);
 
 /// A pod has no UID at admission.
@@ -32,8 +33,8 @@ struct Approval {
     /// What the pod will request once the watch shows it.
     requests: Resources,
     end: Timestamp,
-    /// What stands for it in the quota cache. There is one for each queue that it was approved in, as
-    /// another webhook can change the pod's queue between two calls.
+    /// Its entries in the quota cache, one for each queue that it was approved in. Another webhook
+    /// can change the pod's queue between two calls.
     members: BTreeSet<PodUid>,
 }
 
@@ -74,7 +75,8 @@ impl Approvals {
 }
 
 impl Engine {
-    /// Asking again about the same pod, as the API server does after another webhook, charges once.
+    /// Checks the charge against the quota and, given `charged_at`, makes it. Asking again about
+    /// the same pod, as the API server does when it reinvokes webhooks, charges once.
     pub fn approve(
         &mut self,
         name: &PodName,
@@ -106,11 +108,12 @@ impl Engine {
             lasts: false,
         };
         if let Some(earlier) = quotas.member(&uid) {
-            // Another request for the same name must not take the place of one that is still on its way.
+            // An earlier request for this name may still succeed, so the larger of the two is
+            // charged.
             member.cost = cost.beyond(&earlier.cost).into();
             cost.raise_to(&earlier.cost);
         }
-        // Whether the node has room is otherwise for its kubelet to say.
+        // Only quota is checked. The kubelet refuses a pod that does not fit its node.
         if let Some(shortfall) = quotas.shortfall(&member, Some(namespace)) {
             return Err(Refusal::OverQuota(shortfall.into()));
         }

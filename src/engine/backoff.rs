@@ -12,7 +12,7 @@ pub struct Backoff {
 }
 
 impl Backoff {
-    /// Twice as long as the `last`, up to `longest`.
+    /// A pause twice as long as the `last`, up to `longest`.
     pub fn after(last: Option<Self>, longest: SignedDuration, now: Timestamp) -> Self {
         let delay = last.map_or(FIRST, |last| (last.delay * 2).min(longest));
         Self { until: later(now, delay), delay }

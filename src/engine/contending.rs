@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use super::Engine;
 use super::backoff::later;
 use super::equivalence::EquivalenceClass;
-use super::parked::FirstOfClass;
+
 use super::queue::{Task, Timer};
 use super::workloads::RECHECK;
 use crate::cache::Progress;
@@ -19,8 +19,9 @@ use crate::place::{KeptOut, Placer, Snapshot};
 use crate::quota::{Entitlement, Stage};
 
 impl Engine {
-    /// Whether the pod's room was set aside before it: by a Reservation, with its workload, or as a
-    /// replacement in the recovery queue. Such a pod keeps its quota, and is no borrower.
+    /// Whether room was promised to the pod in advance: by a Reservation, with its workload, or as
+    /// a replacement in the recovery queue. Such a pod keeps its quota, and is not treated as a
+    /// borrower.
     pub(super) fn has_promised_room(&self, pod: &Pod, now: Timestamp) -> bool {
         let member = self.quota.cache.member(&pod.id.uid);
         member.is_some_and(|member| member.assignment().queue.is_recovery())
@@ -50,7 +51,7 @@ impl Engine {
             && !self.contenders.contains(uid)
     }
 
-    /// For the first pod of a class that may have a node now.
+    /// Has the first pod of a parked class tried again, since a node may have room for it now.
     pub(super) fn wake(&mut self, order: &QueueOrder) {
         let uid = order.uid();
         if self.is_set_aside(uid) {
@@ -59,7 +60,7 @@ impl Engine {
         self.cache.changes.mark_pod(uid.clone());
     }
 
-    /// For a pod that has just been parked.
+    /// Takes the quota from a pod that has just been parked, unless room was promised to it.
     pub(super) fn give_back_quota(&mut self, uid: &PodUid, now: Timestamp) {
         let has_contended = self.contenders.swap_remove(uid);
         if self.cache.pod(uid).is_some_and(|pod| !self.has_promised_room(pod, now)) {
@@ -72,10 +73,8 @@ impl Engine {
         // The room that woke this pod woke others, and each of those would take a turn to find it gone.
         self.counts.work += 4 * self.contenders.len() as u64;
         for uid in self.contenders.clone() {
-            let (class, entitlement) = (
-                self.pods.get(&uid).and_then(|pod| pod.parked_in.clone()),
-                self.entitlement_of(&uid, now),
-            );
+            let class = self.pods.get(&uid).and_then(|pod| pod.parked_in.clone());
+            let entitlement = self.entitlement_of(&uid, now);
             let snapshot = Snapshot::new(&self.cache, &self.policy, now);
             if self.quota.is_waiting(&uid)
                 && class.is_some_and(|class| {
@@ -105,7 +104,7 @@ impl Engine {
             }
         } else if has_slot {
             self.queue.deactivate(&pod.id.namespace, pod.order.clone(), Task::Pod);
-            self.attend(uid, now);
+            self.sync_pod(uid, now);
         } else if is_guaranteed
             && self.cache.position(uid).is_none()
             && !self.is_kept_out_for_bookings(uid, true, now)
@@ -115,45 +114,43 @@ impl Engine {
         is_guaranteed
     }
 
-    /// Any node will do, since the pod is decided anew when it can be released.
-    fn keep_room_for(&mut self, uid: &PodUid, now: Timestamp) -> Option<()> {
+    /// Assumes the pod on any node that fits. It is decided anew when it can be released.
+    fn keep_room_for(&mut self, uid: &PodUid, now: Timestamp) {
         self.index_selectors_of(uid);
-        let (class, snapshot) = (self.class_of(self.cache.pod(uid)?, now)?, self.snapshot(now));
-        let placer = Placer::new(snapshot, &class.pod)?;
+        let Some(class) = self.class_of_uid(uid, now) else { return };
+        let Some(placer) = Placer::new(self.snapshot(now), &class.pod) else { return };
         let (choice, seen) = placer.first_fit(self.next_node, |node| class.considers(node));
         let passes = placer.passes_to_build();
-        self.look_on_from(seen);
+        self.advance_first_fit(seen);
         self.spend(passes);
-        self.cache.assume(class.pod.clone(), choice?.node, Progress::Planned, now);
-        self.pods.get_mut(uid)?.gated_mut()?.is_node_provisional = true;
-        self.unpark(uid);
-        Some(())
+        let Some(choice) = choice else { return };
+        self.cache.assume(class.pod.clone(), choice.node, Progress::Planned, now);
+        if let Some(gated) = self.gated_mut(uid) {
+            gated.is_node_provisional = true;
+            self.unpark(uid);
+        }
     }
 
     /// Moves the start of the next first fit past the nodes that one has looked at.
-    pub(super) fn look_on_from(&mut self, seen: usize) {
+    pub(super) fn advance_first_fit(&mut self, seen: usize) {
         self.next_node = self.next_node.wrapping_add(seen);
         self.counts.work += seen as u64 / 4;
     }
 
-    /// Wakes what was kept out for bookings, and no longer has to be. Returns whether there was anything to do.
+    /// Wakes the pods and workloads that were kept out of capacity which Reservations will need, if
+    /// they now leave enough. Returns whether there was anything to do.
     pub(super) fn follow_guard(&mut self, now: Timestamp) -> bool {
         if !std::mem::take(&mut self.reservations.guard.may_have_room) {
             return false;
         }
         self.spend(0);
         self.counts.work += self.parked.classes() as u64;
-        let is_let_in = |first: &FirstOfClass<'_>| {
+        let let_in = self.parked.classes_where(|first| {
             first.kept_out.is_some_and(|kept| {
-                !self.is_kept_out_for_bookings(first.order.uid(), kept == KeptOut::FromAnyNode, now)
+                let has_node = kept == KeptOut::FromAnyNode;
+                !self.is_kept_out_for_bookings(first.order.uid(), has_node, now)
             })
-        };
-        let let_in: Vec<_> = self
-            .parked
-            .firsts()
-            .filter(is_let_in)
-            .map(|first| (first.class.clone(), first.order.clone()))
-            .collect();
+        });
         self.search_again(let_in);
         self.retry_workloads_kept_out();
         true
@@ -166,7 +163,8 @@ impl Engine {
         }
     }
 
-    /// Wakes the classes and workloads that have become borrowers or ceased to be. Returns whether there was anything to do.
+    /// Wakes the classes and workloads that have begun or ceased to borrow from other queues.
+    /// Returns whether there was anything to do.
     pub(super) fn follow_guarantees(&mut self, now: Timestamp) -> bool {
         if self.quota.cache.may_grant()
             || !std::mem::take(&mut self.quota.cache.tree.has_guarantee_changed)
@@ -175,15 +173,9 @@ impl Engine {
         }
         self.spend(0);
         self.counts.work += 4 * self.parked.classes() as u64;
-        let is_stale = |waiting: &FirstOfClass<'_>| {
-            waiting.entitlement != self.entitlement_of(waiting.order.uid(), now)
-        };
-        let stale: Vec<_> = self
-            .parked
-            .firsts()
-            .filter(is_stale)
-            .map(|first| (first.class.clone(), first.order.clone()))
-            .collect();
+        let stale = self.parked.classes_where(|first| {
+            first.entitlement != self.entitlement_of(first.order.uid(), now)
+        });
         self.search_again(stale);
         if self.workloads.lacking_nodes().next().is_some() {
             self.queue.wake_at(later(now, RECHECK), Timer::Entitlements);

@@ -1,5 +1,7 @@
 //! Whether one gated pod goes, to which node, and with what written on it.
 
+use jiff::Timestamp;
+
 use super::Engine;
 use super::effect::Ungate;
 use super::equivalence::EquivalenceClass;
@@ -8,17 +10,26 @@ use crate::model::options::Strategy;
 use crate::model::{MemberRole, Node, NodeSelectorTerm, Release, keys, narrowing};
 use crate::place::{Blocked, Choice, KeptOut, NoFit, Placer, Snapshot, affinity};
 use crate::quota::Entitlement;
-use jiff::Timestamp;
 
 pub enum Decision {
-    /// With the node to assume the pod on, or else why it has none though it asked for one.
-    Release(Box<Ungate>, Result<Choice, Option<Blocked>>),
+    Release(Box<Ungate>, Destination),
     Wait(Box<NoFit>),
 }
 
+/// Where a released pod is expected to go.
+pub enum Destination {
+    /// The pod is assumed on this node.
+    Node(Choice),
+    /// It asked berth for a node, and none has room.
+    NoRoom(Blocked),
+    /// It has no node, and did not ask berth for one.
+    Unknown,
+}
+
 impl Engine {
-    /// A nomination makes the scheduler skip its scoring, so a pod that asks for nothing gets one only
-    /// where room is held for it, or the scheduler could put it in another's.
+    /// A nomination makes the scheduler skip its scoring. So a pod that asks berth for no placement
+    /// is nominated only if room is held for it, or if the scheduler could put it in room held for
+    /// another.
     pub(super) fn must_be_told_its_node(
         &self,
         placer: &Placer<'_>,
@@ -43,9 +54,8 @@ impl Engine {
             ));
         }
         let snapshot = Snapshot { entitlement, ..self.snapshot(now) };
-        let is_borrower = entitlement == Entitlement::Borrower;
-        let (placer, considered) =
-            (Placer::new(snapshot, &class.pod)?, |node: &Node| class.considers(node));
+        let placer = Placer::new(snapshot, &class.pod)?;
+        let considered = |node: &Node| class.considers(node);
         let is_told = self.must_be_told_its_node(&placer, class);
         let (choice, seen) = if is_told {
             (self.choose(&placer, considered), 0)
@@ -55,45 +65,58 @@ impl Engine {
         let mut passes = usize::from(is_told) + placer.passes_to_build();
         let with_node = choice.and_then(|choice| {
             let ungate = self.ungate(&placer, class, Some(&choice).filter(|_| is_told), now)?;
-            Some(Decision::Release(ungate, Ok(choice)))
+            Some(Decision::Release(ungate, Destination::Node(choice)))
         });
-        let decision = with_node.or_else(|| {
-            let (asks_for_node, ungate) =
-                (placer.options.is_placed_by_us(), self.ungate(&placer, class, None, now));
-            let is_kept_out = self.is_kept_out_for_bookings(uid, false, now)
-                && !self.is_admitted(&class.pod, now);
-            let may_preempt = self.stays_for_preemption(&class.pod, true);
-            if !(asks_for_node
-                || is_borrower
-                || is_kept_out
-                || may_preempt
-                || self.cache.has_held_room())
-            {
-                return Some(Decision::Release(ungate?, Err(None)));
-            }
-            passes += 1;
-            // Once released, the pod takes whatever room comes free, and the scheduler chooses which.
-            let mut no_fit = placer.no_fit(considered);
-            no_fit.kept_out =
-                (is_kept_out && no_fit.has_usable_node).then_some(KeptOut::FromScheduler);
-            no_fit.stays_for_preemption =
-                may_preempt && self.stays_for_preemption(&class.pod, no_fit.has_usable_node);
-            let must_choose = placer.options.strategy() == Some(Strategy::BestFit)
-                && self.policy.is_kube_scheduler(&placer.unbound.scheduler);
-            let stays = !no_fit.held.is_empty()
-                || self.nomination_for(&class.pod).is_some()
-                || no_fit.stays_for_preemption
-                || no_fit.has_usable_node && (is_borrower || must_choose || is_kept_out);
-            Some(match ungate.filter(|_| !stays) {
-                Some(ungate) => {
-                    Decision::Release(ungate, Err(asks_for_node.then_some(no_fit.blocked)))
-                }
-                None => Decision::Wait(no_fit.into()),
-            })
-        });
-        self.look_on_from(seen);
+        let decision = with_node
+            .or_else(|| self.decide_without_node(&placer, class, entitlement, &mut passes, now));
+        self.advance_first_fit(seen);
         self.spend(passes);
         decision
+    }
+
+    /// Whether a pod that has found no node stays gated, or is left to the scheduler. The scheduler would
+    /// give it whatever room comes free, so it stays if that could be the wrong room.
+    fn decide_without_node(
+        &self,
+        placer: &Placer<'_>,
+        class: &EquivalenceClass,
+        entitlement: Entitlement,
+        passes: &mut usize,
+        now: Timestamp,
+    ) -> Option<Decision> {
+        let pod = &class.pod;
+        let ungate = self.ungate(placer, class, None, now);
+        let asks_for_node = placer.options.is_placed_by_us();
+        let is_borrower = entitlement == Entitlement::Borrower;
+        let is_kept_out =
+            self.is_kept_out_for_bookings(&pod.id.uid, false, now) && !self.is_admitted(pod, now);
+        let may_preempt = self.stays_for_preemption(pod, true);
+        let may_stay = asks_for_node
+            || is_borrower
+            || is_kept_out
+            || may_preempt
+            || self.cache.has_held_room();
+        if !may_stay {
+            return Some(Decision::Release(ungate?, Destination::Unknown));
+        }
+        *passes += 1;
+        let mut no_fit = placer.no_fit(|node| class.considers(node));
+        no_fit.kept_out = (is_kept_out && no_fit.has_usable_node).then_some(KeptOut::FromScheduler);
+        no_fit.stays_for_preemption =
+            may_preempt && self.stays_for_preemption(pod, no_fit.has_usable_node);
+        let must_choose = placer.options.strategy() == Some(Strategy::BestFit)
+            && self.policy.is_kube_scheduler(&placer.unbound.scheduler);
+        let stays = !no_fit.held.is_empty()
+            || self.nomination_for(pod).is_some()
+            || no_fit.stays_for_preemption
+            || no_fit.has_usable_node && (is_borrower || must_choose || is_kept_out);
+        Some(match ungate.filter(|_| !stays) {
+            Some(ungate) if asks_for_node => {
+                Decision::Release(ungate, Destination::NoRoom(no_fit.blocked))
+            }
+            Some(ungate) => Decision::Release(ungate, Destination::Unknown),
+            None => Decision::Wait(no_fit.into()),
+        })
     }
 
     /// Room that is held for the pod comes first. A node that the scheduler has refused to its group
@@ -130,16 +153,16 @@ impl Engine {
         if let Some((key, value)) = &class.domain {
             terms = affinity::appended(&terms, &affinity::labelled(key, [value.clone()]));
         }
-        let gated = self.pods.get(&pod.id.uid)?.gated()?;
-        let (terms, mut annotations) =
-            ((terms != *own).then_some(terms), gated.annotations.clone());
+        let gated = self.gated(&pod.id.uid)?;
+        let terms = (terms != *own).then_some(terms);
+        let mut annotations = gated.annotations.clone();
         if let Some(terms) = &terms {
             annotations.push((keys::NARROWED, narrowing::record(own, terms)));
         }
         if unbound.preempting.is_some() {
             annotations.push((keys::PREEMPTING, None));
         }
-        // A gang's nominations are its plan, which the next leader reads.
+        // A new leader reads a gang's nominations to finish its release.
         let keeps_nomination = matches!(release, Release::Nominated(_))
             || matches!(pod.workload_role(), Some(MemberRole::Gang(_)))
                 && !pod.has_topology_spread();
@@ -158,8 +181,9 @@ impl Engine {
         }))
     }
 
-    /// A pod with no node is released unless it waits for a limit or a rung, so that autoscalers and
-    /// preemption can help it. No hard rule may rest on a nomination.
+    /// How the pod is released, and its required node affinity. A pod with no node is released
+    /// unless it waits for a spread limit or a rung, so that autoscalers and preemption can help
+    /// it. The scheduler may ignore a nomination, so every hard rule goes into the affinity.
     fn release_terms(
         &self,
         placer: &Placer<'_>,

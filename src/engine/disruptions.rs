@@ -1,5 +1,5 @@
-//! What every eviction keeps to, whether it is for a Reservation or for a guarantee: disruption budgets, and
-//! the API server's earlier refusals.
+//! The limits on every eviction, whether for a Reservation or for a guarantee: disruption budgets,
+//! and the API server's earlier refusals.
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -11,8 +11,8 @@ use crate::preemption::Obstacle;
 /// After this many refusals, none of a namespace's pods is chosen for a while. Otherwise a tenant whose
 /// webhook refuses every eviction would be tried pod by pod, and no other ever.
 const REFUSALS_OF_NAMESPACE: u8 = 3;
-/// A pod is left alone for one pause for each of its refusals, up to this many. So its namespace comes back
-/// before it does, and the other pods there get their turn.
+/// Each refusal lengthens the time for which a pod is spared, up to this many pauses. Its namespace
+/// is spared for only one, so the other pods there are tried first.
 const MOST_PAUSES: u8 = 3;
 /// How long after its pause a refusal still counts.
 const REMEMBERED_FOR: SignedDuration = SignedDuration::from_mins(2);
@@ -39,7 +39,8 @@ impl Refusals {
         own.until = later(now, pause * own.count.into());
     }
 
-    /// With `is_unanswered` once is enough, since each such request takes many seconds.
+    /// Counts a refusal against the namespace. One unanswered request is enough to spare it, since
+    /// each takes many seconds.
     pub fn of_namespace(&mut self, namespace: &Namespace, is_unanswered: bool, until: Timestamp) {
         let all = self.of_namespaces.entry(namespace.clone()).or_default();
         let more = if is_unanswered { REFUSALS_OF_NAMESPACE } else { 1 };
@@ -59,7 +60,8 @@ impl Refusals {
 }
 
 impl Engine {
-    /// A budget's status counts a victim only once that is terminating.
+    /// The disruptions that berth's victims will use. A `PodDisruptionBudget`'s status counts a
+    /// victim only once it is terminating.
     pub(super) fn spent_budgets(&self) -> SpentBudgets {
         self.budgets_spent_with(std::iter::empty())
     }

@@ -35,20 +35,22 @@ pub enum EffectKind {
     Update(ResourceVersion, Update),
     Annotate(Annotations),
     Event(PodEvent),
-    /// About the pod's controller.
+    /// An Event on the pod's controller.
     OwnerEvent(Box<OwnerReference>, PodEvent),
     /// The Event follows if the eviction is accepted.
     Evict(PodEvent),
     DryRunEviction,
     /// Solves the search, without the engine's lock. Its reply is [`Reply::Victims`].
     FindVictims(Arc<Search>),
-    /// Its reply is [`Reply::Size`]. It is refused if berth may not read one of them.
+    /// Reads the size of a driver's executors. Its reply is [`Reply::Size`], and it is refused if
+    /// berth may not read one of the sources.
     ReadSize(SizeSources),
-    /// Reads these claims. Its reply is [`Reply::Volumes`], and it is refused while one is not ready.
+    /// Reads these PersistentVolumeClaims. Its reply is [`Reply::Volumes`], and it is refused while
+    /// one is not ready.
     ReadVolumes(Vec<SmolStr>),
     /// Counts the gang's pods that have succeeded. Its reply is [`Reply::Finished`].
     CountFinished(Arc<WorkloadId>),
-    /// Objects for the pod to own.
+    /// Creates these objects, with the pod as their owner.
     Create(Vec<serde_json::Value>),
     /// It is refused unless the `ResourceQuota`s of the pod's namespace have this much left.
     CheckResourceQuota(Resources),
@@ -77,6 +79,7 @@ pub struct Ungate {
     pub nominee: Option<NodeName>,
     /// The nomination is not the one that the pod has, so it has to be written first.
     pub renominate: bool,
+    /// The pod's new required node affinity, if that changes.
     pub terms: Option<Vec<NodeSelectorTerm>>,
     pub level: Option<Level>,
     /// What the pod waited for last, and its age.
@@ -101,11 +104,12 @@ pub enum Outcome {
 pub enum Reply {
     Empty,
     Written(ResourceVersion),
-    /// Or why what was read gives none.
+    /// The size, or why the sources give none.
     Size(Result<Box<Size>, String>),
+    /// The node affinity of the volumes.
     Volumes(Vec<Vec<NodeSelectorTerm>>),
     Victims(Proposals),
-    /// By their controller.
+    /// How many pods have succeeded, by the UID of their controller.
     Finished(BTreeMap<Option<Uid>, usize>),
 }
 

@@ -1,28 +1,33 @@
 //! Pods that would find the same nodes.
 
-use crate::cache::{NodeId, View};
-use crate::model::options::Level;
-use crate::model::{
-    AppId, Assignment, Label, Node, NodeName, Pod, PodSelector, Release, UnboundPod,
-};
-use crate::place::{Ladder, NoFit, Refusal, Snapshot, fit};
-use crate::quota::Entitlement;
 use std::collections::BTreeSet;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::Engine;
+use crate::cache::{NodeId, View};
+use crate::model::options::Level;
+use crate::model::{
+    AppId, Assignment, Label, Node, NodeName, Pod, PodSelector, PodUid, Release, UnboundPod,
+};
+use crate::place::{Ladder, NoFit, Refusal, Snapshot, fit};
+use crate::quota::Entitlement;
 
 /// All that a search for a node reads of a pod.
 pub struct EquivalenceClass {
     /// Any one pod of the class.
     pub pod: Pod,
     pub open_rung: Level,
-    /// The node label that its workload is kept to.
+    /// The topology domain that its workload is kept in.
     pub domain: Option<Label>,
     /// Nodes that berth would allow, and that the scheduler did not offer to `/filter`.
     pub not_offered: Arc<BTreeSet<NodeName>>,
-    /// The selectors that its labels match, of those that bear on where it fits.
+    /// The selectors of affinity and topology spread that match its labels.
     pub selected_by: Vec<Arc<PodSelector>>,
-    /// For a gated pod, whose quota it asks for. The application is left out if the pod is one by itself.
+    /// The queue, user and application that a gated pod asks for quota as. The application is left
+    /// out if the pod is its only member.
     pub payer: Option<(Assignment, Option<AppId>)>,
 }
 
@@ -101,5 +106,32 @@ impl Eq for EquivalenceClass {}
 impl Hash for EquivalenceClass {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.key().hash(state);
+    }
+}
+
+impl Engine {
+    pub(super) fn class_of(&self, pod: &Pod, now: Timestamp) -> Option<Arc<EquivalenceClass>> {
+        let locality = &pod.unbound.as_ref()?.options.as_ref().ok()?.locality;
+        let refused = self.refused.get(&pod.id.uid);
+        Some(Arc::new(EquivalenceClass {
+            pod: pod.clone(),
+            open_rung: locality.open_rung(self.cache.waiting_since(pod, now), now).0,
+            domain: self.domain_of(pod),
+            not_offered: refused.map(|refused| refused.not_offered.clone()).unwrap_or_default(),
+            selected_by: self.cache.selectors_matching(pod),
+            payer: self.quota.cache.member(&pod.id.uid).filter(|_| pod.is_gated()).map(|member| {
+                let app =
+                    Some(&member.affiliation.app).filter(|app| PodUid::from(&***app) != pod.id.uid);
+                (member.assignment().clone(), app.cloned())
+            }),
+        }))
+    }
+
+    pub(super) fn class_of_uid(
+        &self,
+        uid: &PodUid,
+        now: Timestamp,
+    ) -> Option<Arc<EquivalenceClass>> {
+        self.class_of(self.cache.pod(uid)?, now)
     }
 }

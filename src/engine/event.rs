@@ -1,4 +1,4 @@
-//! The Events that pods get. Each variant's name is a released reason.
+//! The Events that pods get. Each variant's name is the Event's `reason`, which users rely on.
 
 use smol_str::SmolStr;
 
@@ -22,8 +22,8 @@ pub enum PodEvent {
     #[error("waiting at the gate until this is mended: {0}")]
     BadNamespaceQuota(BadQuota),
     #[error(
-        "waiting at the gate: no queue takes this pod, and its application may only replace the pods \
-         that it had. `berth explain` says why each placement rule misses"
+        "waiting at the gate: no queue takes this pod, and its application may only replace the \
+         pods that it had. `berth explain` says why each placement rule misses"
     )]
     NoQueue,
     #[error("berth cannot let the pod go, and keeps trying: {0}")]
@@ -32,7 +32,11 @@ pub enum PodEvent {
     WaitingInLine(String),
     #[error("waiting at the gate until the nodes have room for all {0} pods at once")]
     WaitingForRoom(usize),
-    #[error("berth has ordered nodes for it, with {count} in {namespace}", count = Counted(.0, "placeholder pod"), namespace = keys::PLACEHOLDER_NAMESPACE)]
+    #[error(
+        "berth has ordered nodes for it, with {count} in {namespace}",
+        count = Counted(.0, "placeholder pod"),
+        namespace = keys::PLACEHOLDER_NAMESPACE
+    )]
     NodesOrdered(u32),
     #[error("it has to wait for its turn to order nodes, behind other orders")]
     WaitingToOrderNodes,
@@ -41,18 +45,21 @@ pub enum PodEvent {
     #[error("berth cannot order nodes for it, so no autoscaler knows that it waits: {0}")]
     NodesNotOrdered(String),
     #[error(
-        "berth withdrew its order for nodes, as none came for {0:#}. It goes on waiting for room, and berth will order again later"
+        "berth withdrew its order for nodes, as none came for {0:#}. It goes on waiting for \
+         room, and berth will order again later"
     )]
     OrderWithdrawn(jiff::SignedDuration),
     #[error(
-        "waiting at the gate: {present} of the gang's {size} pods exist. If its owner should have made more, a ResourceQuota may be refusing them"
+        "waiting at the gate: {present} of the gang's {size} pods exist. If its owner should have \
+         made more, a ResourceQuota may be refusing them"
     )]
     GangIncomplete { present: usize, size: usize },
     #[error("waiting at the gate with its whole gang, as the API server will not let {0} go: {1}")]
     GangRefused(PodName, String),
     #[error(
-        "only {bound} of its gang's {size} pods have had a node for {after:#}. berth leaves them, as their owner \
-         would not make them again at no cost; delete them to have the gang wait whole"
+        "only {bound} of its gang's {size} pods have had a node for {after:#}. berth leaves them, \
+         as their owner would not make them again at no cost; delete them to have the gang wait \
+         whole"
     )]
     GangPartlyBound { bound: usize, size: usize, after: jiff::SignedDuration },
     #[error(
@@ -68,14 +75,16 @@ pub enum PodEvent {
     #[error("waiting at the gate for its stage of the Reservation {0}, at {1}")]
     WaitingForReservation(SmolStr, String),
     #[error(
-        "waiting at the gate: too little is left of what its stage of the Reservation {0} has booked"
+        "waiting at the gate: too little is left of what its stage of the Reservation {0} has \
+         booked"
     )]
     ReservationFull(SmolStr),
     #[error("its stage of the Reservation {0} is over, so it goes as an ordinary pod")]
     ReservationOver(SmolStr),
     #[error(
-        "waiting at the gate: a Reservation will need the room, and berth could not make this pod leave. \
-         A pod may have such room if its activeDeadlineSeconds ends before then, or it has an owner that replaces it at no cost"
+        "waiting at the gate: a Reservation will need the room, and berth could not make this pod \
+         leave. A pod may have such room if its activeDeadlineSeconds ends before then, or it has \
+         an owner that replaces it at no cost"
     )]
     WaitingBehindReservation,
     #[error("unless other room comes free, it will be evicted for {0}, which starts at {1}")]
@@ -95,8 +104,8 @@ pub enum PodEvent {
     #[error("going on without the executors' size: {0}")]
     SizeUnknown(String),
     #[error(
-        "waiting at the gate until berth may read its executors' size. `helm upgrade` grants that for each rule \
-         with wholeApplication, in the namespaces that exist: {0}"
+        "waiting at the gate until berth may read its executors' size. `helm upgrade` grants that \
+         for each rule with wholeApplication, in the namespaces that exist: {0}"
     )]
     SizeForbidden(String),
     #[error("berth keeps no room for its executors, since each of them will be denied: {0}")]
@@ -110,8 +119,8 @@ pub enum PodEvent {
     #[error("waiting at the gate: {0}")]
     WaitingForVolume(String),
     #[error(
-        "waiting at the gate until a node has room, since the scheduler could give it room that is owed to \
-         another queue: {0}"
+        "waiting at the gate until a node has room, since the scheduler could give it room that is \
+         owed to another queue: {0}"
     )]
     WaitingBehindGuarantee(Blocked),
     #[error(
@@ -130,7 +139,8 @@ pub enum PodEvent {
     )]
     SpreadNotEnforced(SchedulerName),
     #[error(
-        "berth chose {chosen}, and the scheduler bound the pod to {bound} for a reason that berth does not model"
+        "berth chose {chosen}, and the scheduler bound the pod to {bound} for a reason that berth \
+         does not model"
     )]
     BoundElsewhere { chosen: NodeName, bound: NodeName },
     #[error("berth withdrew its choice of {chosen}, since the scheduler said: {failure}")]
@@ -143,12 +153,14 @@ pub enum PodEvent {
     )]
     PinnedNodeRefused { chosen: NodeName, failure: SmolStr },
     #[error(
-        "evicted so that its owner makes another, as it is pinned to {chosen} and the scheduler said: {failure}"
+        "evicted so that its owner makes another, as it is pinned to {chosen} and the scheduler \
+         said: {failure}"
     )]
     PinnedPodReplaced { chosen: NodeName, failure: SmolStr },
     #[error(
-        "the pod is pinned to {chosen}, and berth has just replaced {count} such pods of its owner. Each may count \
-         as a failure, so this one stays until it is deleted. The scheduler said: {failure}"
+        "the pod is pinned to {chosen}, and berth has just replaced {count} such pods of its \
+         owner. Each may count as a failure, so this one stays until it is deleted. The scheduler \
+         said: {failure}"
     )]
     TooManyReplacements { chosen: NodeName, failure: SmolStr, count: usize },
 }

@@ -19,7 +19,8 @@ const UNWATCHED: SignedDuration = SignedDuration::from_mins(1);
 #[derive(Clone)]
 pub struct Refused {
     at: Timestamp,
-    /// Nodes that berth would allow but the scheduler did not offer. Waking for those would never end.
+    /// Nodes that berth would allow but the scheduler did not offer. Room on them must not wake the
+    /// pod, or it would be refused and woken for ever.
     pub not_offered: Arc<BTreeSet<NodeName>>,
 }
 
@@ -37,8 +38,8 @@ impl Engine {
         candidates: &[CandidateNode<'a>],
         now: Timestamp,
     ) -> Verdict<'a> {
-        let (uid, verdict) =
-            (pod.id.uid.clone(), place::filter(self.snapshot(now), &pod, candidates));
+        let uid = pod.id.uid.clone();
+        let verdict = place::filter(self.snapshot(now), &pod, candidates);
         if self.refused.swap_remove(&uid).is_some() {
             self.unpark(&uid);
         }
@@ -76,7 +77,7 @@ impl Engine {
         self.cache.assume(pod, node.into(), Progress::Released, now);
     }
 
-    /// A new leader learns of the last one's refusals from the scheduler's words on the pod.
+    /// A new leader learns of its predecessor's refusals from the pod's `PodScheduled` condition.
     pub(super) fn recall_refusal(&mut self, uid: &PodUid, now: Timestamp) {
         let failure =
             self.cache.pod(uid).and_then(|pod| pod.unbound.as_ref()?.attempts.failure.as_ref());

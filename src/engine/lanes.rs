@@ -149,12 +149,13 @@ pub struct Lanes {
 }
 
 impl Lanes {
-    /// Empty lanes that will not take the outcome of one of these effects for their own.
+    /// Empty lanes whose effect ids follow these, so that a late outcome is not taken for a new
+    /// effect's.
     pub fn successor(&self) -> Self {
         Self { last_id: self.last_id, ..Self::default() }
     }
 
-    /// The lanes of a simulation, with the reads and writes that these have not had answers to.
+    /// Lanes for a simulation. They repeat the unanswered requests that a decision waits for.
     pub fn unlimited(&self) -> Self {
         let mut lanes = Self { is_unlimited: true, ..self.successor() };
         let waiting = self.states[Lane::Control as usize]
@@ -177,12 +178,12 @@ impl Lanes {
         lanes
     }
 
-    /// Nothing is decided for a namespace without this, so no decision goes stale while it waits.
+    /// Nothing is decided for a namespace without a slot, so no decision goes stale while it waits.
     pub fn has_release_slot(&self, namespace: &Namespace) -> bool {
         self.is_unlimited || self.states[Lane::Release as usize].has_slot(Lane::Release, namespace)
     }
 
-    /// For a search, or an update whose namespace has a slot.
+    /// Starts a search, or an update whose namespace has a slot, without queueing it.
     pub fn start_now(&mut self, effect: Effect, now: Timestamp) {
         self.start(Attempt { effect, failures: 0 }, now);
     }
@@ -197,6 +198,7 @@ impl Lanes {
         let share = lane.shares.entry(pod.namespace.clone()).or_default();
         let key = (pod.uid.clone(), subject(kind));
         if share.waiting.contains_key(&key) {
+            // A retry must not replace a newer effect.
             if attempt.failures == 0 {
                 share.waiting.insert(key, attempt);
             }
@@ -208,8 +210,11 @@ impl Lanes {
         if share.order.is_empty() {
             lane.turns.push_back(pod.namespace.clone());
         }
-        // No pod waits for a record or an Event, and a first list can bring thousands of those.
-        if matches!(kind, EffectKind::Event(_) | EffectKind::Annotate(_)) && key.1 != keys::WAKE {
+        // Events and annotations go last: no pod waits for them, and a first list can bring
+        // thousands.
+        if matches!(kind, EffectKind::Event(_) | EffectKind::Annotate(_))
+            && subject(kind) != keys::WAKE
+        {
             share.order.push_back(key.clone());
         } else {
             share.order.push_front(key.clone());
@@ -256,7 +261,8 @@ impl Lanes {
         let (Attempt { effect, failures }, started) = self.in_flight.remove(&id)?;
         let lane = &mut self.states[Lane::of(&effect.kind) as usize];
         let share = lane.shares.get_mut(&effect.pod.namespace)?;
-        (lane.in_flight, share.in_flight) = (lane.in_flight - 1, share.in_flight - 1);
+        lane.in_flight -= 1;
+        share.in_flight -= 1;
         match outcome {
             Outcome::Ok(_) => share.window = (share.window + 1).min(WIDEST_WINDOW),
             _ if now.duration_since(started) >= SLOW => share.window = 1,

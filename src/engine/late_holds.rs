@@ -10,6 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 use smol_str::SmolStr;
 
 use super::backoff::later;
+use super::passing::Passer;
 use super::queue::Timer;
 use super::{Engine, PodEvent};
 use crate::cache::{Hold, NodeId, NodeSet, UsableBy, Waiter, Yields};
@@ -23,39 +24,22 @@ const HOLD_TIMEOUT: SignedDuration = SignedDuration::from_mins(15);
 /// The least time between two choices of a hold's nodes.
 const CHOICE_PERIOD: SignedDuration = SignedDuration::from_secs(1);
 
-/// How much younger work has been given nodes that a waiter could use, in thousandths of its own size.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Passed(u64);
-
-impl Passed {
-    const ENOUGH: u64 = 20_000;
-
-    /// Both sizes are shares of the node.
-    pub fn add(&mut self, passer: u64, own: u64) {
-        self.0 = self.0.saturating_add(passer.saturating_mul(1000).div_ceil(own.max(1)));
-    }
-
-    pub fn since(self, earlier: Self) -> Self {
-        Self(self.0 - earlier.0)
-    }
-
-    pub fn is_enough(self) -> bool {
-        self.0 >= Self::ENOUGH
-    }
-}
-
+/// A waiter that could be given a hold.
 pub struct Candidate<'a> {
     pub waiter: Waiter,
     pub order: &'a QueueOrder,
+    /// Whether enough younger work has passed it.
     pub is_starved: bool,
     /// The nodes that it could use.
     pub nodes: &'a NodeSet,
-    /// What it needs, as a number of pods like this one.
-    pub need: (&'a Pod, u32),
-    /// The node label within one value of which all its room has to be.
+    /// It needs room for `count` pods like this one.
+    pub pod: &'a Pod,
+    pub count: u32,
+    /// The topology key of the one domain that all its room has to be in.
     pub topology_key: Option<&'a SmolStr>,
 }
 
+/// One waiter's hold, and the pauses in which it is lifted.
 #[derive(Clone)]
 struct Attempt {
     /// `None` while the hold is lifted.
@@ -76,6 +60,11 @@ struct Held {
     is_stale: bool,
 }
 
+enum HoldChange {
+    Set(Hold),
+    Lift,
+}
+
 #[derive(Clone, Default)]
 pub struct LateHolds {
     attempts: BTreeMap<Waiter, Attempt>,
@@ -92,7 +81,7 @@ impl LateHolds {
         self.needs_review |= self.attempts.contains_key(waiter);
     }
 
-    /// Returns when to choose the nodes of the holds again that this could move.
+    /// Marks as stale the holds that could use the node. Returns when to choose their nodes again.
     pub fn node_changed(&mut self, node: NodeId) -> Option<Timestamp> {
         let all = self.attempts.values_mut().filter_map(|attempt| attempt.held.as_mut());
         let due = all.filter(|held| held.usable.contains(node)).map(|held| {
@@ -103,31 +92,44 @@ impl LateHolds {
     }
 }
 
-/// The nodes nearest to fitting what is needed, and what they lack. `None` if it would not fit them if
-/// they were empty.
+/// Room for one more copy of a pod on a node. The order of the fields puts the nearest to fitting first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Slot<'a> {
+    /// What the node lacks for this copy and those before it.
+    lacking: u64,
+    node: &'a NodeName,
+    /// This copy's part of that.
+    added: u64,
+}
+
+/// The nodes nearest to fitting the candidate, and what they lack. `None` if it would not fit them even
+/// if they were empty.
 fn nearest_nodes(
     candidate: &Candidate<'_>,
     snapshot: Snapshot<'_>,
 ) -> Option<(BTreeMap<NodeName, u32>, u64)> {
-    let (pod, count) = candidate.need;
-    let (placer, mut domains) = (Placer::new(snapshot, pod)?, BTreeMap::<_, Vec<_>>::new());
+    let &Candidate { pod, count, .. } = candidate;
+    let placer = Placer::new(snapshot, pod)?;
+    let mut domains = BTreeMap::<_, Vec<_>>::new();
     for (node, info) in
         placer.nodes_lacking_only_room().filter(|(_, info)| candidate.nodes.contains(info.id))
     {
-        let (free, mut before) = (info.free_for(&placer.access).beyond(&Resources::default()), 0);
+        let free = info.free_for(&placer.access).beyond(&Resources::default());
         let slots = domains.entry(candidate.topology_key.map(|key| node.label(key))).or_default();
+        let mut before = 0;
         for copies in 1..=placer.copies_in(&info.free_if_empty()).min(count) {
             let lacking =
                 pod.requests.times(copies).beyond(&free).dominant_share(&node.allocatable);
-            slots.push((lacking, &node.name, lacking - std::mem::replace(&mut before, lacking)));
+            slots.push(Slot { lacking, node: &node.name, added: lacking - before });
+            before = lacking;
         }
     }
-    let nearest = |mut slots: Vec<(u64, &NodeName, u64)>| {
+    let nearest = |mut slots: Vec<Slot<'_>>| {
         slots.sort_unstable();
         let (mut nodes, mut lacking) = (BTreeMap::new(), 0);
-        for (_, node, more) in slots.get(..count as usize)? {
-            *nodes.entry((*node).clone()).or_default() += 1;
-            lacking += more;
+        for slot in slots.get(..count as usize)? {
+            *nodes.entry(slot.node.clone()).or_default() += 1;
+            lacking += slot.added;
         }
         Some((nodes, lacking))
     };
@@ -136,19 +138,15 @@ fn nearest_nodes(
 
 impl Engine {
     /// Counts a pod that has been bound against the older waiters that could use its node.
-    pub(super) fn note_passing(&mut self, order: &QueueOrder) -> Option<()> {
-        let pod = self.cache.pod(order.uid())?;
-        let info = self.cache.node_info(pod.node.as_ref()?)?;
-        let (node, whole) = (info.id, &info.node()?.allocatable);
-        let size = pod.requests.dominant_share(whole);
+    pub(super) fn note_passing(&mut self, order: &QueueOrder) {
+        let Some(passer) = Passer::of(order, &self.cache) else { return };
         self.counts.work += self.parked.classes() as u64 / 16;
-        self.late_holds.needs_review |= self.parked.note_passing((node, whole), order, size);
-        self.late_holds.needs_review |= self.workloads.note_passing((node, whole), order, size);
-        Some(())
+        self.late_holds.needs_review |= self.parked.note_passing(&passer);
+        self.late_holds.needs_review |= self.workloads.note_passing(&passer);
     }
 
-    /// Another pod may have been given the quota that a hold's pod needs. It would then wait for that hold's room,
-    /// and the two would wait for each other.
+    /// Has the holds reviewed if a pod with one can no longer get quota. The pod that took the
+    /// quota may need the held room, and each would wait for the other.
     pub(super) fn recheck_quota_of_late_holds(&mut self) {
         let LateHolds { attempts, needs_review } = &mut self.late_holds;
         self.counts.work += attempts.len() as u64;
@@ -157,6 +155,7 @@ impl Engine {
         });
     }
 
+    /// Whether the guarantee of the pod's queue covers it.
     pub(super) fn is_owed_room(&self, order: &QueueOrder) -> bool {
         let member = self.quota.cache.member(order.uid()).filter(|_| self.honours_guarantees());
         member.is_some_and(|member| {
@@ -168,7 +167,7 @@ impl Engine {
         })
     }
 
-    /// Those that have earned a hold, in the order in which they get one.
+    /// The waiters that have earned a hold, in the order in which they get one.
     fn candidates(&self) -> Vec<Candidate<'_>> {
         let pods = self.parked.firsts().filter(|first| {
             let has_earned = first.passed.is_enough()
@@ -181,7 +180,8 @@ impl Engine {
                 order: first.order,
                 is_starved: first.passed.is_enough(),
                 nodes: first.full,
-                need: (self.cache.pod(first.order.uid())?, 1),
+                pod: self.cache.pod(first.order.uid())?,
+                count: 1,
                 topology_key: None,
             })
         });
@@ -196,42 +196,49 @@ impl Engine {
         all
     }
 
-    /// Returns whether there was anything to do.
+    /// Gives each candidate a hold, unless one before it holds nodes that it could use. Returns
+    /// whether there was anything to do.
     pub(super) fn review_late_holds(&mut self, now: Timestamp) -> bool {
         if !std::mem::take(&mut self.late_holds.needs_review) {
             return false;
         }
         let mut earlier = std::mem::take(&mut self.late_holds.attempts);
-        let (mut attempts, mut taken, mut changes) =
-            (BTreeMap::new(), NodeSet::default(), Vec::new());
+        let mut attempts = BTreeMap::new();
+        let mut taken = NodeSet::default();
+        let mut changes = Vec::new();
         for candidate in self.candidates() {
             let new = || Attempt { held: None, until: now, timeout: HOLD_TIMEOUT };
             let known = earlier.remove(&candidate.waiter);
             let is_first = candidate.nodes.shared_with(&taken).is_empty();
             let Some(mut attempt) = known.or_else(|| is_first.then(new)) else { continue };
             let change = if is_first {
-                attempt.go_on(&candidate, self.snapshot(now))
+                attempt.renew(&candidate, self.snapshot(now))
             } else {
-                attempt.until = attempt.held.as_ref().map_or(attempt.until, |_| now);
-                attempt.held.take().map(|_| None)
+                attempt.give_way(now)
             };
-            changes.extend(
-                change.map(|hold| (candidate.waiter.clone(), Some(candidate.order.clone()), hold)),
-            );
+            if let Some(change) = change {
+                changes.push((candidate.waiter.clone(), candidate.order.uid().clone(), change));
+            }
             if attempt.held.is_some() {
                 taken.add_all(candidate.nodes);
             }
             attempts.insert(candidate.waiter, attempt);
         }
-        changes.extend(earlier.into_keys().map(|waiter| (waiter, None, None)));
 
-        self.spend(2 * changes.iter().filter(|(_, order, _)| order.is_some()).count());
+        self.spend(2 * changes.len());
         self.counts.work += 4 * self.parked.classes() as u64;
-        for (waiter, order, hold) in changes {
-            if let Some(order) = order.filter(|_| hold.is_some()) {
-                self.emit(order.uid(), PodEvent::GatheringRoom);
-            }
+        for (waiter, first, change) in changes {
+            let hold = match change {
+                HoldChange::Set(hold) => {
+                    self.emit(&first, PodEvent::GatheringRoom);
+                    Some(hold)
+                }
+                HoldChange::Lift => None,
+            };
             self.cache.set_hold(&UsableBy::Waiter(waiter), hold);
+        }
+        for waiter in earlier.into_keys() {
+            self.cache.set_hold(&UsableBy::Waiter(waiter), None);
         }
         let stale =
             attempts.values().flat_map(|attempt| &attempt.held).filter(|held| held.is_stale);
@@ -248,9 +255,15 @@ impl Engine {
 }
 
 impl Attempt {
-    /// Returns the waiter's hold, or `None` for none, if that may have changed.
-    #[allow(clippy::option_option, reason = "no change differs from no hold")]
-    fn go_on(&mut self, candidate: &Candidate<'_>, snapshot: Snapshot<'_>) -> Option<Option<Hold>> {
+    /// Lifts the hold for the sake of an earlier candidate. It may come back as soon as that one has gone.
+    fn give_way(&mut self, now: Timestamp) -> Option<HoldChange> {
+        self.held.take()?;
+        self.until = now;
+        Some(HoldChange::Lift)
+    }
+
+    /// Chooses the hold's nodes again if that is due, or lifts it if they have come no nearer to fitting.
+    fn renew(&mut self, candidate: &Candidate<'_>, snapshot: Snapshot<'_>) -> Option<HoldChange> {
         let now = snapshot.now;
         let yields = Yields {
             above_priority: candidate.order.priority(),
@@ -269,8 +282,9 @@ impl Attempt {
         let Some((nodes, lacking)) =
             nearest.filter(|(_, lacking)| now < self.until || has_progressed(*lacking))
         else {
-            (self.until, self.timeout) = (later(now, HOLD_TIMEOUT), self.timeout.saturating_mul(2));
-            return Some(None);
+            self.until = later(now, HOLD_TIMEOUT);
+            self.timeout = self.timeout.saturating_mul(2);
+            return Some(HoldChange::Lift);
         };
         if has_progressed(lacking) {
             self.until = later(now, self.timeout);
@@ -282,6 +296,7 @@ impl Attempt {
             chosen_at: now,
             is_stale: false,
         });
-        Some(Some(Hold { each: candidate.need.0.requests.times(1), nodes, yields: Some(yields) }))
+        let each = candidate.pod.requests.times(1);
+        Some(HoldChange::Set(Hold { each, nodes, yields: Some(yields) }))
     }
 }

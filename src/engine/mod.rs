@@ -7,6 +7,7 @@
 //! and an event costs nothing for the pods that it cannot help.
 
 mod approval;
+mod assignment;
 mod backoff;
 mod contending;
 mod decide;
@@ -21,6 +22,7 @@ mod node_backoff;
 mod observe;
 mod orders;
 mod parked;
+mod passing;
 mod pending;
 mod pinned;
 mod pod;
@@ -48,7 +50,7 @@ use std::sync::Arc;
 pub use effect::{Effect, EffectId, EffectKind, Outcome, Reply, Ungate, Update};
 pub use event::{PodEvent, Reason};
 use jiff::Timestamp;
-use pod::TrackedPod;
+use pod::{Gated, TrackedPod};
 pub use preemption::{PlanOutcome, Preemption};
 pub use publish::Publication;
 use queue::{SchedulingQueue, Task, Timer};
@@ -70,7 +72,7 @@ const TASK_WORK: u64 = 50;
 
 pub enum Input {
     Watch(WatchEvent),
-    /// What the Reservation controller has made of one. `None` if it is gone.
+    /// A Reservation's state, from its controller. `None` if the Reservation is gone.
     Reservation(ReservationId, Option<Standing>),
     Policy(Arc<Policy>),
     /// This replica has become the leader, or is no longer. Either way its decisions are forgotten.
@@ -104,7 +106,7 @@ pub struct Engine {
     parked: parked::Parked,
     /// Parked pods that ask for quota again, as a node may have room for them.
     contenders: IndexSet<PodUid>,
-    /// Released pods to find room for.
+    /// Pods that are past the gate and have no node, which the engine is yet to find room for.
     pending: BTreeSet<QueueOrder>,
     /// Where the next first fit starts among the nodes.
     next_node: usize,
@@ -112,10 +114,12 @@ pub struct Engine {
     orders: orders::Orders,
     replacements: pinned::Replacements,
     preemptions: preemption::Preemptions,
+    /// Evictions that the API server has refused.
     refusals: disruptions::Refusals,
     quota: quota::QuotaState,
     workloads: workloads::Workloads,
     reservations: reservations::Reservations,
+    /// Pods that `/filter` has refused.
     refused: IndexMap<PodUid, extender::Refused>,
     withdrawals: Option<released::Withdrawals>,
     node_backoff: node_backoff::NodeBackoff,
@@ -126,7 +130,7 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// It starts as a follower.
+    /// A new engine is a follower until it gets [`Input::Leading`].
     pub fn new(policy: Arc<Policy>, cache: Cache) -> Self {
         Self {
             quota: quota::QuotaState::new(&policy),
@@ -261,7 +265,7 @@ impl Engine {
 
     /// One piece of work, the most pressing first. Returns whether there was any.
     fn advance(&mut self, now: Timestamp) -> bool {
-        // Until a list is in, what is used may be more than we know.
+        // While a list of pods is incomplete, the cache may understate what is in use.
         if self.cache.is_listing_pods() {
             return false;
         }
@@ -285,8 +289,8 @@ impl Engine {
         {
             return true;
         }
-        // Quota and nodes take turns, so that a long run of either does not keep the other waiting. Only
-        // what is guaranteed goes before all else.
+        // Granting quota and choosing nodes take turns, so that neither keeps the other waiting.
+        // Only grants within a guarantee follow each other at once.
         match self.grant_next(now) {
             Granted::WithinGuarantee => true,
             granted => {
@@ -314,7 +318,7 @@ impl Engine {
         self.spend(0);
         match timer {
             Timer::Pod(uid) => self.activate(&uid),
-            Timer::Guess(uid) => _ = self.give_up_guess(&uid, now),
+            Timer::Guess(uid) => self.give_up_guess(&uid, now),
             Timer::Guard => self.reservations.guard.is_stale = true,
             Timer::LateHolds => self.late_holds.needs_review = true,
             Timer::QuotaLapse(uid) => self.cache.changes.mark_pod(uid),
@@ -341,7 +345,7 @@ impl Engine {
         };
         self.spend(0);
         match task {
-            Task::Pod => self.attend(order.uid(), now),
+            Task::Pod => self.sync_pod(order.uid(), now),
             Task::Workload(id) => self.place_workload(&id, now),
         }
         true
@@ -352,6 +356,7 @@ impl Engine {
         self.counts.work += TASK_WORK + (passes * self.cache.objects().nodes().len()) as u64;
     }
 
+    /// Has the cache count the pods that this pod's selectors match, which placing it will need.
     fn index_selectors_of(&mut self, uid: &PodUid) {
         self.counts.work += self.cache.index_selectors_of(uid) as u64 / 2;
     }
@@ -366,7 +371,7 @@ impl Engine {
         self.reservations.mark_all_changed();
     }
 
-    /// What was decided or seen under another leader may be wrong by now.
+    /// Keeps only what the watch has shown, since another leader may have overturned any decision.
     fn reset(&mut self, is_leader: bool) {
         let mut cache = std::mem::take(&mut self.cache);
         cache.forget_decisions();
@@ -383,7 +388,7 @@ impl Engine {
 
     fn take_outcome(&mut self, Effect { pod, kind }: Effect, outcome: Outcome, now: Timestamp) {
         match kind {
-            EffectKind::Update(_, update) => self.updated(&pod.uid, &update, outcome, now),
+            EffectKind::Update(_, update) => self.update_answered(&pod.uid, &update, outcome, now),
             EffectKind::Evict(event) => {
                 match event {
                     PodEvent::Preempted { .. } => {
@@ -403,10 +408,10 @@ impl Engine {
                 self.dry_run_answered_for_reservation(&pod, &outcome, now);
             }
             EffectKind::FindVictims(_) => self.search_solved(outcome),
-            EffectKind::ReadSize(_) => self.sized(&pod.uid, outcome, now),
-            EffectKind::ReadVolumes(_) => _ = self.take_volumes(&pod.uid, outcome, now),
-            EffectKind::Create(_) => self.created(&pod.uid, outcome, now),
-            EffectKind::CountFinished(id) => self.counted(&id, &outcome, now),
+            EffectKind::ReadSize(_) => self.size_answered(&pod.uid, outcome, now),
+            EffectKind::ReadVolumes(_) => self.volumes_answered(&pod.uid, outcome, now),
+            EffectKind::Create(_) => self.creation_answered(&pod.uid, outcome, now),
+            EffectKind::CountFinished(id) => self.finished_count_answered(&id, &outcome, now),
             EffectKind::CheckResourceQuota(_) => {
                 self.resource_quota_checked(&pod.uid, outcome, now)
             }
@@ -428,6 +433,14 @@ impl Engine {
         self.quota.prompt_reports.clear();
         self.lanes.expire();
         self.counts.expired_assumptions += self.cache.expire(now) as u64;
+    }
+
+    fn gated(&self, uid: &PodUid) -> Option<&Gated> {
+        self.pods.get(uid)?.gated()
+    }
+
+    fn gated_mut(&mut self, uid: &PodUid) -> Option<&mut Gated> {
+        self.pods.get_mut(uid)?.gated_mut()
     }
 
     fn activate(&mut self, uid: &PodUid) {

@@ -11,42 +11,56 @@ use super::backoff::later;
 use crate::model::{Group, IndexMap, NodeName, Pod};
 
 const AVOIDED_FOR: SignedDuration = SignedDuration::from_mins(1);
-/// A lost race or one pod's volume says little, so without a likely cause it takes this many.
+/// How many pods have to be bound elsewhere, since a lost race or one pod's volume says little.
 const REFUSALS: u32 = 3;
 
-/// Pods that the scheduler is likely to refuse on the same nodes.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct BackoffKey(Arc<Group>);
-
-impl BackoffKey {
-    pub fn of(pod: &Pod) -> Option<Self> {
-        pod.group.clone().map(Self)
-    }
+/// What shows that the scheduler has refused a node.
+#[derive(Clone, Copy)]
+pub enum Evidence {
+    /// It bound a pod to another node than berth's choice.
+    BoundElsewhere,
+    /// A pod that was pinned to the node never started. Once is enough.
+    StuckWhilePinned,
 }
 
-/// For each node, its refusals and when they are forgotten.
 #[derive(Clone, Default)]
-pub struct NodeBackoff(IndexMap<BackoffKey, IndexMap<NodeName, (u32, Timestamp)>>);
+struct Refusals {
+    count: u32,
+    until: Timestamp,
+}
+
+#[derive(Clone, Default)]
+pub struct NodeBackoff(IndexMap<Arc<Group>, IndexMap<NodeName, Refusals>>);
 
 impl NodeBackoff {
-    pub fn refused(&mut self, key: BackoffKey, node: NodeName, is_certain: bool, now: Timestamp) {
-        let weight = if is_certain { REFUSALS } else { 1 };
-        let (refusals, until) = self.0.entry(key).or_default().entry(node).or_default();
-        (*refusals, *until) = (refusals.saturating_add(weight), later(now, AVOIDED_FOR));
+    pub fn refused(
+        &mut self,
+        group: Arc<Group>,
+        node: NodeName,
+        evidence: Evidence,
+        now: Timestamp,
+    ) {
+        let weight = match evidence {
+            Evidence::BoundElsewhere => 1,
+            Evidence::StuckWhilePinned => REFUSALS,
+        };
+        let refusals = self.0.entry(group).or_default().entry(node).or_default();
+        refusals.count = refusals.count.saturating_add(weight);
+        refusals.until = later(now, AVOIDED_FOR);
     }
 
     pub fn avoided_by(&self, pod: &Pod) -> impl Fn(&str) -> bool {
-        let nodes = BackoffKey::of(pod).and_then(|key| self.0.get(&key));
+        let nodes = pod.group.as_ref().and_then(|group| self.0.get(group));
         move |node| {
             nodes
                 .and_then(|nodes| nodes.get(node))
-                .is_some_and(|(refusals, _)| *refusals >= REFUSALS)
+                .is_some_and(|refusals| refusals.count >= REFUSALS)
         }
     }
 
     pub fn expire(&mut self, now: Timestamp) {
         self.0.retain(|_, nodes| {
-            nodes.retain(|_, (_, until)| *until > now);
+            nodes.retain(|_, refusals| refusals.until > now);
             !nodes.is_empty()
         });
     }

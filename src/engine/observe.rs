@@ -2,10 +2,11 @@
 
 use jiff::Timestamp;
 
+use super::node_backoff::Evidence;
 use super::pod::{PodState, Released, TrackedPod};
 use super::queue::{Task, Timer};
 use super::{Engine, PodEvent};
-use crate::cache::{Membership, NodeChange, Waiter};
+use crate::cache::{Membership, NodeChange};
 use crate::model::{Pod, PodUid};
 use crate::place::{Ladder, Snapshot};
 
@@ -30,14 +31,14 @@ impl Engine {
             if let Some(id) = reservation {
                 self.reservations.leave(&id, &uid);
             }
-            self.regate(&uid);
+            self.restart_if_gated(&uid);
         }
         if self.unobserved.is_empty() {
             self.unobserved = self.cache.take_changed_pods();
         }
         let Some(uid) = self.unobserved.pop() else { return false };
         if self.unobserved.is_empty() {
-            // A list leaves room for every pod in it.
+            // Frees the buffer, which after a list has capacity for every pod.
             self.unobserved = Vec::new();
         }
         self.observe(&uid, now);
@@ -45,7 +46,7 @@ impl Engine {
     }
 
     /// A gated pod can be edited, and then waits for whatever it belongs to now.
-    fn regate(&mut self, uid: &PodUid) {
+    fn restart_if_gated(&mut self, uid: &PodUid) {
         if let Some((tracked, pod)) = self.pods.get_mut(uid).zip(self.cache.pod(uid))
             && tracked.gated().is_some()
         {
@@ -113,11 +114,11 @@ impl Engine {
         if self.cache.pod(uid).is_some_and(|pod| !pod.is_terminating()) {
             self.note_passing(&tracked.order);
             self.follow_binding(tracked, now);
-        } else if let (Some(key), PodState::Released(Released { stuck_on: Some(node), .. })) =
-            (tracked.backoff_key, tracked.state)
+        } else if let Some(group) = tracked.group
+            && let PodState::Released(Released { stuck_on: Some(node), .. }) = tracked.state
         {
             // Its replacement must not be pinned to the same node.
-            self.node_backoff.refused(key, node, true, now);
+            self.node_backoff.refused(group, node, Evidence::StuckWhilePinned, now);
         }
     }
 
@@ -140,26 +141,11 @@ impl Engine {
         }
     }
 
-    pub(super) fn unpark(&mut self, uid: &PodUid) {
-        let Some(pod) = self.pods.get_mut(uid) else { return };
-        let Some(class) = pod.parked_in.take() else { return };
-        if let Some(next) = self.parked.remove(&class, &pod.order) {
-            self.wake(&next);
-        }
-        self.late_holds.note_change_of(&Waiter::Pod(uid.clone()));
-        self.orders.note_departure();
-        self.late_holds.needs_review |= self.parked.has_claim_to_hold(&class);
-        // One that had given its quota back has to ask again.
-        if !self.contenders.swap_remove(uid) && self.quota.is_waiting(uid) {
-            self.cache.changes.mark_pod(uid.clone());
-        }
-    }
-
     /// Tests one changed node, or one changed group, against whatever waits for it.
     pub(super) fn notice_node_change(&mut self, now: Timestamp) -> bool {
         let Some(change) = self.cache.changes.next_of_nodes() else { return false };
-        let (snapshot, classes) =
-            (Snapshot::new(&self.cache, &self.policy, now), self.parked.classes() as u64);
+        let snapshot = Snapshot::new(&self.cache, &self.policy, now);
+        let classes = self.parked.classes() as u64;
         let (woken, work) = match &change {
             NodeChange::Edited(id) => (self.parked.node_edited(*id, snapshot), 4 * classes),
             NodeChange::Departed(node) => (self.parked.node_departed(node, snapshot), 4 * classes),

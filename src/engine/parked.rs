@@ -6,20 +6,24 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use jiff::Timestamp;
+
+use super::Engine;
 use super::equivalence::{EquivalenceClass, has_room_on};
-use super::late_holds::Passed;
+use super::passing::{Passed, Passer};
+use super::queue::Timer;
 use crate::cache::{NodeId, NodeSet, UsableBy, Waiter};
-use crate::model::{Group, IndexMap, Node, PodSelector, PodUid, QueueOrder, Resources};
+use crate::model::{Group, IndexMap, Node, PodSelector, PodUid, QueueOrder};
 use crate::place::{KeptOut, NoFit, Refusal, Snapshot, fit};
 use crate::quota::Entitlement;
 
 #[derive(Clone)]
 struct ParkedClass {
-    /// Each with what had passed the class when it came.
+    /// Each pod, with the value that `passed` had when it was parked.
     pods: BTreeMap<QueueOrder, Passed>,
     passed: Passed,
     no_fit: NoFit,
-    /// As it was for the last search.
+    /// The entitlement and the pod that the last search was made with.
     entitlement: Entitlement,
     searched_for: PodUid,
     /// Nodes that had room for the class at some time since its last search.
@@ -49,6 +53,13 @@ impl ParkedClass {
     }
 }
 
+/// The result of a search of all nodes that found none for a pod.
+pub struct SearchResult {
+    pub no_fit: NoFit,
+    pub entitlement: Entitlement,
+}
+
+/// A parked class, seen through the pod that is tried for it.
 pub struct FirstOfClass<'a> {
     pub class: &'a Arc<EquivalenceClass>,
     pub order: &'a QueueOrder,
@@ -64,7 +75,7 @@ pub struct FirstOfClass<'a> {
 }
 
 /// The first pods of the classes that are worth another try.
-pub type Woken = Vec<QueueOrder>;
+type Woken = Vec<QueueOrder>;
 
 #[derive(Clone, Default)]
 pub struct Parked(IndexMap<Arc<EquivalenceClass>, ParkedClass>);
@@ -85,7 +96,7 @@ impl Parked {
             .0
             .get_mut(class)
             .filter(|parked| !parked.needs_search && parked.entitlement == entitlement)?;
-        // What keeps the others of its class out may be the pod's own hold.
+        // The held room that kept another pod of the class out may be held for this one.
         if !parked.no_fit.held.is_empty()
             && snapshot
                 .hold_access(&class.pod)
@@ -102,12 +113,13 @@ impl Parked {
         Some(&parked.no_fit)
     }
 
-    /// `searched` is the result of a new search, if there was one. Returns the class's one copy.
+    /// Adds the pod to its class, with the result of a new search if there was one. Returns the
+    /// copy of the class that all its pods share.
     pub fn park(
         &mut self,
         class: Arc<EquivalenceClass>,
         pod: &QueueOrder,
-        searched: Option<(NoFit, Entitlement)>,
+        searched: Option<SearchResult>,
     ) -> Arc<EquivalenceClass> {
         let entry = self.0.entry(class);
         let class = entry.key().clone();
@@ -123,12 +135,14 @@ impl Parked {
         let parked = entry.or_insert_with(new);
         parked.pods.entry(pod.clone()).or_insert(parked.passed);
         // The search of a later pod says nothing of the room that is held for the first.
-        if let Some((no_fit, entitlement)) = searched {
+        if let Some(SearchResult { no_fit, entitlement }) = searched {
             if parked.pods.keys().next() == Some(pod) || no_fit.held.is_empty() {
-                (parked.hints, parked.needs_search) = (NodeSet::default(), false);
+                parked.hints = NodeSet::default();
+                parked.needs_search = false;
             }
-            (parked.no_fit, parked.entitlement, parked.searched_for) =
-                (no_fit, entitlement, pod.uid().clone());
+            parked.no_fit = no_fit;
+            parked.entitlement = entitlement;
+            parked.searched_for = pod.uid().clone();
         }
         class
     }
@@ -171,26 +185,29 @@ impl Parked {
         })
     }
 
+    /// The classes that `is_wanted` picks, each with its first pod.
+    pub fn classes_where(
+        &self,
+        is_wanted: impl Fn(&FirstOfClass<'_>) -> bool,
+    ) -> Vec<(Arc<EquivalenceClass>, QueueOrder)> {
+        let firsts = self.firsts().filter(is_wanted);
+        firsts.map(|first| (first.class.clone(), first.order.clone())).collect()
+    }
+
     /// Whether enough has passed the class's first pod for it to get a hold.
     pub fn has_claim_to_hold(&self, class: &EquivalenceClass) -> bool {
         self.0.get(class).is_some_and(|parked| parked.passed_its_first().is_enough())
     }
 
-    /// A pod that takes `size` of the node has been bound. Returns whether a class has earned a hold by it.
-    pub fn note_passing(
-        &mut self,
-        (node, whole): (NodeId, &Resources),
-        passer: &QueueOrder,
-        size: u64,
-    ) -> bool {
+    /// Returns whether a class has earned a hold by being passed.
+    pub fn note_passing(&mut self, passer: &Passer<'_>) -> bool {
         let mut is_earned = false;
-        for (class, parked) in
-            self.0.iter_mut().filter(|(_, parked)| parked.no_fit.full.contains(node))
-        {
-            if parked.pods.keys().next().is_some_and(|first| first.age() < passer.age()) {
-                let was_enough = parked.passed_its_first().is_enough();
-                parked.passed.add(size, class.pod.requests.dominant_share(whole));
-                is_earned |= !was_enough && parked.passed_its_first().is_enough();
+        for (class, parked) in &mut self.0 {
+            if parked.no_fit.full.contains(passer.node)
+                && let Some((first, start)) = parked.pods.first_key_value()
+                && passer.is_younger_than(first)
+            {
+                is_earned |= parked.passed.add(passer, &class.pod.requests, *start);
             }
         }
         is_earned
@@ -198,7 +215,8 @@ impl Parked {
 
     pub fn search_again(&mut self, class: &EquivalenceClass) {
         if let Some(parked) = self.0.get_mut(class) {
-            (parked.needs_search, parked.no_fit.stays_for_preemption) = (true, false);
+            parked.needs_search = true;
+            parked.no_fit.stays_for_preemption = false;
         }
     }
 
@@ -217,8 +235,8 @@ impl Parked {
             if !is_concerned {
                 return false;
             }
-            let (verdict, held) =
-                (parked.has_room_on(class, id, snapshot), &mut parked.no_fit.held);
+            let verdict = parked.has_room_on(class, id, snapshot);
+            let held = &mut parked.no_fit.held;
             match verdict {
                 Ok(()) => parked.hints.insert(id),
                 Err(Refusal::Held) => return false,
@@ -247,7 +265,8 @@ impl Parked {
                 });
             no_fit.full.set(id, is_usable);
             parked.hints.set(id, is_usable && is_free);
-            // Any node can move the floor of a spread. A pod that no node could run need not stay gated.
+            // Any node can change the minimum of a topology spread. And a class that has gained its
+            // first usable node, or lost its last, may be released or kept gated by that.
             parked.needs_search |= on_rung.is_some() && class.is_within_ladder()
                 || no_fit.is_skewed
                 || !no_fit.selectors.is_empty()
@@ -257,8 +276,8 @@ impl Parked {
         })
     }
 
-    /// A node that has gone still brings its rack and zone onto a ladder, even one that was gone
-    /// before the engine saw it come.
+    /// A ladder includes the racks and zones of deleted nodes, even of one that was deleted before
+    /// the engine saw it.
     pub fn node_departed(&mut self, node: &Node, snapshot: Snapshot<'_>) -> Woken {
         self.wake(|class, parked| {
             parked.needs_search |=
@@ -283,5 +302,51 @@ impl Parked {
             parked.needs_search |= is_affected;
             is_affected
         })
+    }
+}
+
+impl Engine {
+    /// Sets the class's pod aside until a node could take it, or its next rung opens.
+    pub(super) fn park(
+        &mut self,
+        class: Arc<EquivalenceClass>,
+        searched: Option<SearchResult>,
+        now: Timestamp,
+    ) {
+        let uid = class.pod.id.uid.clone();
+        let options = class.pod.unbound.as_ref().and_then(|unbound| unbound.options.as_ref().ok());
+        let since = self.cache.waiting_since(&class.pod, now);
+        if let Some(opens) = options.and_then(|options| options.locality.open_rung(since, now).1) {
+            self.queue.wake_at(opens, Timer::Pod(uid.clone()));
+        }
+        if self.pods.get(&uid).is_some_and(|pod| pod.parked_in.as_ref() != Some(&class)) {
+            self.unpark(&uid);
+        }
+        if class.pod.is_gated() {
+            self.orders.note_change();
+        }
+        if searched.is_some() {
+            self.late_holds.note_change_of(&Waiter::Pod(uid.clone()));
+            self.late_holds.needs_review |=
+                self.pods.get(&uid).is_some_and(|pod| self.is_owed_room(&pod.order));
+        }
+        if let Some(pod) = self.pods.get_mut(&uid) {
+            pod.parked_in = Some(self.parked.park(class, &pod.order, searched));
+        }
+    }
+
+    pub(super) fn unpark(&mut self, uid: &PodUid) {
+        let Some(pod) = self.pods.get_mut(uid) else { return };
+        let Some(class) = pod.parked_in.take() else { return };
+        if let Some(next) = self.parked.remove(&class, &pod.order) {
+            self.wake(&next);
+        }
+        self.late_holds.note_change_of(&Waiter::Pod(uid.clone()));
+        self.orders.note_departure();
+        self.late_holds.needs_review |= self.parked.has_claim_to_hold(&class);
+        // A pod that had given its quota back has to ask for it again.
+        if !self.contenders.swap_remove(uid) && self.quota.is_waiting(uid) {
+            self.cache.changes.mark_pod(uid.clone());
+        }
     }
 }

@@ -8,6 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::Engine;
 use super::backoff::later;
 use super::effect::EffectKind;
+use super::parked::SearchResult;
 use super::pod::{PodState, Released};
 use super::queue::Timer;
 use crate::cache::Progress;
@@ -23,68 +24,73 @@ const GUESSES: u8 = 3;
 /// The scheduler's words for a node that would do if pods left it.
 const LACK_OF_ROOM: [&str; 3] = ["Insufficient", "Too many pods", "free ports"];
 
-/// Its words for what berth does not know of such a pod, so that a node with room may be of no use.
+/// The scheduler's words for constraints that berth cannot judge, so that a node with room may be
+/// of no use.
 const UNJUDGED: [&str; 4] = ["volume", "available disk", "free storage", "allocate all claims"];
 
-/// Takes the scheduler's message on a pod that it could not place.
+/// Whether the scheduler's message on a pod that it could not place blames only a lack of room.
 pub fn lacks_only_room(failure: &str) -> bool {
-    let names = |words: &&str| failure.contains(words);
-    LACK_OF_ROOM.iter().any(names) && !UNJUDGED.iter().any(names)
+    mentions(failure, &LACK_OF_ROOM) && !mentions(failure, &UNJUDGED)
+}
+
+fn mentions(failure: &str, phrases: &[&str]) -> bool {
+    phrases.iter().any(|phrase| failure.contains(phrase))
 }
 
 impl Engine {
     fn released_mut(&mut self, uid: &PodUid) -> Option<&mut Released> {
-        if let PodState::Released(released) = &mut self.pods.get_mut(uid)?.state {
-            Some(released)
-        } else {
-            None
-        }
+        self.pods.get_mut(uid)?.released_mut()
     }
 
-    fn lacks_room(&self, pod: &Pod) -> Option<bool> {
-        let (unbound, tracked) = (pod.unbound.as_ref()?, self.pods.get(&pod.id.uid)?);
-        let PodState::Released(released) = &tracked.state else { return None };
-        if self.preemptions.has_plan(&pod.id.uid) {
-            return Some(false);
+    /// Whether the pod is past the gate, waits only for room, and is not yet counted on a node.
+    fn lacks_room(&self, uid: &PodUid) -> bool {
+        let Some(pod @ Pod { unbound: Some(unbound), .. }) = self.cache.pod(uid) else {
+            return false;
+        };
+        let Some(PodState::Released(released)) = self.pods.get(uid).map(|pod| &pod.state) else {
+            return false;
+        };
+        if self.preemptions.has_plan(uid) {
+            return false;
         }
-        if self.refused.contains_key(&pod.id.uid) {
-            return Some(true);
+        if self.refused.contains_key(uid) {
+            return true;
         }
         let is_waiting = match (&unbound.released, &unbound.attempts.failure) {
-            // That is about to be withdrawn.
+            // If the scheduler refuses the node, berth first withdraws its nomination.
             (Some(Release::Nominated(_)), _) => false,
             (_, Some(failure)) => lacks_only_room(failure),
             (released, None) => *released == Some(Release::Unplaced),
         };
-        // One that the scheduler has nominated is counted on that node.
-        let is_counted = unbound.nominated.is_some() || self.cache.position(&pod.id.uid).is_some();
-        Some(
-            is_waiting
-                && !is_counted
-                && (pod.lifetime.is_some() || self.orders.takes_room())
-                && !pod.has_other_gates()
-                && released.wrong_guesses < GUESSES,
-        )
+        // A pod that the scheduler has nominated is counted on that node.
+        let is_counted = unbound.nominated.is_some() || self.cache.position(uid).is_some();
+        is_waiting
+            && !is_counted
+            && (pod.lifetime.is_some() || self.orders.takes_room())
+            && !pod.has_other_gates()
+            && released.wrong_guesses < GUESSES
     }
 
-    /// Such a pod is counted on no node, so placeholders have to be told to make way for it.
-    pub(super) fn clear_way_if_unjudged(&mut self, uid: &PodUid, now: Timestamp) -> Option<()> {
-        let failure = self.cache.pod(uid)?.unbound.as_ref()?.attempts.failure.as_ref()?;
-        let names = |words: &&str| failure.contains(words);
-        if LACK_OF_ROOM.iter().any(names)
-            && UNJUDGED.iter().any(names)
-            && self.released_mut(uid)?.wrong_guesses < GUESSES
+    /// A pod that lacks room and has a constraint that berth cannot judge is counted on no node. So
+    /// placeholders have to be deleted wherever they could be in its way.
+    pub(super) fn clear_way_if_unjudged(&mut self, uid: &PodUid, now: Timestamp) {
+        let unbound = self.cache.pod(uid).and_then(|pod| pod.unbound.as_ref());
+        if let Some(failure) = unbound.and_then(|unbound| unbound.attempts.failure.as_ref())
+            && mentions(failure, &LACK_OF_ROOM)
+            && mentions(failure, &UNJUDGED)
+            && self.released_mut(uid).is_some_and(|released| released.wrong_guesses < GUESSES)
             && self.make_way_everywhere(uid, now)
+            && let Some(released) = self.released_mut(uid)
         {
-            self.released_mut(uid)?.wrong_guesses += 1;
+            released.wrong_guesses += 1;
         }
-        Some(())
     }
 
     pub(super) fn note_if_pending(&mut self, uid: &PodUid) {
-        let pod =
-            self.cache.pod(uid).filter(|pod| self.is_leader && self.lacks_room(pod) == Some(true));
-        if let Some(tracked) = pod.and(self.pods.get(uid)) {
+        if self.is_leader
+            && self.lacks_room(uid)
+            && let Some(tracked) = self.pods.get(uid)
+        {
             self.pending.insert(tracked.order.clone());
         } else if self.released_mut(uid).is_some() {
             self.unpark(uid);
@@ -95,39 +101,41 @@ impl Engine {
     pub(super) fn find_room_for_next_pending(&mut self, now: Timestamp) -> bool {
         let Some(order) = self.pending.pop_first() else { return false };
         self.spend(0);
-        if self.find_room(order.uid(), now).is_none() {
+        if !self.assume_or_park(order.uid(), now) {
             self.unpark(order.uid());
         }
         true
     }
 
-    /// `None` unless the pod is left parked.
-    fn find_room(&mut self, uid: &PodUid, now: Timestamp) -> Option<()> {
-        self.lacks_room(self.cache.pod(uid)?)?.then_some(())?;
+    /// Assumes the pod on a node that has room, or else parks it. Returns whether it is parked.
+    fn assume_or_park(&mut self, uid: &PodUid, now: Timestamp) -> bool {
+        if !self.lacks_room(uid) {
+            return false;
+        }
         self.index_selectors_of(uid);
-        let (class, entitlement) =
-            (self.class_of(self.cache.pod(uid)?, now)?, Entitlement::Ordinary);
+        let Some(class) = self.class_of_uid(uid, now) else { return false };
+        let entitlement = Entitlement::Ordinary;
         let snapshot = Snapshot::new(&self.cache, &self.policy, now);
         if self.parked.known_no_fit(&class, entitlement, snapshot).is_some() {
             self.park(class, None, now);
-            return Some(());
+            return true;
         }
-        let (placer, considered) =
-            (Placer::new(snapshot, &class.pod)?, |node: &_| class.considers(node));
+        let Some(placer) = Placer::new(snapshot, &class.pod) else { return false };
+        let considered = |node: &_| class.considers(node);
         let (choice, seen) = if placer.options.is_placed_by_us() {
             (placer.best(|node, _| considered(node)), 4 * self.cache.objects().nodes().len())
         } else {
             placer.first_fit(self.next_node, considered)
         };
-        let (found, passes) =
-            (choice.ok_or_else(|| placer.no_fit(considered)), placer.passes_to_build());
-        self.look_on_from(seen);
-        self.spend(passes + usize::from(found.is_err()));
+        let found = choice.ok_or_else(|| placer.no_fit(considered));
+        let passes = placer.passes_to_build() + usize::from(found.is_err());
+        self.advance_first_fit(seen);
+        self.spend(passes);
         let choice = match found {
             Ok(choice) => choice,
             Err(no_fit) => {
-                self.park(class, Some((no_fit, entitlement)), now);
-                return Some(());
+                self.park(class, Some(SearchResult { no_fit, entitlement }), now);
+                return true;
             }
         };
         // The scheduler retries a pod that `/filter` refused when it changes, and otherwise perhaps
@@ -137,28 +145,31 @@ impl Engine {
         }
         self.cache.assume(class.pod.clone(), choice.node, Progress::Guessed, now);
         self.expect_binding(uid, now);
-        None
+        false
     }
 
-    /// A second failure with the same message changes nothing on the pod, so only time shows it. Nor does
-    /// another scheduler have to report one.
-    pub(super) fn expect_binding(&mut self, uid: &PodUid, now: Timestamp) -> Option<()> {
-        let unbound = self.cache.pod(uid)?.unbound.as_ref()?;
+    /// Sets a deadline for the binding where a failure would not show: a second failure with the same
+    /// message changes nothing on the pod, and another scheduler need not report any.
+    pub(super) fn expect_binding(&mut self, uid: &PodUid, now: Timestamp) {
+        let Some(Pod { unbound: Some(unbound), .. }) = self.cache.pod(uid) else { return };
         if unbound.attempts.failure.is_some() || !self.policy.is_kube_scheduler(&unbound.scheduler)
         {
             self.queue.cancel(&Timer::Guess(uid.clone()));
             self.queue.wake_at(later(now, RETRIED_WITHIN), Timer::Guess(uid.clone()));
         }
-        Some(())
     }
 
-    pub(super) fn give_up_guess(&mut self, uid: &PodUid, now: Timestamp) -> Option<()> {
-        self.cache.progress(uid).filter(|progress| *progress == Progress::Guessed)?;
+    pub(super) fn give_up_guess(&mut self, uid: &PodUid, now: Timestamp) {
+        if self.cache.progress(uid) != Some(Progress::Guessed) {
+            return;
+        }
+        let placer = self.cache.pod(uid).and_then(|pod| Placer::new(self.snapshot(now), pod));
+        let Some((placer, node)) = placer.zip(self.cache.position(uid)) else { return };
         // If another pod has taken the room, the guess was right and the pod lost a race.
-        let placer = Placer::new(self.snapshot(now), self.cache.pod(uid)?)?;
-        let is_wrong = placer.confirm(self.cache.position(uid)?).is_some();
-        self.released_mut(uid)?.wrong_guesses += u8::from(is_wrong);
-        self.cache.forget(uid);
-        Some(())
+        let is_wrong = placer.confirm(node).is_some();
+        if let Some(released) = self.released_mut(uid) {
+            released.wrong_guesses += u8::from(is_wrong);
+            self.cache.forget(uid);
+        }
     }
 }

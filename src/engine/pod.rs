@@ -9,12 +9,12 @@ use super::backoff::Backoff;
 use super::effect::Annotations;
 use super::equivalence::EquivalenceClass;
 use super::event::{PodEvent, Reason};
-use super::node_backoff::BackoffKey;
+
 use super::volumes::UnreadVolumes;
 use super::wait::Wait;
 use crate::model::options::Locality;
 use crate::model::{
-    MemberRole, NodeName, Pod, PodRef, QueueOrder, Release, ResourceVersion, UnboundPod,
+    Group, MemberRole, NodeName, Pod, PodRef, QueueOrder, Release, ResourceVersion, UnboundPod,
 };
 
 #[derive(Clone)]
@@ -25,31 +25,50 @@ pub struct TrackedPod {
     pub write: WriteState,
     /// The class in which it waits for a node.
     pub parked_in: Option<Arc<EquivalenceClass>>,
-    /// Each reason is given once.
+    /// The reasons of the Events that it has had. Each is given once.
     pub emitted: Vec<Reason>,
     pub wait_report: Option<Box<WaitReport>>,
-    /// berth's node, and when it was chosen or first seen on the pod.
-    pub chosen: Option<(NodeName, Timestamp)>,
-    /// Its ladder and the rung on record, to correct the record once it is bound.
-    pub ladder: Option<Box<(Locality, Option<SmolStr>)>>,
-    pub backoff_key: Option<BackoffKey>,
+    pub chosen: Option<ChosenNode>,
+    pub ladder: Option<Box<RecordedLadder>>,
+    pub group: Option<Arc<Group>>,
     pub unread_volumes: Option<Box<UnreadVolumes>>,
 }
 
-/// The last word on why a gated pod waits.
+/// The node that berth chose for a pod.
+#[derive(Clone)]
+pub struct ChosenNode {
+    pub node: NodeName,
+    /// When it was chosen, or first seen on the pod.
+    pub at: Timestamp,
+}
+
+/// A pod's locality ladder and the level written on it, which is corrected once the pod is bound.
+#[derive(Clone)]
+pub struct RecordedLadder {
+    pub locality: Locality,
+    pub level: Option<SmolStr>,
+}
+
+/// The latest reason why a gated pod waits.
 #[derive(Clone)]
 pub struct WaitReport {
     pub event: PodEvent,
-    /// What the pod waited for just afterwards. The Event holds for as long as that does.
+    /// What the pod waited for just after the Event, which is repeated until that changes.
     pub wait: Option<Wait>,
-    /// The last such Event that was sent, and when, once that has been noted.
-    pub sent: Option<(Reason, Option<Timestamp>)>,
+    pub last_sent: Option<SentReport>,
+}
+
+#[derive(Clone, Copy)]
+pub struct SentReport {
+    pub reason: Reason,
+    /// Filled in at the next [`super::Input::Expire`], since emitting an Event is not given the time.
+    pub at: Option<Timestamp>,
 }
 
 #[derive(Clone)]
 pub enum PodState {
     Gated(Gated),
-    /// It is with the scheduler.
+    /// The pod is past the gate, and waits for the scheduler to bind it.
     Released(Released),
 }
 
@@ -60,11 +79,11 @@ pub struct Gated {
     pub awaits_reservation: bool,
     /// It is a driver or a gang's pod, and its workload has not let it go.
     pub awaits_workload: bool,
-    /// Its ladder starts with its first quota, and goes on if it gives that back.
+    /// The locality ladder starts when the pod first gets quota, and does not restart after that.
     pub has_had_quota: bool,
     /// It is counted on some node only to keep room for it.
     pub is_node_provisional: bool,
-    /// To be written as it is released.
+    /// The annotations to write as the pod is released.
     pub annotations: Annotations,
     pub last_wait: Wait,
 }
@@ -74,6 +93,7 @@ pub struct Released {
     pub failed_at: Option<Timestamp>,
     /// The node that it is pinned to and refused on.
     pub stuck_on: Option<NodeName>,
+    /// When to evict it, if it is still stuck.
     pub replace_at: Option<Timestamp>,
     /// How often berth found room for it, and the scheduler did not bind it.
     pub wrong_guesses: u8,
@@ -107,7 +127,7 @@ impl TrackedPod {
             wait_report: None,
             chosen: None,
             ladder: None,
-            backoff_key: BackoffKey::of(pod),
+            group: pod.group.clone(),
             unread_volumes: None,
         }
     }
@@ -118,6 +138,10 @@ impl TrackedPod {
 
     pub fn gated_mut(&mut self) -> Option<&mut Gated> {
         if let PodState::Gated(gated) = &mut self.state { Some(gated) } else { None }
+    }
+
+    pub fn released_mut(&mut self) -> Option<&mut Released> {
+        if let PodState::Released(released) = &mut self.state { Some(released) } else { None }
     }
 
     /// Takes in the watch's copy of the pod.
@@ -134,15 +158,16 @@ impl TrackedPod {
         if self.ladder.is_some() && (self.write.is_in_flight || pod.version < self.write.written) {
             return;
         }
-        let locality = unbound
-            .options
-            .iter()
-            .map(|options| &options.locality)
-            .find(|locality| locality.has_ladder());
-        self.ladder = locality.map(|locality| Box::new((locality.clone(), unbound.level.clone())));
+        let options = unbound.options.as_ref().ok().filter(|options| options.locality.has_ladder());
+        self.ladder = options.map(|options| {
+            Box::new(RecordedLadder {
+                locality: options.locality.clone(),
+                level: unbound.level.clone(),
+            })
+        });
         if self.chosen.is_none() && unbound.attempts.failure.is_none() {
-            self.chosen =
-                unbound.released.as_ref().and_then(Release::node).map(|node| (node.clone(), now));
+            let node = unbound.released.as_ref().and_then(Release::node);
+            self.chosen = node.map(|node| ChosenNode { node: node.clone(), at: now });
         }
     }
 }

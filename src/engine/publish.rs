@@ -7,7 +7,7 @@ use crate::cache::Objects;
 use crate::policy::Policy;
 use crate::quota::{AppRef, FirstPod, Tree};
 
-/// What has changed since the last one.
+/// What has changed since the last publication.
 pub struct Publication {
     pub policy: Arc<Policy>,
     pub objects: Objects,
@@ -21,7 +21,7 @@ pub struct Publication {
 pub struct Published {
     policy: Option<Arc<Policy>>,
     objects: Objects,
-    /// That of the queue tree. `None` while the quota is being rebuilt from the pods.
+    /// The generation of the queue tree. `None` while the quota is being rebuilt from the pods.
     generation: Option<u64>,
 }
 

@@ -1,7 +1,7 @@
 //! What the engine decides next, and what it has to look at again later.
 //!
-//! Only what may have an answer is active. A pod or workload that found no node is not in here until
-//! something happens that could help it, so it never stands before one that fits.
+//! A pod or workload that found no node is not active until something happens that could help it,
+//! so it never delays one that fits.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -20,11 +20,12 @@ pub enum Task {
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Timer {
-    /// Its next rung opens, or its backoff ends.
+    /// A pod's next rung opens, or its backoff ends.
     Pod(PodUid),
     /// The scheduler should have bound a released pod by now, if the room that berth found suits it.
     Guess(PodUid),
     LateHolds,
+    /// The capacity that is kept for upcoming Reservations has to be worked out again.
     Guard,
     /// A pod that is stuck terminating stops counting against its quota.
     QuotaLapse(PodUid),
@@ -35,13 +36,15 @@ pub enum Timer {
     QuotaLine(Arc<WorkloadId>),
     Reservation(ReservationId),
     Orders,
-    /// By the first pod of its claimant.
+    /// A plan to preempt, named by the first pod of its claimant.
     Plan(PodUid),
-    /// A victim whose gang has begun to go is tried again.
+    /// A victim's eviction is tried again, as the rest of its gang is being evicted.
     Eviction(PodUid),
     /// A guarantee has been met, or is no longer, which can reorder the workloads that lack nodes.
     Entitlements,
+    /// Waiting pods may be able to borrow quota that a Reservation holds.
     Borrowers,
+    /// The scheduler has had time to see some nominations withdrawn.
     Withdrawals,
     DeletionCosts,
 }
@@ -81,20 +84,23 @@ impl SchedulingQueue {
         let open = self.active.iter().filter(|(namespace, _)| is_open(namespace));
         let firsts =
             open.filter_map(|(namespace, own)| Some((namespace, own.round, own.tasks.first()?)));
-        let (namespace, round, next) =
-            firsts.min_by_key(|(_, round, next)| (Reverse(next.0.priority()), *round, *next))?;
-        let (namespace, next) = (namespace.clone(), next.clone());
+        let (namespace, round, (order, task)) =
+            firsts.min_by_key(|&(_, round, (order, task))| {
+                (Reverse(order.priority()), round, order, task)
+            })?;
+        let (namespace, order, task) = (namespace.clone(), order.clone(), task.clone());
         self.round = self.round.max(round);
         self.active.get_mut(&namespace)?.round = self.round + 1;
-        self.deactivate(&namespace, next.0.clone(), next.1.clone());
-        Some(next)
+        self.deactivate(&namespace, order.clone(), task.clone());
+        Some((order, task))
     }
 
     pub fn has_active(&self, is_open: impl Fn(&Namespace) -> bool) -> bool {
         self.active.keys().any(is_open)
     }
 
-    /// An earlier time stands, so whoever handles a timer sets it again for what is still to come.
+    /// Sets the timer, unless it is set for an earlier time. So its handler has to set it again for
+    /// whatever is not yet due.
     pub fn wake_at(&mut self, time: Timestamp, timer: Timer) {
         if self.due_at.get(&timer).is_none_or(|due| time < *due) {
             self.cancel(&timer);

@@ -12,12 +12,10 @@ use super::queue::Timer;
 use super::recovery::Recovery;
 use crate::model::{
     Assignment, BadQuota, IndexMap, IndexSet, Namespace, NamespaceFacts, Pod, PodUid, QueueInfo,
-    QueuePath, User, keys,
+    QueuePath, keys,
 };
 use crate::policy::{Policy, Queues};
-use crate::quota::{
-    Affiliation, LimitUse, LimitsRecord, Member, QuotaCache, Shortfall, Stage, Submission,
-};
+use crate::quota::{Affiliation, LimitUse, Member, QuotaCache, Shortfall, Stage};
 
 /// How long past its grace period a pod that will not go still holds quota.
 pub const STUCK_TERMINATING: SignedDuration = SignedDuration::from_mins(5);
@@ -70,6 +68,12 @@ impl QuotaState {
         self.cache.member(uid).map(|member| member.stage)
     }
 
+    /// Undoes the charge of a workload's pod, with whatever it was charged for the other pods.
+    pub fn clear_charge(&mut self, uid: &PodUid) {
+        self.cache.set(uid, Stage::Idle, &Arc::default());
+        self.cache.take_back(uid);
+    }
+
     /// One pod's charge covers another's only if the same limits are on both.
     pub fn has_same_limits(&self, one: &PodUid, other: &PodUid) -> bool {
         let payer = |uid| {
@@ -87,80 +91,21 @@ impl QuotaState {
     pub fn is_short(&self, uid: &PodUid) -> bool {
         self.is_waiting(uid) && self.shortfall(uid).is_some()
     }
-
-    /// The assignment that the engine settled on, if the pod does not say so already.
-    pub fn correction(&self, pod: &Pod) -> Option<Assignment> {
-        let (assignment, queue_info) =
-            (self.cache.member(&pod.id.uid)?.assignment(), pod.queue_info.as_ref()?);
-        let is_recorded = queue_info.recorded_queue.as_ref() == Some(&assignment.queue)
-            && queue_info.user.as_ref() == Some(&assignment.user);
-        (!is_recorded).then(|| assignment.clone())
-    }
-
-    /// A pod that is still at the gate follows its application's oldest pod. One that is past it
-    /// keeps its queue. Only when that is gone for good, or it never had one, is it placed again.
-    fn settle(
-        &mut self,
-        pod: &Pod,
-        queue_info: &QueueInfo,
-        namespace: &NamespaceFacts,
-    ) -> Assignment {
-        let user = queue_info.user.clone().unwrap_or_else(|| {
-            let unstamped =
-                || User::of_unstamped_workload(&namespace.name, &queue_info.service_account);
-            queue_info.is_from_template.then(unstamped).unwrap_or_else(User::nobody).into()
-        });
-        let first_pod = self.cache.first_pod(&namespace.name, &pod.app, &user);
-        // One that only waits in the recovery queue has no queue to lead others to.
-        let first_pod = first_pod.filter(|first_pod| {
-            first_pod.stage == Stage::Charged || !first_pod.assignment().queue.is_recovery()
-        });
-        let followed = first_pod.map(|first_pod| first_pod.assignment().clone());
-        let is_gated = pod.is_gated();
-        let known = match followed {
-            Some(followed) if is_gated => Some(followed),
-            followed => self.recorded_assignment(queue_info, &user).or(followed),
-        };
-        known.unwrap_or_else(|| {
-            let (tree, QueueInfo { requested_queue, tags, .. }) = (&self.cache.tree, queue_info);
-            let submission = Submission { user: &user, requested_queue, namespace, tags };
-            // A pod that has not run yet may still have the default queue, and its limits.
-            let placed = is_gated.then(|| tree.place(&submission).ok()).flatten();
-            placed.unwrap_or_else(|| tree.recover(&submission))
-        })
-    }
-
-    fn recorded_assignment(
-        &mut self,
-        queue_info: &QueueInfo,
-        user: &Arc<User>,
-    ) -> Option<Assignment> {
-        let tree = &mut self.cache.tree;
-        let queue = queue_info.recorded_queue.clone().filter(|queue| !queue.is_recovery())?;
-        let configured = queue_info.recorded_under.as_ref().unwrap_or(&queue);
-        if tree.get(configured).is_none() || tree.is_draining(configured) {
-            match queue_info
-                .recorded_limits
-                .as_ref()
-                .and_then(|text| LimitsRecord::read(text, &queue))
-            {
-                Some(record) => tree.restore(&queue, user, record),
-                None if tree.get(configured).is_none() => return None,
-                None => {}
-            }
-        }
-        Some(tree.assignment(queue, user.clone()))
-    }
 }
 
-fn is_found(queues: &Queues, queue_info: &QueueInfo, namespace: &NamespaceFacts) -> bool {
+/// Whether a running pod that berth's webhook never saw is charged to a queue.
+fn counts_without_admission(
+    queues: &Queues,
+    queue_info: &QueueInfo,
+    namespace: &NamespaceFacts,
+) -> bool {
     !queue_info.looks_exempt
         && queues.selects(namespace)
         && !keys::SYSTEM_NAMESPACES.contains(&&*namespace.name)
 }
 
 impl Engine {
-    /// The namespace's annotation that keeps this pod waiting, since nobody knows what it allows.
+    /// The namespace's malformed quota annotation, if that keeps this pod waiting.
     pub(super) fn unreadable_limit(&self, pod: &Pod) -> Option<BadQuota> {
         let member =
             self.quota.cache.member(&pod.id.uid).filter(|member| member.stage != Stage::Charged)?;
@@ -172,13 +117,13 @@ impl Engine {
             .then(|| fault.clone())
     }
 
-    /// `None` if the pod is nothing to the queues.
+    /// `None` if the pod counts against no queue.
     fn quota_stage(&mut self, uid: &PodUid, now: Timestamp) -> Option<Stage> {
         let (queues, pod) = (self.policy.queues.as_ref()?, self.cache.pod(uid)?);
         let queue_info = pod.queue_info.as_deref()?;
         let namespace = self.cache.objects().namespace_or_name(&pod.id.namespace);
         if queue_info.user.is_none()
-            && (pod.node.is_none() || !is_found(queues, queue_info, &namespace))
+            && (pod.node.is_none() || !counts_without_admission(queues, queue_info, &namespace))
         {
             return None;
         }
@@ -189,11 +134,7 @@ impl Engine {
         }
         let is_granted =
             self.quota.stage_of(uid) == Some(Stage::Charged) || self.preemptions.has_plan(uid);
-        let awaits_reservation = self
-            .pods
-            .get(uid)
-            .and_then(|pod| pod.gated())
-            .is_some_and(|gated| gated.awaits_reservation);
+        let awaits_reservation = self.gated(uid).is_some_and(|gated| gated.awaits_reservation);
         Some(if !pod.is_gated() || is_granted {
             Stage::Charged
         } else if pod.has_other_gates()
@@ -214,7 +155,7 @@ impl Engine {
             return;
         }
         self.quota.recovery.forget(uid);
-        // The rules may have a queue by now for a pod that waits for want of one.
+        // A pod that no placement rule took is placed again, as the rules may have changed.
         let lacks_queue = |member: &Member| {
             member.stage == Stage::Idle && member.assignment().queue.is_recovery()
         };
@@ -300,13 +241,15 @@ impl Engine {
         self.recheck_lines_over(uid, now);
         self.recheck_quota_of_late_holds();
         let was_tried = self.cache.pod(uid).is_some_and(|pod| self.workloads.has_been_tried(pod));
-        let gated = self.pods.get_mut(uid).and_then(|pod| pod.gated_mut());
-        if !was_tried
-            && gated.is_none_or(|gated| {
-                !std::mem::replace(&mut gated.has_had_quota, !gated.awaits_workload)
-            })
-        {
-            self.cache.restart_clock(uid, now);
+        if !was_tried {
+            let mut has_had_quota = false;
+            if let Some(gated) = self.gated_mut(uid) {
+                has_had_quota = gated.has_had_quota;
+                gated.has_had_quota = !gated.awaits_workload;
+            }
+            if !has_had_quota {
+                self.cache.restart_clock(uid, now);
+            }
         }
         self.activate(uid);
         if let Some(id) =
@@ -345,14 +288,15 @@ impl Engine {
         Granted::Something
     }
 
-    /// Those that a new pod would be under. A queue that it would make has its limits from the start.
+    /// The limits that a new pod would be under, including those of a dynamic queue that it would
+    /// create.
     pub fn limits_over(
         &self,
         namespace: &Namespace,
         assignment: &Assignment,
     ) -> Vec<(QueuePath, LimitUse)> {
-        let (tree, facts) =
-            (&self.quota.cache.tree, self.cache.objects().namespace_or_name(namespace));
+        let tree = &self.quota.cache.tree;
+        let facts = self.cache.objects().namespace_or_name(namespace);
         let unmade = tree
             .get(&assignment.queue)
             .is_none()
@@ -360,14 +304,14 @@ impl Engine {
         unmade.iter().chain([tree]).flat_map(|tree| tree.limits_over(assignment)).collect()
     }
 
-    /// The limit that keeps a waiting pod out, or the workload that it asks for.
+    /// The limit that keeps out a waiting pod, or the workload that it requests quota for.
     pub fn shortfall_of(&self, uid: &PodUid) -> Option<Shortfall> {
         let mut shortfall = self.quota.shortfall(uid).filter(|_| self.quota.is_waiting(uid))?;
         shortfall.is_of_workload = self.request_led_by(uid).is_some();
         Some(shortfall)
     }
 
-    /// The nodes' capacity is the measure of a share, where no guarantee or maximum is.
+    /// A queue with no guarantee or maximum has its share measured against the nodes' capacity.
     pub(super) fn follow_capacity(&mut self) {
         if self.quota.cache.tree.capacity != *self.cache.capacity() {
             self.quota.cache.tree.capacity = self.cache.capacity().clone();

@@ -34,7 +34,7 @@ struct Application {
     waiting: BTreeSet<PodUid>,
     /// The most that have run at once.
     most: u32,
-    /// Running pods that may lack that number.
+    /// Running pods that may not have `most` written on them.
     unrecorded: IndexSet<PodUid>,
     empty_since: Option<Timestamp>,
 }
@@ -47,7 +47,7 @@ impl Application {
     fn has_room_for(&self, queue_info: &QueueInfo, user: &User) -> bool {
         // A workload's only pod may have gone while berth was down.
         let allowed = self.most.max(user.is_unstamped().into());
-        // A driver that gets no executors would hold its place for ever.
+        // Executors may always join a running driver, which would never finish without them.
         self.running.len() < allowed as usize || is_executor(queue_info) && self.driver.is_some()
     }
 }
@@ -64,7 +64,8 @@ impl Recovery {
         self.changed.insert(key);
     }
 
-    /// Returns the pod's stage: one that would wait for quota waits for a place here instead.
+    /// Counts the pod in its application, and returns its stage in the quota cache. A waiting pod
+    /// is idle there, since [`Engine::admit_replacements`] decides when it starts.
     pub fn note(&mut self, pod: &Pod, queue_info: &QueueInfo, stage: Stage) -> Stage {
         let (uid, key) = (&pod.id.uid, (pod.id.namespace.clone(), pod.app.clone()));
         let application = self.applications.entry(key.clone()).or_default();
@@ -103,13 +104,14 @@ impl Recovery {
             application.empty_since = is_empty.then(|| application.empty_since.unwrap_or(now));
             application.empty_since.is_none_or(|since| now.duration_since(since) < REMEMBERED)
         });
-        // A replica that does not lead never takes these.
+        // A follower never empties `changed`.
         self.changed.retain(|key| self.applications.contains_key(key));
     }
 }
 
 impl Engine {
-    /// For one changed application. Returns whether there was one.
+    /// Starts the waiting pods of one changed application that have a place. Returns whether any
+    /// application had changed.
     pub(super) fn admit_replacements(&mut self, now: Timestamp) -> bool {
         let Some(key) = self.quota.recovery.changed.pop() else { return false };
         let Some(application) = self.quota.recovery.applications.get_mut(&key) else { return true };

@@ -1,30 +1,32 @@
 //! Releasing one gated pod: asking for a decision, its commit, and the outcome of its write.
 
 use std::cell::LazyCell;
-use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
 use super::backoff::{self, Backoff};
-use super::decide::Decision;
+use super::decide::{Decision, Destination};
 use super::effect::{Effect, EffectKind, Outcome, Reply, Ungate, Update};
 use super::equivalence::EquivalenceClass;
+use super::parked::SearchResult;
+use super::pod::ChosenNode;
 use super::queue::Timer;
 use super::{Engine, PodEvent, Wait};
-use crate::cache::{Progress, Waiter};
-use crate::model::{Pod, PodUid};
-use crate::place::{Blocked, Choice, NoFit, Placer, Snapshot};
+use crate::cache::Progress;
+use crate::model::PodUid;
+use crate::place::{Choice, NoFit, Placer, Snapshot};
 use crate::quota::Entitlement;
 
 /// A write that has failed until its tries are this far apart is worth an Event.
 const PERSISTENT: SignedDuration = SignedDuration::from_secs(1);
 
 impl Engine {
-    pub(super) fn attend(&mut self, uid: &PodUid, now: Timestamp) {
+    /// Starts the next write that an unbound pod needs, unless one is under way or has just failed.
+    pub(super) fn sync_pod(&mut self, uid: &PodUid, now: Timestamp) {
         let Some((tracked, pod)) = self.pods.get(uid).zip(self.cache.pod(uid)) else { return };
         let (write, id, version) = (&tracked.write, pod.id.clone(), pod.version);
-        let (is_gated, backoff) =
-            (tracked.gated().is_some(), write.backoff.filter(|backoff| now < backoff.until));
+        let is_gated = tracked.gated().is_some();
+        let backoff = write.backoff.filter(|backoff| now < backoff.until);
         if backoff.is_some()
             || write.is_in_flight
             || version < write.written
@@ -61,7 +63,7 @@ impl Engine {
             if self.contenders.contains(uid) {
                 return None;
             }
-            self.pods.get_mut(uid)?.gated_mut()?.last_wait = wait;
+            self.gated_mut(uid)?.last_wait = wait;
             self.read_volumes(uid, now);
             self.unpark(uid);
             // A new leader keeps the nodes of a gang that has begun to go, while it reads their volumes.
@@ -85,45 +87,46 @@ impl Engine {
         }
         let (class, entitlement) = (self.class_of(pod, now)?, self.entitlement_of(uid, now));
         self.index_selectors_of(uid);
-        if std::mem::take(&mut self.pods.get_mut(uid)?.gated_mut()?.is_node_provisional) {
+        if std::mem::take(&mut self.gated_mut(uid)?.is_node_provisional) {
             self.cache.forget(uid);
         } else if self.cache.position(uid).is_some() {
             return self.release_to_assumed_node(&class, now);
         }
 
         let snapshot = Snapshot::new(&self.cache, &self.policy, now);
-        let ((blocked, kept_out), searched) = if let Some(known) =
-            self.parked.known_no_fit(&class, entitlement, snapshot)
-        {
-            ((known.blocked.clone(), known.kept_out), None)
+        let why = |no_fit: &NoFit| match (no_fit.kept_out, entitlement) {
+            (Some(_), _) => PodEvent::WaitingBehindReservation,
+            (None, Entitlement::Borrower) => {
+                PodEvent::WaitingBehindGuarantee(no_fit.blocked.clone())
+            }
+            (None, _) => PodEvent::WaitingForNode(no_fit.blocked.clone()),
+        };
+        let known = self.parked.known_no_fit(&class, entitlement, snapshot).map(why);
+        let (event, searched) = if let Some(event) = known {
+            (event, None)
         } else if self.is_set_aside(uid) {
             self.wake(&self.pods.get(uid)?.order.clone());
             return None;
         } else {
             match self.decide(&class, entitlement, now)? {
-                Decision::Release(ungate, choice) => return self.commit(uid, ungate, choice, now),
+                Decision::Release(ungate, to) => return self.commit(uid, ungate, to, now),
                 Decision::Wait(no_fit) => {
-                    ((no_fit.blocked.clone(), no_fit.kept_out), Some((*no_fit, entitlement)))
+                    (why(&no_fit), Some(SearchResult { no_fit: *no_fit, entitlement }))
                 }
             }
         };
         if let Some(update) = self.settle_last_release(uid) {
             return Some(update);
         }
-        let event = match (kept_out, entitlement) {
-            (Some(_), _) => PodEvent::WaitingBehindReservation,
-            (None, Entitlement::Borrower) => PodEvent::WaitingBehindGuarantee(blocked),
-            (None, _) => PodEvent::WaitingForNode(blocked),
-        };
         self.emit(uid, event);
         self.park(class, searched, now);
-        self.pods.get_mut(uid)?.gated_mut()?.last_wait = Wait::Node;
+        self.gated_mut(uid)?.last_wait = Wait::Node;
         self.give_back_quota(uid, now);
         self.correct_gated_pod(uid)
     }
 
-    /// A pod whose release got no answer keeps its node and its quota until this write has succeeded, which
-    /// shows that the release did not.
+    /// A release that got no answer may have landed, so its pod keeps its node and its quota. If
+    /// this write succeeds at the same `resourceVersion`, the release did not land.
     fn settle_last_release(&self, uid: &PodUid) -> Option<Update> {
         self.pods.get(uid)?.write.may_have_landed.then_some(Update::Withdraw { clear: true })
     }
@@ -133,7 +136,8 @@ impl Engine {
         self.correct_preemption_record(uid).or_else(|| self.correct_nomination(uid))
     }
 
-    /// A nomination from before a crash would keep other pods off that node.
+    /// Sets the nomination that a plan or a Reservation wants, and clears any other. One left from
+    /// before a crash would keep other pods off that node.
     fn correct_nomination(&self, uid: &PodUid) -> Option<Update> {
         let pod = self.cache.pod(uid)?;
         let wanted = self.preemptions.nomination_for(uid).or_else(|| self.nomination_for(pod));
@@ -141,7 +145,8 @@ impl Engine {
             .then(|| Update::Nominate(wanted.cloned()))
     }
 
-    /// For a pod whose workload was placed, or whose last release may have landed.
+    /// Releases a pod that has a node already: its workload was placed, or its last release may
+    /// have landed.
     fn release_to_assumed_node(
         &mut self,
         class: &EquivalenceClass,
@@ -150,8 +155,8 @@ impl Engine {
         let uid = &class.pod.id.uid;
         let placer = Placer::new(self.snapshot(now), &class.pod)?;
         let (passes, node) = (placer.passes_to_build(), self.cache.position(uid)?);
-        let (progress, may_go) =
-            (self.cache.progress(uid)?, LazyCell::new(|| placer.may_go_first(node)));
+        let progress = self.cache.progress(uid)?;
+        let may_go = LazyCell::new(|| placer.may_go_first(node));
         if self.awaits_wave(&class.pod, || *may_go) {
             return None;
         }
@@ -162,7 +167,7 @@ impl Engine {
         });
         self.spend(passes);
         if let Some((ungate, choice)) = confirmed {
-            return self.commit(uid, ungate, Ok(choice), now);
+            return self.commit(uid, ungate, Destination::Node(choice), now);
         }
         if let Some(update) = self.settle_last_release(uid) {
             return Some(update);
@@ -172,82 +177,37 @@ impl Engine {
         None
     }
 
-    pub(super) fn class_of(&self, pod: &Pod, now: Timestamp) -> Option<Arc<EquivalenceClass>> {
-        let locality = &pod.unbound.as_ref()?.options.as_ref().ok()?.locality;
-        let refused = self.refused.get(&pod.id.uid);
-        Some(Arc::new(EquivalenceClass {
-            pod: pod.clone(),
-            open_rung: locality.open_rung(self.cache.waiting_since(pod, now), now).0,
-            domain: self.domain_of(pod),
-            not_offered: refused.map(|refused| refused.not_offered.clone()).unwrap_or_default(),
-            selected_by: self.cache.selectors_matching(pod),
-            payer: self.quota.cache.member(&pod.id.uid).filter(|_| pod.is_gated()).map(|member| {
-                let app =
-                    Some(&member.affiliation.app).filter(|app| PodUid::from(&***app) != pod.id.uid);
-                (member.assignment().clone(), app.cloned())
-            }),
-        }))
-    }
-
-    /// Sets the class's pod aside until a node could take it, or its next rung opens.
-    pub(super) fn park(
-        &mut self,
-        class: Arc<EquivalenceClass>,
-        searched: Option<(NoFit, Entitlement)>,
-        now: Timestamp,
-    ) {
-        let uid = class.pod.id.uid.clone();
-        let options = class.pod.unbound.as_ref().and_then(|unbound| unbound.options.as_ref().ok());
-        let since = self.cache.waiting_since(&class.pod, now);
-        if let Some(opens) = options.and_then(|options| options.locality.open_rung(since, now).1) {
-            self.queue.wake_at(opens, Timer::Pod(uid.clone()));
-        }
-        if self.pods.get(&uid).is_some_and(|pod| pod.parked_in.as_ref() != Some(&class)) {
-            self.unpark(&uid);
-        }
-        if class.pod.is_gated() {
-            self.orders.note_change();
-        }
-        if searched.is_some() {
-            self.late_holds.note_change_of(&Waiter::Pod(uid.clone()));
-            self.late_holds.needs_review |=
-                self.pods.get(&uid).is_some_and(|pod| self.is_owed_room(&pod.order));
-        }
-        if let Some(pod) = self.pods.get_mut(&uid) {
-            pod.parked_in = Some(self.parked.park(class, &pod.order, searched));
-        }
-    }
-
     fn commit(
         &mut self,
         uid: &PodUid,
         ungate: Box<Ungate>,
-        choice: Result<Choice, Option<Blocked>>,
+        destination: Destination,
         now: Timestamp,
     ) -> Option<Update> {
         self.unpark(uid);
-        match choice {
-            Ok(Choice { node, .. }) => {
+        match destination {
+            Destination::Node(Choice { node, .. }) => {
                 if self.awaits_placeholders(uid, &node, now) {
                     return None;
                 }
                 let tracked = self.pods.get_mut(uid)?;
-                tracked.chosen = ungate.release.node().map(|node| (node.clone(), now));
+                tracked.chosen =
+                    ungate.release.node().map(|node| ChosenNode { node: node.clone(), at: now });
                 if let Some(ladder) = &mut tracked.ladder {
-                    ladder.1 = ungate.level.map(|level| level.as_str().into());
+                    ladder.level = ungate.level.map(|level| level.as_str().into());
                 }
                 let progress =
                     ungate.release.node().map_or(Progress::Guessed, |_| Progress::Released);
                 self.cache.assume(self.cache.pod(uid)?.clone(), node, progress, now);
                 self.expect_binding(uid, now);
             }
-            Err(Some(blocked)) => self.emit(uid, PodEvent::NoRoom(blocked)),
-            Err(None) => {}
+            Destination::NoRoom(blocked) => self.emit(uid, PodEvent::NoRoom(blocked)),
+            Destination::Unknown => {}
         }
         Some(Update::Ungate(ungate))
     }
 
-    pub(super) fn updated(
+    pub(super) fn update_answered(
         &mut self,
         uid: &PodUid,
         update: &Update,
@@ -259,14 +219,17 @@ impl Engine {
         write.is_in_flight = false;
         if matches!(update, Update::DryRun(_)) && !matches!(outcome, Outcome::Conflict) {
             if let Outcome::Ok(Reply::Written(version)) = outcome {
-                (write.written, write.backoff) = (version, None);
+                write.written = version;
+                write.backoff = None;
             }
             self.dry_run_answered(uid, outcome, now);
             return self.activate(uid);
         }
         let is_ungate = matches!(update, Update::Ungate(_));
         if let Outcome::Ok(Reply::Written(version)) = outcome {
-            (write.written, write.backoff, write.may_have_landed) = (version, None, false);
+            write.written = version;
+            write.backoff = None;
+            write.may_have_landed = false;
             if is_gated && matches!(update, Update::Withdraw { .. }) {
                 self.cache.forget(uid);
             }

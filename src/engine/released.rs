@@ -1,4 +1,4 @@
-//! Following a pod from its release to its binding, and saying where that went other than planned.
+//! Following a pod from its release to its binding, and reporting when it is not bound as planned.
 
 use std::collections::BTreeSet;
 
@@ -6,13 +6,14 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::backoff::later;
 use super::effect::{EffectKind, Update};
-use super::pod::{PodState, Released, TrackedPod};
+use super::node_backoff::Evidence;
+use super::pod::{ChosenNode, PodState, Released, TrackedPod};
 use super::queue::Timer;
 use super::{Engine, PodEvent};
 use crate::model::{NodeName, PodUid, Release, keys};
 use crate::place::{Ladder, Placer};
 
-/// Time for the scheduler to see a nomination go, and for berth to see whom it had blocked.
+/// Time for the scheduler to see a nomination go, and for berth to see which pods it had blocked.
 const SETTLE: SignedDuration = SignedDuration::from_secs(1);
 
 /// Nominations that were withdrawn lately.
@@ -26,15 +27,17 @@ pub struct Withdrawals {
 
 impl Engine {
     pub(super) fn follow_binding(&mut self, tracked: TrackedPod, now: Timestamp) {
-        let TrackedPod { id, chosen, ladder, backoff_key, .. } = tracked;
+        let TrackedPod { id, chosen, ladder, group, .. } = tracked;
         let Some(bound) =
             self.cache.pod(&id.uid).and_then(|pod| pod.node.clone()).filter(|_| self.is_leader)
         else {
             return;
         };
-        if let Some((chosen, _)) = chosen.filter(|(chosen, _)| *chosen != bound) {
-            if let Some(key) = backoff_key {
-                self.node_backoff.refused(key, chosen.clone(), false, now);
+        if let Some(ChosenNode { node: chosen, .. }) = chosen
+            && chosen != bound
+        {
+            if let Some(group) = group {
+                self.node_backoff.refused(group, chosen.clone(), Evidence::BoundElsewhere, now);
             }
             self.counts.bound_elsewhere += 1;
             self.send(
@@ -42,13 +45,13 @@ impl Engine {
                 EffectKind::Event(PodEvent::BoundElsewhere { chosen, bound: bound.clone() }),
             );
         }
-        if let Some((locality, recorded)) = ladder.as_deref() {
+        if let Some(recorded) = ladder {
             self.spend(1);
-            let ladder = Ladder::new(locality, &self.policy.topology, || {
+            let ladder = Ladder::new(&recorded.locality, &self.policy.topology, || {
                 self.cache.objects().nodes_past_and_present()
             });
             let level = ladder.level_of(&bound, self.cache.node(&bound)).as_str();
-            if recorded.as_deref() != Some(level) {
+            if recorded.level.as_deref() != Some(level) {
                 self.send(id, EffectKind::annotate(keys::LEVEL, level));
             }
         }
@@ -57,8 +60,8 @@ impl Engine {
     /// The scheduler can leave a failed pod's nomination in place, where it keeps other pods off
     /// the node and stops autoscalers from helping.
     pub(super) fn follow_failure(&mut self, uid: &PodUid, now: Timestamp) -> Option<Update> {
-        let (unbound, tracked) =
-            (self.cache.pod(uid)?.unbound.as_deref()?, self.pods.get_mut(uid)?);
+        let unbound = self.cache.pod(uid)?.unbound.as_deref()?;
+        let tracked = self.pods.get_mut(uid)?;
         let failure = unbound.attempts.failure.clone()?;
         match unbound.released.clone()? {
             Release::Unplaced => None,
@@ -67,12 +70,13 @@ impl Engine {
                 None
             }
             Release::Nominated(chosen) => {
-                let since = tracked.chosen.take().map_or(Timestamp::MIN, |(_, at)| at);
+                let since = tracked.chosen.take().map_or(Timestamp::MIN, |chosen| chosen.at);
                 let clear = unbound.nominated.as_ref() == Some(&chosen);
                 let new = || Withdrawals { nodes: BTreeSet::new(), since, last: now };
                 let withdrawals = self.withdrawals.get_or_insert_with(new);
                 withdrawals.nodes.insert(chosen.clone());
-                (withdrawals.since, withdrawals.last) = (withdrawals.since.min(since), now);
+                withdrawals.since = withdrawals.since.min(since);
+                withdrawals.last = now;
                 self.queue.wake_at(later(now, SETTLE), Timer::Withdrawals);
                 self.emit(uid, PodEvent::NomineeRefused { chosen, failure });
                 Some(Update::Withdraw { clear })
@@ -83,7 +87,10 @@ impl Engine {
     /// Kubernetes 1.30 does not retry the pods that a withdrawn nomination had kept off its node.
     pub(super) fn wake_pods_behind_withdrawals(&mut self, now: Timestamp) {
         let Some(withdrawals) = self.withdrawals.take() else { return };
-        let has_failed_meanwhile = |pod: &&TrackedPod| matches!(pod.state, PodState::Released(Released { failed_at: Some(at), .. }) if at >= withdrawals.since);
+        let has_failed_meanwhile = |pod: &&TrackedPod| match pod.state {
+            PodState::Released(Released { failed_at: Some(at), .. }) => at >= withdrawals.since,
+            _ => false,
+        };
         let woken: Vec<_> = (self.pods.values().filter(has_failed_meanwhile))
             .filter_map(|pod| Placer::new(self.snapshot(now), self.cache.pod(&pod.id.uid)?))
             .filter(|placer| self.policy.is_kube_scheduler(&placer.unbound.scheduler))
@@ -93,7 +100,7 @@ impl Engine {
         for pod in woken {
             self.send(pod, EffectKind::annotate(keys::WAKE, now));
         }
-        // Withdrawals that joined late have not had their time yet.
+        // The scheduler may not have seen the latest of them yet.
         if later(withdrawals.last, SETTLE) > now {
             self.queue.wake_at(later(now, SETTLE), Timer::Withdrawals);
             self.withdrawals = Some(withdrawals);

@@ -8,7 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::backoff::later;
 use super::effect::EffectKind;
 use super::event::Reason;
-use super::pod::WaitReport;
+use super::pod::{SentReport, WaitReport};
 use super::queue::Timer;
 use super::{Engine, PodEvent};
 use crate::model::{IndexMap, MemberRole, PodUid};
@@ -33,9 +33,10 @@ impl Engine {
         let Some(pod) = self.pods.get_mut(uid).filter(|_| is_leader) else { return };
         let is_new = !pod.emitted.contains(&reason);
         if reason.wait().is_some() && pod.gated().is_some() {
-            let earlier = pod.wait_report.take().and_then(|last| last.sent);
-            let sent = if is_new { Some((reason, None)) } else { earlier };
-            pod.wait_report = Some(WaitReport { event: event.clone(), wait: None, sent }.into());
+            let earlier = pod.wait_report.take().and_then(|report| report.last_sent);
+            let last_sent = if is_new { Some(SentReport { reason, at: None }) } else { earlier };
+            pod.wait_report =
+                Some(WaitReport { event: event.clone(), wait: None, last_sent }.into());
         }
         if is_new {
             pod.emitted.push(reason);
@@ -62,51 +63,45 @@ impl Engine {
                     Some(shortfall) if shortfall.can_never_fit() => {
                         self.emit(&uid, PodEvent::NeverFitsQuota(shortfall))
                     }
-                    Some(shortfall) => _ = self.report_shortfall(&uid, shortfall, now),
+                    Some(shortfall) => self.report_shortfall(&uid, shortfall, now),
                     None => {}
                 }
             }
         }
     }
 
-    fn report_shortfall(
-        &mut self,
-        uid: &PodUid,
-        shortfall: Shortfall,
-        now: Timestamp,
-    ) -> Option<()> {
-        let (pod, tracked) = (self.cache.pod(uid)?, self.pods.get(uid)?);
+    fn report_shortfall(&mut self, uid: &PodUid, shortfall: Shortfall, now: Timestamp) {
+        let Some((pod, tracked)) = self.cache.pod(uid).zip(self.pods.get(uid)) else { return };
         let due = later(self.cache.waiting_since(pod, now), BRIEF_WAIT);
         if now < due && !tracked.emitted.contains(&Reason::WaitingForQuota) {
             let told = self.quota.prompt_reports.entry(pod.id.namespace.clone()).or_default();
             if *told == PROMPT_REPORTS {
                 self.queue.wake_at(due, Timer::QuotaReport(uid.clone()));
-                return None;
+                return;
             }
             *told += 1;
         }
         self.emit(uid, PodEvent::WaitingForQuota(shortfall));
-        Some(())
     }
 
-    fn send_event(&mut self, uid: &PodUid, event: PodEvent) -> Option<()> {
-        let pod = self.pods.get(uid)?.id.clone();
+    fn send_event(&mut self, uid: &PodUid, event: PodEvent) {
+        let Some(pod) = self.pods.get(uid).map(|pod| pod.id.clone()) else { return };
         if Reason::from(&event).wait().is_some() || matches!(event, PodEvent::NodesOrdered(_)) {
             self.tell_owners(uid, &event);
         }
         self.send(pod, EffectKind::Event(event));
-        Some(())
     }
 
-    /// So that `kubectl describe job` says why a gang waits. One pod speaks for each gang or Spark application.
-    fn tell_owners(&mut self, uid: &PodUid, event: &PodEvent) -> Option<()> {
-        let pod = self.cache.pod(uid).filter(|_| self.awaits_workload(uid))?;
-        let member = pod.workload.as_ref()?;
+    /// Copies the Event to the workload's owners, so that `kubectl describe job` says why a gang
+    /// waits. Only the Events of one pod of each workload are copied.
+    fn tell_owners(&mut self, uid: &PodUid, event: &PodEvent) {
+        let Some(pod) = self.cache.pod(uid).filter(|_| self.awaits_workload(uid)) else { return };
+        let Some(member) = &pod.workload else { return };
         let speaker = self.first_of_workload(uid).or_else(|| {
             self.workloads.members(&member.id).find(|other| self.awaits_workload(other))
         });
         if member.role != MemberRole::Driver && speaker != Some(uid) {
-            return None;
+            return;
         }
         let mut owners = IndexMap::default();
         let others = self.workloads.members(&member.id).filter_map(|uid| self.cache.pod(uid));
@@ -121,7 +116,6 @@ impl Engine {
         for (pod, owner) in owners.into_values() {
             self.send(pod, EffectKind::OwnerEvent(owner.into(), event.clone()));
         }
-        Some(())
     }
 
     pub(super) fn repeat_wait_reports(&mut self, now: Timestamp) {
@@ -131,24 +125,27 @@ impl Engine {
         }
     }
 
-    fn repeat_wait_report(&mut self, uid: &PodUid, now: Timestamp) -> Option<()> {
+    fn repeat_wait_report(&mut self, uid: &PodUid, now: Timestamp) {
         let wait = self.cache.pod(uid).filter(|pod| pod.is_gated()).map(|pod| self.wait_of(pod));
-        let kept = &mut self.pods.get_mut(uid)?.wait_report;
-        kept.take_if(|report| wait.is_none_or(|wait| *report.wait.get_or_insert(wait) != wait));
-        let report = kept.as_mut()?;
+        let Some(pod) = self.pods.get_mut(uid) else { return };
+        // The report is dropped once the pod is released, or waits for something else.
+        pod.wait_report
+            .take_if(|report| wait.is_none_or(|wait| *report.wait.get_or_insert(wait) != wait));
+        let Some(report) = &mut pod.wait_report else { return };
         let reason = Reason::from(&report.event);
-        let is_due = report.sent.as_mut().is_none_or(|(sent, at)| {
-            let period = if *sent == reason { REPEAT_PERIOD } else { CORRECTION_PERIOD };
-            later(*at.get_or_insert(now), period) <= now
-        });
-        is_due.then_some(())?;
-        report.sent = Some((reason, Some(now)));
+        if let Some(sent) = &mut report.last_sent {
+            let period = if sent.reason == reason { REPEAT_PERIOD } else { CORRECTION_PERIOD };
+            if now < later(*sent.at.get_or_insert(now), period) {
+                return;
+            }
+        }
+        report.last_sent = Some(SentReport { reason, at: Some(now) });
         let event = match report.event.clone() {
             PodEvent::WaitingForQuota(old) => {
                 PodEvent::WaitingForQuota(self.shortfall_of(uid).unwrap_or(old))
             }
             other => other,
         };
-        self.send_event(uid, event)
+        self.send_event(uid, event);
     }
 }

@@ -9,7 +9,7 @@ use crate::cache::WatchEvent;
 use crate::model::{Pod, PodUid};
 
 impl Engine {
-    /// Makes this copy decide as a leader would that had every write answered at once.
+    /// Makes this copy decide as a leader whose every write is answered at once.
     pub fn begin_simulation(&mut self, now: Timestamp) {
         self.lanes = self.lanes.unlimited();
         self.cache.abandon_pod_list();
@@ -34,7 +34,8 @@ impl Engine {
         self.workloads.skip_gathering();
         for uid in self.first_of_workload(&uid).cloned().into_iter().chain([uid]) {
             if let Some(pod) = self.pods.get_mut(&uid) {
-                (pod.write, pod.emitted) = (WriteState::default(), Vec::new());
+                pod.write = WriteState::default();
+                pod.emitted = Vec::new();
                 self.warn_of_options(&uid);
                 self.report_order_of(&uid);
                 self.want_volumes(&uid);
@@ -84,7 +85,8 @@ impl Engine {
     fn take_as_written(&mut self, id: EffectId, uid: &PodUid, ungate: &Ungate, now: Timestamp) {
         let Some(mut pod) = self.cache.pod(uid).cloned() else { return };
         if let Some(unbound) = &mut pod.unbound {
-            (unbound.gated_by_us, unbound.released) = (false, Some(ungate.release.clone()));
+            unbound.gated_by_us = false;
+            unbound.released = Some(ungate.release.clone());
         }
         self.apply(Input::Done(id, Outcome::Ok(Reply::Written(pod.version))), now);
         self.cache.apply_pod(pod, now);

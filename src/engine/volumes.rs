@@ -9,14 +9,15 @@ use super::{Engine, PodEvent};
 use crate::model::options::SchedulingOptions;
 use crate::model::{MemberRole, Pod, PodUid};
 
-/// The claims of a pod that have not been read yet.
+/// The state of reading a pod's PersistentVolumeClaims, until they have been read.
 #[derive(Clone, Default)]
 pub struct UnreadVolumes {
     is_in_flight: bool,
     backoff: Option<Backoff>,
 }
 
-/// Any other pod goes on if a claim is not ready, as it would without berth.
+/// Whether the pod waits for a claim that is not ready. Any other is released, as it would be
+/// without berth.
 fn needs_node_from_berth(pod: &Pod) -> bool {
     let options = pod.unbound.as_ref().and_then(|unbound| unbound.options.as_ref().ok());
     options.is_some_and(|options| {
@@ -25,63 +26,56 @@ fn needs_node_from_berth(pod: &Pod) -> bool {
 }
 
 impl Engine {
-    /// For a pod that has just been seen.
-    pub(super) fn want_volumes(&mut self, uid: &PodUid) -> Option<()> {
-        let pod = self.cache.pod(uid).filter(|pod| pod.is_gated())?;
-        let unbound = pod.unbound.as_ref().filter(|unbound| !unbound.claims.is_empty())?;
-        let may_be_nominated =
-            unbound.options.as_ref().is_ok_and(SchedulingOptions::is_placed_by_us)
-                || pod.workload.is_some()
-                || pod.names_a_reservation()
-                || self.cache.has_held_room();
-        self.pods.get_mut(uid)?.unread_volumes = may_be_nominated.then(Box::default);
-        Some(())
+    /// Makes a new pod wait for its claims to be read, if berth may choose its node.
+    pub(super) fn want_volumes(&mut self, uid: &PodUid) {
+        if let Some(pod @ Pod { unbound: Some(unbound), .. }) = self.cache.pod(uid)
+            && pod.is_gated()
+            && !unbound.claims.is_empty()
+            && let Some(tracked) = self.pods.get_mut(uid)
+        {
+            let may_be_nominated =
+                unbound.options.as_ref().is_ok_and(SchedulingOptions::is_placed_by_us)
+                    || pod.workload.is_some()
+                    || pod.names_a_reservation()
+                    || self.cache.has_held_room();
+            tracked.unread_volumes = may_be_nominated.then(Box::default);
+        }
     }
 
     pub(super) fn awaits_volumes(&self, uid: &PodUid) -> bool {
         self.pods.get(uid).is_some_and(|pod| pod.gated().is_some() && pod.unread_volumes.is_some())
     }
 
-    pub(super) fn read_volumes(&mut self, uid: &PodUid, now: Timestamp) -> Option<()> {
-        let unread = self
-            .pods
-            .get_mut(uid)?
-            .unread_volumes
-            .as_mut()
-            .filter(|unread| !unread.is_in_flight)?;
+    pub(super) fn read_volumes(&mut self, uid: &PodUid, now: Timestamp) {
+        let unread = self.pods.get_mut(uid).and_then(|pod| pod.unread_volumes.as_mut());
+        let Some(unread) = unread.filter(|unread| !unread.is_in_flight) else { return };
         if let Some(backoff) = unread.backoff.filter(|backoff| now < backoff.until) {
-            self.queue.wake_at(backoff.until, Timer::Pod(uid.clone()));
-            return None;
+            return self.queue.wake_at(backoff.until, Timer::Pod(uid.clone()));
         }
         unread.is_in_flight = true;
-        let pod = self.cache.pod(uid)?;
-        self.send(pod.id.clone(), EffectKind::ReadVolumes(pod.unbound.as_ref()?.claims.clone()));
-        Some(())
+        if let Some(Pod { id, unbound: Some(unbound), .. }) = self.cache.pod(uid) {
+            self.send(id.clone(), EffectKind::ReadVolumes(unbound.claims.clone()));
+        }
     }
 
-    pub(super) fn take_volumes(
-        &mut self,
-        uid: &PodUid,
-        outcome: Outcome,
-        now: Timestamp,
-    ) -> Option<()> {
-        let (pod, unread) = (self.cache.pod(uid)?, &mut self.pods.get_mut(uid)?.unread_volumes);
+    pub(super) fn volumes_answered(&mut self, uid: &PodUid, outcome: Outcome, now: Timestamp) {
+        let Some((pod, tracked)) = self.cache.pod(uid).zip(self.pods.get_mut(uid)) else { return };
         match outcome {
             Outcome::Refused(cause) | Outcome::Unknown(cause) if needs_node_from_berth(pod) => {
-                let backoff = Some(Backoff::after(unread.as_ref()?.backoff, backoff::LONGEST, now));
-                *unread = Some(Box::new(UnreadVolumes { is_in_flight: false, backoff }));
+                let Some(unread) = &mut tracked.unread_volumes else { return };
+                unread.is_in_flight = false;
+                unread.backoff = Some(Backoff::after(unread.backoff, backoff::LONGEST, now));
                 self.emit(uid, PodEvent::WaitingForVolume(cause));
                 self.activate(uid);
             }
             // The pod has gone.
             Outcome::Conflict => {}
             outcome => {
-                *unread = None;
+                tracked.unread_volumes = None;
                 let volumes =
                     if let Outcome::Ok(Reply::Volumes(all)) = outcome { all } else { Vec::new() };
                 self.cache.set_volumes(uid, volumes);
             }
         }
-        Some(())
     }
 }

@@ -6,7 +6,7 @@ use crate::model::{Pod, PodUid};
 impl Engine {
     /// What keeps the pod from even looking for a node.
     pub(super) fn held_back_by(&self, uid: &PodUid) -> Option<Wait> {
-        let gated = self.pods.get(uid)?.gated()?;
+        let gated = self.gated(uid)?;
         if self.awaits_volumes(uid) {
             Some(Wait::Volume)
         } else if self.preemptions.has_plan(uid) {
@@ -45,7 +45,7 @@ impl Engine {
         self.pods.keys().filter_map(|uid| self.cache.pod(uid)).filter(has_failed)
     }
 
-    /// The gated pods, in no order. Those of a gang that waits as a whole all wait for what its first pod does.
+    /// The gated pods, in no order. The pods of a queued gang all wait for what its first pod does.
     pub fn waiting(&self) -> impl Iterator<Item = (&Pod, Wait)> {
         let gated = self.pods.values().filter(|pod| pod.gated().is_some());
         gated.filter_map(|pod| self.cache.pod(&pod.id.uid)).map(|pod| {

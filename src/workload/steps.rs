@@ -23,7 +23,8 @@ fn without_pods(resources: &Resources) -> Resources {
 pub fn step_outputs(
     policy: &Policy,
     steps: &[&Step],
-    (driver, details): (&Pod, &Details),
+    driver: &Pod,
+    details: &Details,
     size: &Size,
 ) -> Result<StepOutputs, String> {
     let user = User::recorded(&details.annotations).unwrap_or_default();
@@ -54,6 +55,13 @@ fn task_groups(driver: &Pod, size: &Size) -> Value {
         ("spark-driver", 1, &*driver.requests, selector),
         ("spark-executor", size.executors, &size.each, Some(&size.node_selector)),
     ];
-    let describe = |(name, count, each, selector)| json!({"name": name, "minMember": count, "minResource": without_pods(each), "nodeSelector": selector});
+    let describe = |(name, count, each, selector)| {
+        json!({
+            "name": name,
+            "minMember": count,
+            "minResource": without_pods(each),
+            "nodeSelector": selector,
+        })
+    };
     groups.into_iter().filter(|(_, count, ..)| *count > 0).map(describe).collect()
 }

@@ -21,14 +21,16 @@ use crate::workload::domains::{Rung, Rungs};
 use crate::workload::placeholder::{NodeConstraints, Shapes, may_order_nodes, shape_of, shapes};
 use crate::workload::placement::{PodSet, pod_sets};
 
-/// The most placeholders for one class of lone pods. Those pods start one by one, and the next then get theirs.
+/// The most placeholders for one class of lone pods. Those start one by one, and the next pods then
+/// get placeholders.
 const MOST_FOR_CLASS: u32 = 100;
 
+/// A workload, a stage of a Reservation or a class of pods that could have an order.
 pub struct Demand<'a> {
     pub id: OrderId,
     pub namespace: &'a Namespace,
     pub pod: Option<&'a PodUid>,
-    /// When it will have waited long enough.
+    /// When it will have waited long enough to order nodes.
     pub due: Timestamp,
     pub timeout: SignedDuration,
     /// How many placeholders it needs.
@@ -47,8 +49,8 @@ impl Demand<'_> {
         if let Waiting::Workload(.., constraints) = self.of { Some(constraints) } else { None }
     }
 
-    /// What its pods that do not exist yet will request.
-    pub fn unborn(&self) -> Option<Resources> {
+    /// What a driver's executors will request, which do not exist yet.
+    pub fn requests_of_executors(&self) -> Option<Resources> {
         let Waiting::Workload(_, request, _) = self.of else { return None };
         let size = request.executors.as_ref().filter(|size| size.executors > 0)?;
         Some(size.each.times(size.executors))
@@ -56,7 +58,8 @@ impl Demand<'_> {
 }
 
 impl Engine {
-    /// In the order in which they get placeholders: bookings, then workloads, then lone pods.
+    /// The demands, in the order in which they get placeholders: bookings, then workloads, then
+    /// lone pods.
     pub(super) fn demands(&self, now: Timestamp) -> Vec<Demand<'_>> {
         let mut workloads: Vec<_> = self.workloads.lacking_nodes().collect();
         workloads.sort_by_key(|(id, request, _)| {
@@ -67,7 +70,8 @@ impl Engine {
                 id: OrderId::of(&**id),
                 namespace: &id.namespace,
                 pod: Some(request.first()),
-                // The pods that have started hold their room for nothing meanwhile.
+                // A gang that has partly started orders at once, since its running pods are idle
+                // meanwhile.
                 due: match request.started {
                     Some(_) => lack.since,
                     None => later(lack.since, request.settings.capacity_wait),
@@ -84,7 +88,7 @@ impl Engine {
         self.demands_of_bookings(now).into_iter().chain(workloads).chain(pods).collect()
     }
 
-    /// Only a stated capacity lets a booking count on nodes that do not exist.
+    /// A Reservation can be booked on nodes that do not exist only if the policy states a capacity.
     fn demands_of_bookings(&self, now: Timestamp) -> Vec<Demand<'_>> {
         if self.policy.reservations.capacity.is_none() {
             return Vec::new();
@@ -94,7 +98,9 @@ impl Engine {
             let id = OrderId::of(&(reservation, &period.stage, period.start));
             // Its placeholders stay until its pods come, or the new nodes would be taken away again.
             let is_wanted = hold.short() > 0 || self.orders.open.contains_key(&id);
-            (is_wanted && hold.unplaced > 0).then_some(())?;
+            if !is_wanted || hold.unplaced == 0 {
+                return None;
+            }
             Some(Demand {
                 id,
                 namespace: &reservation.namespace,
@@ -108,7 +114,8 @@ impl Engine {
         demands.collect()
     }
 
-    /// For as many of the class's pods as have quota, beside what is `ordered` for their queue already.
+    /// A demand for as many of the class's pods as would get quota, on top of what is `ordered` for
+    /// their queue already.
     fn demand_of<'a>(
         &'a self,
         first: &FirstOfClass<'a>,
@@ -142,7 +149,8 @@ impl Engine {
         })
     }
 
-    /// Takes a pass over the nodes, or two.
+    /// The placeholders that the demand needs. Working them out takes up to two passes over the
+    /// nodes.
     pub(super) fn shapes_for(&self, demand: &Demand<'_>, now: Timestamp) -> Option<Shapes> {
         let snapshot = self.snapshot(now);
         match &demand.of {

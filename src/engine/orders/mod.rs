@@ -3,8 +3,8 @@
 //! Autoscalers act only on pods that the scheduler has refused, so never on gated ones. An *order* is a
 //! set of placeholder pods in the shape of those that wait.
 //!
-//! The cache counts a placeholder's room as free. So what waits is placed as ever once there is room, and
-//! whichever placeholders are then in its way are deleted.
+//! The cache counts a placeholder's room as free. So a waiting pod is placed as usual once there is
+//! room, and the placeholders that are then in its way are deleted.
 
 mod demand;
 mod new_nodes;
@@ -27,9 +27,10 @@ use crate::workload::placeholder::NodeConstraints;
 
 /// The most placeholders of all orders together.
 const MOST_PLACEHOLDERS: u32 = 1000;
-/// So that no tenant can keep all others from ordering.
+/// The most placeholders of one namespace, so that no tenant can keep all others from ordering.
 const MOST_FOR_NAMESPACE: u32 = 800;
-/// How long a new leader takes to try everything that waits.
+/// How long a new leader keeps its predecessor's placeholders, while it tries everything that
+/// waits.
 const ADOPTION: SignedDuration = SignedDuration::from_secs(10);
 /// The least time between two reviews of the orders.
 const REVIEW_PERIOD: SignedDuration = SignedDuration::from_secs(1);
@@ -41,8 +42,8 @@ struct Order {
     node_constraints: Option<NodeConstraints>,
     /// The pod that gets its Events.
     pod: Option<PodUid>,
-    /// With how many of each it wants.
-    shapes: BTreeMap<ShapeId, (Arc<PlaceholderShape>, u32)>,
+
+    shapes: BTreeMap<ShapeId, Wanted>,
     /// How many pods it is for.
     demanded: u32,
     /// Its workload or the nodes have changed since the shapes were made.
@@ -59,6 +60,14 @@ struct Order {
     arrivals: BTreeMap<NodeName, Timestamp>,
 }
 
+/// How many placeholders of one shape an order wants.
+#[derive(Clone)]
+struct Wanted {
+    shape: Arc<PlaceholderShape>,
+    count: u32,
+}
+
+/// An order that brought no nodes, or could not be placed.
 #[derive(Clone)]
 struct Withdrawal {
     workload: Option<Arc<WorkloadId>>,
@@ -69,7 +78,8 @@ struct Withdrawal {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
-    /// It is for pods that do not exist, and waits to hear that their namespace could have them.
+    /// The order is for executors that do not exist yet, and waits for the check that their
+    /// namespace's `ResourceQuota`s would allow them.
     Unchecked,
     Open,
     /// Its workload has room. The placeholders keep that until the workload's own pods do.
@@ -90,17 +100,17 @@ struct Placeholder {
 enum Deletion {
     NotAsked,
     Asked,
-    /// No pod waits for it to go. It is tried again at this time.
+    /// The deletion is tried again at this time. Meanwhile no pod waits for the placeholder to go.
     Failed(Timestamp),
 }
 
 #[derive(Clone, Default)]
 pub struct Orders {
     open: BTreeMap<OrderId, Order>,
-    /// Those that came to nothing, while what they were for still waits.
+    /// Withdrawn orders, kept while the pods that they were for still wait.
     withdrawn: BTreeMap<OrderId, Withdrawal>,
     placeholders: IndexMap<PodUid, Placeholder>,
-    /// Those that the watch has not shown yet, and when to stop expecting each.
+    /// Placeholders that the watch has not shown yet, and when to stop expecting each.
     creating: BTreeMap<PlaceholderId, Timestamp>,
     /// When each namespace's last order began.
     turns: IndexMap<Namespace, Timestamp>,
@@ -108,6 +118,7 @@ pub struct Orders {
     blocked: IndexSet<PodUid>,
     /// Until then a new leader leaves the placeholders that it has no order for, as it may yet have one.
     adopts_until: Option<Timestamp>,
+    /// A placeholder has been bound since the last review.
     has_new_binding: bool,
     needs_review: bool,
     last_review: Option<Timestamp>,
@@ -134,13 +145,14 @@ impl Order {
         }
     }
 
-    /// A single placeholder that only asks whether a pool exists needs no quota.
+    /// Whether the order is for all its pods. A single placeholder that only tests whether a node
+    /// pool exists needs no quota.
     fn needs_quota(&self) -> bool {
         self.size() >= self.demanded
     }
 
     fn size(&self) -> u32 {
-        self.shapes.values().map(|(_, count)| count).sum()
+        self.shapes.values().map(|wanted| wanted.count).sum()
     }
 }
 
@@ -218,7 +230,7 @@ impl Engine {
         }
     }
 
-    /// For an explanation, which gives every reason anew.
+    /// Repeats the Event about the pod's order, for `berth explain`.
     pub(super) fn report_order_of(&mut self, uid: &PodUid) {
         let order = self.orders.open.values().find(|order| order.pod.as_ref() == Some(uid));
         if let Some(size) = order.filter(|order| order.placed.is_some()).map(Order::size) {

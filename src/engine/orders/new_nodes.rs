@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Deletion, Order, Placeholder, Stage};
+use super::{Deletion, Order, Placeholder, Stage, Wanted};
 use crate::cache::{Hold, NodeId, NodeInfo, NodeSet, Yields};
 use crate::engine::Engine;
 use crate::engine::backoff::later;
@@ -59,13 +59,14 @@ impl Engine {
         }
     }
 
-    /// berth would give a node that has just come to a gated pod, before the scheduler has bound a placeholder.
+    /// Holds a new node for the order that it suits. Otherwise berth could give it to another gated
+    /// pod before the scheduler has bound a placeholder there.
     pub(in crate::engine) fn offer_node_to_orders(&mut self, id: NodeId, now: Timestamp) {
         let Some(node) = self.cache.node_by_id(id).node() else { return };
         let is_taker = |order: &&mut Order| {
             order.holds_new_nodes()
                 && order.counts_as_new(node)
-                && order.shapes.values().any(|(shape, _)| shape.copies_on(node) > 0)
+                && order.shapes.values().any(|wanted| wanted.shape.copies_on(node) > 0)
         };
         if let Some(order) = self.orders.open.values_mut().find(is_taker) {
             order.arrivals.entry(node.name.clone()).or_insert(later(now, BINDS_WITHIN));
@@ -84,9 +85,9 @@ impl Engine {
         let mut all = Vec::new();
         for (id, order) in self.orders.open.iter().filter(|(_, order)| order.holds_new_nodes()) {
             let own = by_order.remove(id).unwrap_or_default();
-            all.extend(
-                order.workload.clone().map(|workload| (workload, self.holds_of(order, &own, now))),
-            );
+            if let Some(workload) = &order.workload {
+                all.push((workload.clone(), self.holds_of(order, &own, now)));
+            }
             if let Some(next) = order.arrivals.values().filter(|until| **until > now).min() {
                 self.queue.wake_at(*next, Timer::Orders);
             }
@@ -122,7 +123,7 @@ impl Engine {
         }
         let fresh = order.arrivals.iter().filter(|(_, until)| **until > now);
         for node in fresh.filter_map(|(name, _)| self.cache.node(name)) {
-            for (id, (shape, _)) in &order.shapes {
+            for (id, Wanted { shape, .. }) in &order.shapes {
                 let Some((hold, left)) = holds.get_mut(id).zip(unbound.get_mut(id)) else {
                     continue;
                 };
@@ -138,7 +139,7 @@ impl Engine {
         holds
     }
 
-    /// No older workload's claim keeps it off these.
+    /// The nodes that were added for the workload. No older workload's claim keeps it off them.
     pub(in crate::engine) fn nodes_ordered_for(&self, workload: &Arc<WorkloadId>) -> NodeSet {
         let own = self.placeholders_of(OrderId::of(&**workload));
         own.filter_map(|one| Some(self.new_node_of(one)?.1.id)).collect()
@@ -155,10 +156,10 @@ impl Engine {
             .collect()
     }
 
-    /// Where the placeholders are of an order that has to be in any one rack or zone.
+    /// The racks or zones in which the order's placeholders are bound, if they have to be together.
     pub(super) fn domains_of_order(&self, id: OrderId) -> BTreeSet<Label> {
         let of_one = |one: &Placeholder| {
-            let (shape, _) = self.orders.open.get(&id)?.shapes.get(&one.id.shape)?;
+            let Wanted { shape, .. } = self.orders.open.get(&id)?.shapes.get(&one.id.shape)?;
             let (key, node) = (shape.affinity.last()?, self.cache.node(one.node.as_ref()?)?);
             Some((key.clone(), node.label(key)?.clone()))
         };

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{ADOPTION, Deletion, Placeholder, Stage};
+use super::{ADOPTION, Deletion, Placeholder, Stage, Wanted};
 use crate::engine::backoff::later;
 use crate::engine::effect::{EffectKind, Outcome};
 use crate::engine::queue::Timer;
@@ -13,6 +13,16 @@ use crate::model::{OrderId, PlaceholderId, PodUid};
 
 /// How long the watch gets to show a new placeholder, and the pause after a write that failed.
 const RETRY: SignedDuration = SignedDuration::from_secs(10);
+
+/// Sorts the placeholders of one shape so that those to keep come first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct KeepOrder {
+    /// A bound placeholder of lone pods: one of them has gone to its node. A workload is yet to.
+    has_served: bool,
+    is_unbound: bool,
+    rank: u32,
+    uid: PodUid,
+}
 
 impl Engine {
     /// Each placeholder's order, and whether it has a node.
@@ -45,7 +55,7 @@ impl Engine {
         self.orders.has_new_binding |= is_newly_bound;
         self.orders.creating.remove(&id);
         self.orders.placeholders.insert(uid.clone(), placeholder);
-        // A node can come before the next review.
+        // Noted at once, since a new node may come before the next review.
         if let Some(order) = self.orders.open.get_mut(&id.order) {
             order.note_placed(pod.created);
         }
@@ -82,11 +92,13 @@ impl Engine {
                     unwanted.insert(uid.clone());
                 }
                 (_, Some(order)) if order.shapes.contains_key(&one.id.shape) => {
-                    // A lone pod has gone to the node of one that is bound, and a workload is yet to.
-                    let is_lone = order.pod.is_some() && order.workload.is_none();
-                    let goes_first = is_lone && one.node.is_some();
-                    let standing = (goes_first, one.node.is_none(), one.id.rank, uid.clone());
-                    kept.entry((one.id.order, one.id.shape)).or_default().push(standing);
+                    let is_for_lone_pods = order.pod.is_some() && order.workload.is_none();
+                    kept.entry((one.id.order, one.id.shape)).or_default().push(KeepOrder {
+                        has_served: is_for_lone_pods && one.node.is_some(),
+                        is_unbound: one.node.is_none(),
+                        rank: one.id.rank,
+                        uid: uid.clone(),
+                    });
                 }
                 (_, order)
                     if now < adopts_until
@@ -105,17 +117,17 @@ impl Engine {
         for (order_id, order) in &orders.open {
             let workload = order.workload.as_ref().filter(|_| order.needs_quota());
             let has_quota = workload.is_none_or(|id| self.workloads.has_quota(id));
-            for (shape_id, (shape, wanted)) in &order.shapes {
+            for (shape_id, Wanted { shape, count }) in &order.shapes {
                 let mut own = kept.remove(&(*order_id, *shape_id)).unwrap_or_default();
                 own.sort_unstable();
-                unwanted.extend(own.iter().skip(*wanted as usize).map(|(.., uid)| uid.clone()));
+                unwanted.extend(own.iter().skip(*count as usize).map(|one| one.uid.clone()));
                 let of_rank = |rank| PlaceholderId { order: *order_id, shape: *shape_id, rank };
                 let coming = orders.creating.range(of_rank(0)..=of_rank(u32::MAX)).count();
-                let missing = (*wanted as usize).saturating_sub(own.len() + coming);
+                let missing = (*count as usize).saturating_sub(own.len() + coming);
                 if missing > 0 && order.paused_until > now {
                     wake.push(order.paused_until);
                 } else if order.stage == Stage::Open && has_quota {
-                    let free = (0..*wanted).map(of_rank).filter(|id| !names.contains(id));
+                    let free = (0..*count).map(of_rank).filter(|id| !names.contains(id));
                     new.extend(free.take(missing).map(|id| (id, shape.clone())));
                 }
             }

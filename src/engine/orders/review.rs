@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 
 use super::demand::{Demand, Waiting};
-use super::{MOST_FOR_NAMESPACE, MOST_PLACEHOLDERS, Order, Stage, Withdrawal};
+use super::{MOST_FOR_NAMESPACE, MOST_PLACEHOLDERS, Order, Stage, Wanted, Withdrawal};
 use crate::cache::UsableBy;
 use crate::engine::backoff::{Backoff, later};
 use crate::engine::effect::{EffectKind, Outcome};
@@ -14,12 +14,13 @@ use crate::engine::queue::Timer;
 use crate::engine::{Engine, PodEvent};
 use crate::model::{IndexMap, IndexSet, OrderId, PodUid, Resources, WorkloadId};
 
-/// So that one tenant's many selectors leave room for the orders of others.
+/// A namespace has at most this many orders, so that one tenant's many selectors leave room for
+/// others.
 const MOST_ORDERS_FOR_NAMESPACE: usize = 16;
-/// A change to the nodes costs a pass over them for each.
+/// Each open order costs a pass over the nodes whenever they change.
 const MOST_ORDERS: usize = 256;
 const LONGEST_BACKOFF: SignedDuration = SignedDuration::from_hours(4);
-/// After an order that could not be placed at all.
+/// The shortest pause before a withdrawn order is placed again.
 const FIRST_RETRY: SignedDuration = SignedDuration::from_mins(1);
 
 /// What a review has decided, to be acted on once it no longer reads the demands.
@@ -30,8 +31,16 @@ struct Review {
     waiting: BTreeSet<OrderId>,
     next_due: Option<Timestamp>,
     events: Vec<(PodUid, PodEvent)>,
+    /// Drivers whose `ResourceQuota`s have to be checked, with what their executors will request.
     to_check: Vec<(PodUid, Resources)>,
     passes: usize,
+}
+
+/// What one namespace has been allowed so far in a review.
+#[derive(Default)]
+struct NamespaceUse {
+    orders: usize,
+    placeholders: u32,
 }
 
 fn why_not_now(size: u32) -> PodEvent {
@@ -49,7 +58,8 @@ impl Engine {
         if self.orders.next_review().is_none_or(|due| due > now) || self.workloads.has_changed() {
             return;
         }
-        (self.orders.needs_review, self.orders.last_review) = (false, Some(now));
+        self.orders.needs_review = false;
+        self.orders.last_review = Some(now);
         self.queue.cancel(&Timer::Orders);
         self.withdraw_overdue_orders(now);
         let Review { open, waiting, next_due, events, to_check, passes } = self.review(now);
@@ -125,7 +135,7 @@ impl Engine {
             MOST_PLACEHOLDERS.saturating_sub(review.open.values().map(Order::size).sum());
         let unfilled = review.open.values().filter(|order| order.stage != Stage::Filled);
         let mut taken: IndexSet<_> = unfilled.filter_map(|order| order.node_constraints).collect();
-        let mut of_namespace = IndexMap::<_, (usize, u32)>::default();
+        let mut of_namespace = IndexMap::<_, NamespaceUse>::default();
         for mut demand in demands {
             let known = self.orders.open.get(&demand.id);
             let due = match self.orders.withdrawn.get(&demand.id) {
@@ -138,23 +148,26 @@ impl Engine {
                 review.next_due = Some(review.next_due.map_or(due, |next| next.min(due)));
                 continue;
             }
-            let (constraints, pod) = (demand.node_constraints(), demand.pod.cloned());
-            let (orders, placeholders) = of_namespace.entry(demand.namespace).or_default();
-            let allowed = left.min(MOST_FOR_NAMESPACE - *placeholders);
+            let constraints = demand.node_constraints();
+            let used = of_namespace.entry(demand.namespace).or_default();
+            let allowed = left.min(MOST_FOR_NAMESPACE - used.placeholders);
             if constraints.is_none() {
                 demand.size = demand.size.min(allowed);
             }
             if !(1..=allowed).contains(&demand.size)
-                || *orders == MOST_ORDERS_FOR_NAMESPACE
+                || used.orders == MOST_ORDERS_FOR_NAMESPACE
                 || review.open.len() >= MOST_ORDERS
                 || constraints.is_some_and(|constraints| taken.contains(&constraints))
             {
-                review.events.extend(pod.map(|uid| (uid, why_not_now(demand.size))));
+                if let Some(uid) = demand.pod {
+                    review.events.push((uid.clone(), why_not_now(demand.size)));
+                }
                 continue;
             }
             let Some(order) = self.order_for(&demand, known, &mut review, now) else { continue };
-            (left, *orders, *placeholders) =
-                (left - order.size(), *orders + 1, *placeholders + order.size());
+            left -= order.size();
+            used.orders += 1;
+            used.placeholders += order.size();
             taken.extend(constraints);
             review.open.insert(demand.id, order);
         }
@@ -173,17 +186,25 @@ impl Engine {
             Waiting::Stage(_) | Waiting::Pods(_) => None,
         };
         let mut order = known.cloned().unwrap_or_else(|| Order {
-            stage: if demand.unborn().is_some() { Stage::Unchecked } else { Stage::Open },
+            stage: if demand.requests_of_executors().is_some() {
+                Stage::Unchecked
+            } else {
+                Stage::Open
+            },
             ..Order::new(demand.namespace.clone(), now)
         });
         if std::mem::take(&mut order.is_stale) || order.demanded != demand.size {
             review.passes += 2;
             let shapes = self.shapes_for(demand, now)?.into_iter();
-            order.shapes =
-                shapes.map(|(shape, count)| (shape.id(), (Arc::new(shape), count))).collect();
+            order.shapes = shapes
+                .map(|(shape, count)| (shape.id(), Wanted { shape: Arc::new(shape), count }))
+                .collect();
         }
-        if known.is_none() {
-            review.to_check.extend(demand.pod.cloned().zip(demand.unborn()));
+        if known.is_none()
+            && let Some(driver) = demand.pod
+            && let Some(requests) = demand.requests_of_executors()
+        {
+            review.to_check.push((driver.clone(), requests));
         }
         if order.stage == Stage::Filled {
             order.stage = Stage::Open;
@@ -214,7 +235,8 @@ impl Engine {
         }
     }
 
-    /// It is placed again after `first`, or after twice as long as the last time.
+    /// Closes the order. It may be placed again after `first`, or after twice as long as the last
+    /// time.
     fn withdraw_order(
         &mut self,
         id: OrderId,
@@ -228,7 +250,8 @@ impl Engine {
         let delay = last
             .as_ref()
             .map_or(first, |last| (last.backoff.delay * 2).min(LONGEST_BACKOFF).max(first));
-        // Once no other has had room, all are tried again.
+        // The list of exhausted domains grows until an order is bound in none, and then all are
+        // tried again.
         if let Some(last) = last.filter(|_| !exhausted.is_empty()) {
             exhausted.extend(last.exhausted);
         }
@@ -259,8 +282,9 @@ impl Engine {
         Some(order)
     }
 
-    /// For a workload that has room. A gang's placeholders go once its pods are nominated in their place,
-    /// and those of a driver's executors stay until the executors come.
+    /// Marks the order of an admitted workload as filled. A gang's placeholders go once its pods
+    /// are nominated in their place, and those of a driver's executors stay until the executors
+    /// come.
     pub(in crate::engine) fn hand_over_order(
         &mut self,
         workload: &Arc<WorkloadId>,
@@ -268,7 +292,8 @@ impl Engine {
     ) {
         let id = OrderId::of(&**workload);
         let Some(order) = self.orders.open.get_mut(&id) else { return };
-        (order.stage, order.progressed) = (Stage::Filled, now);
+        order.stage = Stage::Filled;
+        order.progressed = now;
         self.orders.note_change();
         self.cache.set_order_holds(workload, BTreeMap::new());
         if self.cache.has_hold(&UsableBy::Workload(workload.clone())) {

@@ -1,4 +1,4 @@
-//! Who has the room that a placeholder takes.
+//! Deleting placeholders that are in the way of real pods.
 //!
 //! A placeholder makes way for any pod that berth counts on its node, so it never idles a cluster that cannot
 //! grow. Only a hold keeps such pods away.
@@ -48,8 +48,8 @@ impl Engine {
         self.delete_to_make_way(&leaving, now);
     }
 
-    /// For a released pod that lacks room, and has a constraint that berth cannot judge. Any node might be
-    /// the one that it needs. Returns whether a placeholder was in its way.
+    /// Deletes the placeholders on every node that a released pod could use, as it lacks room and
+    /// berth cannot tell which node it needs. Returns whether there were any.
     pub(in crate::engine) fn make_way_everywhere(&mut self, uid: &PodUid, now: Timestamp) -> bool {
         let pod = self.cache.pod(uid).filter(|_| self.orders.takes_room());
         let Some(placer) = pod.and_then(|pod| Placer::new(self.snapshot(now), pod)) else {
@@ -122,7 +122,8 @@ impl Engine {
         }
     }
 
-    /// The pods that berth does not manage are looked at only while a placeholder could be in their way.
+    /// Has the released pods looked at again once a placeholder is bound. berth finds room for pods
+    /// that it does not manage only while a placeholder could be in their way.
     pub(super) fn find_room_behind_placeholders(&mut self) {
         if std::mem::take(&mut self.orders.has_new_binding) {
             self.counts.work += self.pods.len() as u64 / 4;

@@ -1,7 +1,7 @@
 //! A workload that does not fit keeps younger workloads off the nodes that it could use.
 //!
-//! So each node has at most one workload that could be helped by room on it: the oldest that wants
-//! it. A change to a node concerns that one alone, however many wait.
+//! So room on a node can help at most one workload: the oldest that wants the node. A change to a
+//! node concerns that workload alone, however many wait.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,6 +15,7 @@ use super::Id;
 use crate::cache::{NodeId, NodeSet};
 use crate::model::{IndexMap, IndexSet, Pod, PodSelector, QueueOrder, Resources};
 use crate::place::{Snapshot, fit};
+use crate::quota::Entitlement;
 use crate::workload::Request;
 use crate::workload::placement::PodSet;
 use crate::workload::shortage::Shortage;
@@ -22,8 +23,8 @@ use crate::workload::shortage::Shortage;
 /// How many of a workload's pod sets are counted. A gang seldom has more.
 const COUNTED_SETS: usize = 4;
 
-/// At equal priority, the rest of a gang that has started comes first, and then one that is within its
-/// queue's guarantee.
+/// A workload's rank among the claims. At equal priority, the rest of a gang that has started comes
+/// first, then a workload within its queue's guarantee, then the older.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Claimant {
     priority: Reverse<i32>,
@@ -33,11 +34,11 @@ pub struct Claimant {
 }
 
 impl Claimant {
-    pub fn of(request: &Request, is_guaranteed: bool) -> Self {
+    pub fn of(request: &Request, entitlement: Entitlement) -> Self {
         Self {
             priority: Reverse(request.order.priority()),
             has_started: Reverse(request.started.is_some()),
-            is_guaranteed: Reverse(is_guaranteed),
+            is_guaranteed: Reverse(entitlement == Entitlement::Guaranteed),
             order: request.order.clone(),
         }
     }
@@ -72,10 +73,11 @@ impl FitCount {
     }
 }
 
+/// The nodes that one workload waits for.
 #[derive(Clone)]
 pub struct Claim {
     pub id: Id,
-    /// Empty if the workload needs more nodes than there are.
+    /// The nodes that it could use. Empty if it would not fit them even if they were empty.
     wanted: NodeSet,
     /// The part of `wanted` that no older claim has.
     pub own: NodeSet,
@@ -86,9 +88,9 @@ pub struct Claim {
     selectors: IndexSet<Arc<PodSelector>>,
     /// Whether it might want more nodes once the pods of those selectors have changed.
     is_narrowed: bool,
-    /// The node label within one value of which all its room has to be.
+    /// The topology key of the one domain that all its room has to be in.
     pub topology_key: Option<SmolStr>,
-    /// Room that comes free before this does not bring a new trial at once.
+    /// The earliest time at which freed room brings another trial.
     next_trial: Timestamp,
 }
 
@@ -126,13 +128,13 @@ impl Claim {
 
     pub fn total(&self) -> Resources {
         let mut total = Resources::default();
-        self.counts
-            .iter()
-            .for_each(|count| total.add(&count.template.requests.times(count.needed)));
+        for count in &self.counts {
+            total.add(&count.template.requests.times(count.needed));
+        }
         total
     }
 
-    /// The pod that it has most of, and how many of those would take as much as all its pods.
+    /// The workload's commonest pod, and how many of those request as much as the whole workload.
     pub fn need(&self) -> Option<(&Pod, u32)> {
         let template = &self.counts.first()?.template;
         let millionths = self.total().dominant_share(&template.requests);
@@ -169,7 +171,7 @@ impl Claim {
 #[derive(Clone, Default)]
 pub struct Claims {
     all: BTreeMap<Claimant, Claim>,
-    /// Those with nodes of their own.
+    /// The claimants that have nodes of their own.
     owners: BTreeSet<Claimant>,
     by_workload: IndexMap<Id, Claimant>,
 }
@@ -217,7 +219,7 @@ impl Claims {
             .unwrap_or_default()
     }
 
-    /// As [`Claims::remove`], if the workload's claim is under another claimant.
+    /// As [`Claims::remove`], but only if the workload's rank has changed.
     pub fn remove_if_outdated(&mut self, id: &Id, current: &Claimant) -> Vec<Id> {
         if self.by_workload.get(id) == Some(current) { Vec::new() } else { self.remove(id) }
     }
@@ -290,7 +292,7 @@ impl Claims {
         claim.recount(node, snapshot).then(|| (claim.id.clone(), claim.next_trial))
     }
 
-    /// Those that could use the node, whether or not it is theirs.
+    /// The workloads that could use the node, whether or not it is theirs.
     pub fn wanting(&self, node: NodeId) -> impl Iterator<Item = &Id> {
         self.all.values().filter(move |claim| claim.wanted.contains(node)).map(|claim| &claim.id)
     }

@@ -3,8 +3,6 @@
 //! Each pod is nominated, which can be undone, and its release is sent as a dry run, so that every
 //! admission webhook and policy has its say. Only when all have passed are the pods released.
 
-use std::sync::Arc;
-
 use jiff::{SignedDuration, Timestamp};
 
 use super::Id;
@@ -14,19 +12,20 @@ use crate::engine::queue::Timer;
 use crate::engine::{Engine, PodEvent};
 use crate::model::{AdmissionRecord, IndexSet, Pod, PodUid, keys};
 use crate::place::Placer;
-use crate::quota::Stage;
+
 use crate::workload::Request;
 
-/// A try keeps the gang's room from others, for 30 s if a webhook hangs.
+/// The longest pause between dry runs of a gang. Each keeps the gang's room from others, for 30 s
+/// if a webhook hangs.
 const LONGEST_BACKOFF: SignedDuration = SignedDuration::from_mins(2);
 
 #[derive(Clone)]
 pub struct DryRun {
     pods: IndexSet<PodUid>,
     untried: IndexSet<PodUid>,
-    /// It is tried alone, so that a gang which is refused costs few writes.
+    /// The pod that is tried before the others, so that a gang which is refused costs few writes.
     first: PodUid,
-    /// That of the pods that had started before.
+    /// The record of the pods that had started before, which is restored if the dry run fails.
     earlier: Option<Box<AdmissionRecord>>,
 }
 
@@ -54,12 +53,12 @@ impl Engine {
         let pods: IndexSet<_> = request.pods.iter().cloned().collect();
         let refusal = workload.gathering.as_ref().and_then(|gathering| gathering.refusal.as_ref());
         let refused = refusal.map(|refusal| &refusal.pod).filter(|uid| pods.contains(*uid));
-        let (first, earlier) =
-            (refused.unwrap_or(request.first()).clone(), workload.admission.clone());
+        let first = refused.unwrap_or(request.first()).clone();
+        let earlier = workload.admission.clone();
         workload.dry_run = Some(DryRun { untried: pods.clone(), pods, first, earlier }.into());
     }
 
-    /// For a simulation, which takes every write to succeed.
+    /// Ends every dry run and begins no more, since a simulation takes every write to succeed.
     pub(in crate::engine) fn skip_dry_runs(&mut self) {
         self.workloads.skips_dry_runs = true;
         let all = self.workloads.all.values_mut().filter_map(|workload| workload.dry_run.take());
@@ -74,7 +73,7 @@ impl Engine {
         if !untried.contains(uid) || uid != first && untried.contains(first) {
             return None;
         }
-        let (id, class) = (id.clone(), self.class_of(self.cache.pod(uid)?, now)?);
+        let (id, class) = (id.clone(), self.class_of_uid(uid, now)?);
         let placer = Placer::new(self.snapshot(now), &class.pod)?;
         let choice = self.cache.position(uid).and_then(|node| placer.confirm(node));
         let ungate = choice.and_then(|choice| self.ungate(&placer, &class, Some(&choice), now));
@@ -95,39 +94,43 @@ impl Engine {
         uid: &PodUid,
         outcome: Outcome,
         now: Timestamp,
-    ) -> Option<()> {
-        let (id, name) = (self.dry_run_of(uid)?.0.clone(), self.cache.pod(uid)?.id.name());
-        let workload = self.workloads.all.get_mut(&id)?;
+    ) {
+        let Some(((id, _), pod)) = self.dry_run_of(uid).zip(self.cache.pod(uid)) else { return };
+        let (id, name) = (id.clone(), pod.id.name());
+        let Some(workload) = self.workloads.all.get_mut(&id) else { return };
         let refusal = &mut workload.gathering.get_or_insert_default().refusal;
         if let Outcome::Refused(cause) | Outcome::Unknown(cause) = outcome {
             let last = refusal.take().map(|refusal| refusal.backoff);
-            let (backoff, event) =
-                (Backoff::after(last, LONGEST_BACKOFF, now), PodEvent::GangRefused(name, cause));
+            let backoff = Backoff::after(last, LONGEST_BACKOFF, now);
+            let event = PodEvent::GangRefused(name, cause);
             *refusal = Some(Refusal { pod: uid.clone(), event, backoff });
             return self.take_back_admission(&id, now);
         }
-        let dry_run = workload.dry_run.as_mut()?;
+        let Some(dry_run) = &mut workload.dry_run else { return };
         dry_run.untried.swap_remove(uid);
-        let woken = if dry_run.untried.is_empty() {
-            self.check_dry_run(&id, now);
-            let workload = self.workloads.all.get_mut(&id)?;
-            workload.gathering.as_mut()?.refusal = None;
-            let pods = workload.dry_run.take()?.pods;
-            self.hand_over_order(&id, now);
-            self.workloads.mark_changed(&id);
-            pods
+        if dry_run.untried.is_empty() {
+            self.finish_dry_run(&id, now);
         } else if dry_run.first == *uid {
-            dry_run.untried.clone()
-        } else {
-            return None;
-        };
-        woken.iter().for_each(|uid| self.activate(uid));
-        Some(())
+            dry_run.untried.clone().iter().for_each(|uid| self.activate(uid));
+        }
+    }
+
+    /// Every pod has passed, so the gang is released if it still has its pods and nodes.
+    fn finish_dry_run(&mut self, id: &Id, now: Timestamp) {
+        self.check_dry_run(id, now);
+        if let Some(gathering) = self.workloads.gathering_mut(id) {
+            gathering.refusal = None;
+        }
+        let workload = self.workloads.all.get_mut(id);
+        let Some(dry_run) = workload.and_then(|workload| workload.dry_run.take()) else { return };
+        self.hand_over_order(id, now);
+        self.workloads.mark_changed(id);
+        dry_run.pods.iter().for_each(|uid| self.activate(uid));
     }
 
     /// Gives the dry run up if one of its pods has gone, or lost its node.
-    pub(super) fn check_dry_run(&mut self, id: &Id, now: Timestamp) -> Option<()> {
-        let workload = self.workloads.all.get(id)?;
+    pub(super) fn check_dry_run(&mut self, id: &Id, now: Timestamp) {
+        let Some(workload) = self.workloads.all.get(id) else { return };
         let has_node = |pod: &Pod| {
             let node = self.cache.position(&pod.id.uid).and_then(|name| self.cache.node(name));
             pod.is_gated() && !pod.has_other_gates() && node.is_some()
@@ -137,36 +140,34 @@ impl Engine {
                 && !self.awaits_workload(uid)
                 && self.cache.pod(uid).is_some_and(has_node)
         };
-        if workload.dry_run.as_ref()?.pods.iter().all(is_sound) {
-            return None;
+        if workload.dry_run.as_ref().is_some_and(|dry_run| !dry_run.pods.iter().all(is_sound)) {
+            self.take_back_admission(id, now);
         }
-        self.take_back_admission(id, now)
     }
 
     /// The gang gives back its room and quota, and waits again. Its pods then clear their nominations.
-    fn take_back_admission(&mut self, id: &Id, now: Timestamp) -> Option<()> {
-        let workload = self.workloads.all.get_mut(id)?;
-        let DryRun { pods, earlier, .. } = *workload.dry_run.take()?;
+    fn take_back_admission(&mut self, id: &Id, now: Timestamp) {
+        let Some(workload) = self.workloads.all.get_mut(id) else { return };
+        let Some(dry_run) = workload.dry_run.take() else { return };
+        let DryRun { pods, earlier, .. } = *dry_run;
         workload.admission = earlier;
         workload.in_waves.retain(|uid| !pods.contains(uid));
         for uid in &pods {
-            let Some(gated) = self.pods.get_mut(uid).and_then(|pod| pod.gated_mut()) else {
+            let Some(gated) = self.gated_mut(uid) else {
                 continue;
             };
             gated.awaits_workload = true;
             gated.annotations.retain(|(key, _)| *key != keys::HELD);
             self.cache.forget(uid);
-            self.quota.cache.set(uid, Stage::Idle, &Arc::default());
-            self.quota.cache.take_back(uid);
+            self.quota.clear_charge(uid);
             self.account(uid, now);
             self.activate(uid);
         }
         self.orders.note_departure();
         self.workloads.mark_changed(id);
-        Some(())
     }
 
-    /// Whether the gang asks for nothing yet, after a dry run that failed.
+    /// Whether the gang is still backing off after a failed dry run. If so, its pods are told why.
     pub(super) fn backs_off_after_refusal(
         &mut self,
         id: &Id,

@@ -22,15 +22,19 @@ pub enum Finished {
     Unknown,
     Asked,
     AskAgain(Timestamp),
-    /// By their controller.
+    /// The counts, by the UID of the pods' controller.
     Counted(BTreeMap<Option<Uid>, usize>),
 }
 
 impl Engine {
-    pub(in crate::engine) fn counted(&mut self, id: &Id, outcome: &Outcome, now: Timestamp) {
-        let gathering =
-            self.workloads.all.get_mut(id).and_then(|workload| workload.gathering.as_mut());
-        if let Some(gathering) = gathering.filter(|gathering| gathering.finished == Finished::Asked)
+    pub(in crate::engine) fn finished_count_answered(
+        &mut self,
+        id: &Id,
+        outcome: &Outcome,
+        now: Timestamp,
+    ) {
+        if let Some(gathering) = self.workloads.gathering_mut(id)
+            && gathering.finished == Finished::Asked
         {
             gathering.finished = match outcome {
                 Outcome::Ok(Reply::Finished(count)) => Finished::Counted(count.clone()),
@@ -48,8 +52,9 @@ impl Engine {
         sizes.max()?.try_into().ok()
     }
 
-    /// An id can be used again, as by a nightly run. So with nothing running, the pods of other owners are
-    /// taken for an earlier run's. Bare pods cannot be told apart.
+    /// How many of the gang's pods have succeeded. A gang's id can be reused, as by a nightly Job,
+    /// so while none of its pods runs, only those with the same owner as a waiting pod count. Bare
+    /// pods cannot be told apart.
     fn finished_in_this_run(&self, workload: &Workload) -> Option<usize> {
         let Finished::Counted(counts) = &workload.gathering.as_ref()?.finished else { return None };
         let is_running = workload.members.iter().any(|uid| !self.awaits_workload(uid));
@@ -63,7 +68,8 @@ impl Engine {
         Some(owners.into_iter().filter_map(|owner| counts.get(owner)).sum())
     }
 
-    /// Once enough of a gang has started, later pods go one by one.
+    /// What the gang has to start together, if it is complete. Once enough of it has started, later
+    /// pods go one by one.
     pub(super) fn gang_request(&mut self, id: &Id, now: Timestamp) -> Option<Request> {
         let workload = self.workloads.all.get(id)?;
         if workload.dry_run.is_some()
@@ -81,7 +87,9 @@ impl Engine {
             .filter(|pod| !pod.has_other_gates() && !self.awaits_volumes(&pod.id.uid))
             .filter_map(|pod| self.pods.get(&pod.id.uid));
         let mut due: Vec<QueueOrder> = ready.map(|pod| pod.order.clone()).collect();
-        // Versions break ties between pods, so writing a plan on the first would make another first for the next leader.
+        // A pod with a plan to preempt stays first. Recording the plan raises its
+        // `resourceVersion`, which breaks ties, so the next leader could otherwise put another pod
+        // first.
         due.sort_by_cached_key(|order| {
             let unbound = self.cache.pod(order.uid()).and_then(|pod| pod.unbound.as_ref());
             let has_plan = self.preemptions.has_plan(order.uid())
@@ -89,11 +97,12 @@ impl Engine {
             (!has_plan, order.clone())
         });
 
-        // Replacements follow the pods that are left.
+        // Replacements go to the domain of the pods that still run.
         let survivors =
             (!started.is_empty()).then(|| Started { domain: self.recorded_domain(workload) });
         let started = started.len() + self.finished_in_this_run(workload).unwrap_or(0);
-        // The last pods of a Job have none left to follow, and are still kept together.
+        // A Job's last pods may have no running pod to follow. They still go as one, to be kept
+        // together.
         let is_last_wave =
             survivors.is_none() && waiting.iter().any(|pod| pod.together().is_some());
         let size =
@@ -142,7 +151,8 @@ impl Engine {
         }
     }
 
-    /// `None` until the API server has been asked, in the name of this member.
+    /// How many of the gang's pods have succeeded. `None` until the API server has answered a
+    /// request, which is sent for `member`.
     pub(super) fn count_finished(
         &mut self,
         id: &Id,

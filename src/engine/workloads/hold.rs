@@ -2,13 +2,13 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Id, Workload};
+use super::Id;
 use crate::cache::{Hold, UsableBy};
-use crate::engine::backoff::later;
+
 use crate::engine::effect::EffectKind;
 use crate::engine::queue::Timer;
 use crate::engine::{Engine, PodEvent};
-use crate::model::{Label, Pod, PodRef, keys};
+use crate::model::{PodRef, QueueOrder, keys};
 use crate::quota::Stage;
 
 /// How long a driver may fail to start before it loses its hold. A registry can fail for a moment.
@@ -35,7 +35,8 @@ impl Engine {
             // An executor that landed elsewhere frees one of the places.
             for count in hold.nodes.values_mut().rev() {
                 let freed = elsewhere.min(*count);
-                (elsewhere, *count) = (elsewhere - freed, *count - freed);
+                elsewhere -= freed;
+                *count -= freed;
             }
             hold.nodes.retain(|_, count| *count > 0);
         }
@@ -79,40 +80,37 @@ impl Engine {
             .saturating_sub(charged)
             .saturating_sub(u32::try_from(waiting.len()).unwrap_or(u32::MAX));
         let others = record.each.times(left);
-        if workload.payer.as_deref().map_or(left > 0, |(_, paid)| *paid != others) {
+        if workload.payer.as_deref().map_or(left > 0, |payer| payer.others != others) {
             self.set_payer(id, &driver, others, now);
         }
-        for uid in waiting.iter().map(crate::model::QueueOrder::uid) {
-            if self
-                .quota
-                .cache
-                .member(uid)
-                .is_some_and(|member| self.quota.cache.fits_queues(member, None))
-            {
+        for uid in waiting.iter().map(QueueOrder::uid) {
+            let quotas = &self.quota.cache;
+            if quotas.member(uid).is_some_and(|member| quotas.fits_queues(member, None)) {
                 self.grant(uid, now);
             }
         }
     }
 
-    fn end_hold_if_driver_cannot_start(&mut self, id: &Id, now: Timestamp) -> Option<()> {
-        let workload = self.workloads.all.get_mut(id)?;
-        let driver = self.cache.pod(workload.driver.as_ref()?)?;
-        workload.admission.as_ref().filter(|record| record.until > now && record.count > 0)?;
+    fn end_hold_if_driver_cannot_start(&mut self, id: &Id, now: Timestamp) {
+        let Some(workload) = self.workloads.all.get(id) else { return };
+        let driver = workload.driver.as_ref().and_then(|uid| self.cache.pod(uid));
+        let has_hold = workload
+            .admission
+            .as_ref()
+            .is_some_and(|record| record.until > now && record.count > 0);
+        let Some(driver) = driver.filter(|_| has_hold) else { return };
         let Some(reason) = driver.cannot_start().cloned() else {
-            return workload.gathering.as_mut()?.stuck_since.take().map(drop);
+            return self.set_stuck_since(id, None);
         };
-        let since = workload.gathering.get_or_insert_default().stuck_since.get_or_insert(now);
-        let due = later(*since, START_GRACE);
-        if now < due {
-            self.queue.wake_at(due, Timer::Workload(id.clone()));
-            return None;
+        if self.has_been_stuck_for(id, START_GRACE, now)
+            && let Some(driver) = self.end_hold(id, now)
+        {
+            self.send(driver, EffectKind::Event(PodEvent::DriverCannotStart(reason)));
         }
-        let driver = self.end_hold(id, now)?;
-        self.send(driver, EffectKind::Event(PodEvent::DriverCannotStart(reason)));
-        Some(())
     }
 
-    /// The hold ends for good, as its room and quota go to others. Returns the driver, if it had one.
+    /// Ends the hold, and records that on the driver so that no later leader restores it. Returns
+    /// the driver, if there was a hold.
     pub(in crate::engine) fn end_hold(&mut self, id: &Id, now: Timestamp) -> Option<PodRef> {
         let workload = self.workloads.all.get_mut(id)?;
         let driver = self.cache.pod(workload.driver.as_ref()?)?.id.clone();
@@ -121,22 +119,5 @@ impl Engine {
         let correction = record.record();
         self.send(driver.clone(), EffectKind::annotate(keys::HELD, correction));
         Some(driver)
-    }
-
-    /// The node label that a gated pod is kept to.
-    pub(in crate::engine) fn domain_of(&self, pod: &Pod) -> Option<Label> {
-        self.recorded_domain(self.workloads.of(pod).filter(|_| pod.is_gated())?)
-    }
-
-    pub(super) fn recorded_domain(&self, workload: &Workload) -> Option<Label> {
-        let (record, key) = (workload.admission.as_ref()?, &self.policy.topology.zone_label);
-        if !record.one_zone {
-            return record.domain.clone();
-        }
-        let zone = record.zone.clone().or_else(|| {
-            let node = self.cache.pod(workload.driver.as_ref()?)?.node.as_ref()?;
-            self.cache.node(node)?.label(key).cloned()
-        });
-        Some((key.clone(), zone?))
     }
 }

@@ -4,6 +4,7 @@
 //! Its members stay gated until then. A gang's release is then tried as a dry run, and its first real
 //! write commits it.
 
+mod admission;
 mod claims;
 mod dry_run;
 mod gang;
@@ -19,15 +20,16 @@ mod waves;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::Engine;
-use super::late_holds::{Candidate, Passed};
+use super::backoff::later;
+use super::late_holds::Candidate;
+use super::passing::{Passed, Passer};
 use super::queue::{Task, Timer};
-use crate::cache::{NodeId, Waiter};
+use crate::cache::Waiter;
 use crate::model::{
-    AdmissionRecord, IndexMap, IndexSet, MemberRole, Pod, PodUid, QueueOrder, Resources,
-    WorkloadId, keys,
+    AdmissionRecord, IndexMap, IndexSet, MemberRole, Pod, PodUid, QueueOrder, Resources, WorkloadId,
 };
 use crate::quota::{Entitlement, Stage};
 use crate::workload::Request;
@@ -43,12 +45,12 @@ struct Workload {
     /// Executors, or a gang's pods.
     members: IndexSet<PodUid>,
     state: WorkloadState,
-    /// What was learned about it before its admission.
+
     gathering: Option<Box<Gathering>>,
     /// What it was last admitted with. It is stored on its pods.
     admission: Option<Box<AdmissionRecord>>,
-    /// The pod that is charged for others, and for how much.
-    payer: Option<Box<(PodUid, Resources)>>,
+
+    payer: Option<Box<Payer>>,
     /// Admitted pods that have to go in order, the next one last.
     in_waves: Vec<PodUid>,
     dry_run: Option<Box<dry_run::DryRun>>,
@@ -56,24 +58,47 @@ struct Workload {
     is_resumed: bool,
 }
 
+/// The pod that is charged for other pods of its workload.
+#[derive(Clone)]
+struct Payer {
+    pod: PodUid,
+    others: Resources,
+}
+
+/// What is learned about a workload while it waits.
 #[derive(Clone, Default)]
 struct Gathering {
     driver: prepare::Preparation,
     finished: gang::Finished,
     passed: Passed,
-    /// Whether its request would fit the nodes if they were empty, and at which count of their edits.
-    fits_if_empty: Option<(bool, u64)>,
+    fit_if_empty: Option<FitIfEmpty>,
     lack: Option<Lack>,
     refusal: Option<dry_run::Refusal>,
     /// Since when a gang has been partly bound, or a driver unable to start.
     stuck_since: Option<Timestamp>,
 }
 
+/// Whether a request would fit the nodes if they were empty.
+#[derive(Clone, Copy)]
+struct FitIfEmpty {
+    fits: bool,
+    /// The answer holds while [`Workloads::node_edits`] has this value.
+    node_edits: u64,
+}
+
+/// A workload that waits because it would take capacity which Reservations will need.
+#[derive(Clone)]
+struct KeptOut {
+    first: PodUid,
+    /// The requests of those of its pods that berth could not evict in time.
+    lasting: Resources,
+}
+
 /// What is known of a request that has found no room.
 #[derive(Clone, Copy)]
 pub struct Lack {
     pub since: Timestamp,
-    /// As it was for its last trial.
+    /// The entitlement with which it was last tried on the nodes.
     pub entitlement: Entitlement,
     /// Its pods' selectors and tolerations. `None` if no new node could help it.
     pub node_constraints: Option<NodeConstraints>,
@@ -95,17 +120,20 @@ enum WaitReason {
     Nodes,
     /// It would not fit the nodes if they were empty, and has no order for more. So it has given its quota back.
     NewNodes,
-    /// Its pods would last, and take what a Reservation will need.
+    /// It would take capacity that a Reservation will need, and could not be evicted in time.
     Bookings,
 }
 
 impl Workload {
-    fn request(&self) -> Option<(&Request, &WaitReason)> {
-        if let WorkloadState::Queued(request, wait) = &self.state {
-            Some((request, wait))
-        } else {
-            None
+    fn queued(&self) -> Option<(&Request, &WaitReason)> {
+        match &self.state {
+            WorkloadState::Queued(request, wait) => Some((request, wait)),
+            WorkloadState::Idle => None,
         }
+    }
+
+    fn request(&self) -> Option<&Request> {
+        self.queued().map(|(request, _)| request)
     }
 
     fn is_empty(&self) -> bool {
@@ -119,10 +147,10 @@ pub struct Workloads {
     changed: IndexSet<Id>,
     quota_lines: quota::Lines,
     claims: claims::Claims,
-    /// Those that only lack nodes, oldest first.
+    /// The workloads that lack only nodes, oldest first.
     short_of_nodes: BTreeMap<QueueOrder, Id>,
-    /// Those that wait for bookings, with what their pods that last request.
-    kept_out: IndexMap<Id, (PodUid, Resources)>,
+    kept_out: IndexMap<Id, KeptOut>,
+    /// How often a node has been added, deleted or edited.
     node_edits: u64,
     /// In a simulation, a gang is given no time to gather.
     skips_gathering: bool,
@@ -162,15 +190,16 @@ impl Workloads {
         self.all.get(id).into_iter().flat_map(|workload| &workload.members)
     }
 
-    /// Those that lack only nodes, oldest first.
+    /// The workloads that lack only nodes, oldest first.
     pub fn lacking_nodes(&self) -> impl Iterator<Item = (&Id, &Request, Lack)> {
         self.short_of_nodes.values().filter_map(|id| {
             let workload = self.all.get(id)?;
-            Some((id, workload.request()?.0, workload.gathering.as_ref()?.lack?))
+            Some((id, workload.request()?, workload.gathering.as_ref()?.lack?))
         })
     }
 
-    /// The first pods of those that lack only nodes, and of each user's next one that lacks quota.
+    /// The first pods of the workloads that could preempt: those that lack only nodes, and each
+    /// user's next one that lacks quota.
     pub fn possible_claimants(&self) -> impl Iterator<Item = &QueueOrder> {
         let with_quota = self.short_of_nodes.iter().filter(|(_, id)| self.has_quota(id));
         with_quota.map(|(order, _)| order).chain(self.quota_lines.firsts_of_payers())
@@ -189,13 +218,24 @@ impl Workloads {
     }
 
     pub fn is_queued(&self, id: &Id) -> bool {
-        self.all.get(id).and_then(Workload::request).is_some()
+        self.request_of(id).is_some()
     }
 
-    /// Whether it waits, and has its quota.
+    /// Whether the workload is queued, and has its quota.
     pub fn has_quota(&self, id: &Id) -> bool {
-        let request = self.all.get(id).and_then(Workload::request);
-        request.is_some_and(|(_, wait)| matches!(wait, WaitReason::Turn | WaitReason::Nodes))
+        matches!(self.wait_of(id), Some(WaitReason::Turn | WaitReason::Nodes))
+    }
+
+    fn wait_of(&self, id: &Id) -> Option<&WaitReason> {
+        self.all.get(id)?.queued().map(|(_, wait)| wait)
+    }
+
+    fn request_of(&self, id: &Id) -> Option<&Request> {
+        self.all.get(id)?.request()
+    }
+
+    fn gathering_mut(&mut self, id: &Id) -> Option<&mut Gathering> {
+        self.all.get_mut(id)?.gathering.as_deref_mut()
     }
 
     /// Whether the pod's workload has been tried on the nodes, and still waits.
@@ -210,34 +250,28 @@ impl Workloads {
         self.all.get(pod.workload_id()?)
     }
 
-    /// A pod that takes `size` of the node has been bound. Returns whether a workload has earned a hold by it.
-    pub fn note_passing(
-        &mut self,
-        (node, whole): (NodeId, &Resources),
-        passer: &QueueOrder,
-        size: u64,
-    ) -> bool {
-        let Some(claim) = self.claims.owner_of(node) else { return false };
-        let workload = self.all.get_mut(&claim.id).filter(|workload| {
-            workload.request().is_some_and(|(request, _)| request.order.age() < passer.age())
-        });
-        workload.and_then(|workload| workload.gathering.as_mut()).is_some_and(|gathering| {
-            let had_earned = gathering.passed.is_enough();
-            gathering.passed.add(size, claim.total().dominant_share(whole));
-            !had_earned && gathering.passed.is_enough()
-        })
+    /// Returns whether a workload has earned a hold by being passed.
+    pub fn note_passing(&mut self, passer: &Passer<'_>) -> bool {
+        let Some(claim) = self.claims.owner_of(passer.node) else { return false };
+        let Some(workload) = self.all.get_mut(&claim.id) else { return false };
+        workload.request().is_some_and(|request| passer.is_younger_than(&request.order))
+            && workload.gathering.as_mut().is_some_and(|gathering| {
+                gathering.passed.add(passer, &claim.total(), Passed::default())
+            })
     }
 
     /// The waiting workloads that have nodes of their own, whether or not they have earned a hold.
     pub fn candidates(&self) -> impl Iterator<Item = Candidate<'_>> {
         self.claims.owning().filter_map(|claim| {
             let workload = self.all.get(&claim.id)?;
+            let (pod, count) = claim.need()?;
             Some(Candidate {
                 waiter: Waiter::Workload(claim.id.clone()),
-                order: &workload.request()?.0.order,
+                order: &workload.request()?.order,
                 is_starved: workload.gathering.as_ref()?.passed.is_enough(),
                 nodes: &claim.own,
-                need: claim.need()?,
+                pod,
+                count,
                 topology_key: claim.topology_key.as_ref(),
             })
         })
@@ -245,27 +279,12 @@ impl Workloads {
 
     /// What the pod is charged beyond its own requests.
     pub fn cost_of_others(&self, pod: &Pod) -> Option<&Resources> {
-        let (payer, cost) = self.of(pod)?.payer.as_deref()?;
-        (*payer == pod.id.uid).then_some(cost)
+        let payer = self.of(pod)?.payer.as_deref()?;
+        (payer.pod == pod.id.uid).then_some(&payer.others)
     }
 }
 
 impl Engine {
-    /// Whether the pod was admitted with its gang, or its application still holds room or quota for it. A gang's
-    /// pods beyond its size were not.
-    pub(super) fn is_admitted(&self, pod: &Pod, now: Timestamp) -> bool {
-        let gated = self.pods.get(&pod.id.uid).and_then(|pod| pod.gated());
-        let has_record =
-            gated.is_none_or(|gated| gated.annotations.iter().any(|(key, _)| *key == keys::HELD));
-        let is_in_gang = matches!(pod.workload_role(), Some(MemberRole::Gang(_)));
-        let application =
-            self.workloads.of(pod).filter(|own| own.driver.is_some() && own.request().is_none());
-        is_in_gang && has_record
-            || application
-                .and_then(|own| own.admission.as_ref())
-                .is_some_and(|record| record.until > now)
-    }
-
     pub(super) fn join_workload(&mut self, uid: &PodUid) {
         let pod = self.cache.pod(uid).filter(|pod| !pod.is_terminating());
         let Some((pod, member)) = pod.and_then(|pod| Some((pod, pod.workload.as_ref()?))) else {
@@ -285,7 +304,7 @@ impl Engine {
             workload.members.insert(uid.clone());
             member.role == MemberRole::Executor
         };
-        if goes_alone && let Some(gated) = self.pods.get_mut(uid).and_then(|pod| pod.gated_mut()) {
+        if goes_alone && let Some(gated) = self.gated_mut(uid) {
             gated.awaits_workload = false;
         }
     }
@@ -294,7 +313,8 @@ impl Engine {
         let Some(workload) = self.workloads.all.get_mut(id) else { return };
         workload.members.swap_remove(uid);
         if workload.driver.take_if(|driver| driver == uid).is_some() {
-            (workload.admission, workload.gathering) = (None, None);
+            workload.admission = None;
+            workload.gathering = None;
         }
         if let Some(gathering) = &mut workload.gathering {
             // The pod may have left by finishing.
@@ -314,20 +334,17 @@ impl Engine {
         true
     }
 
-    /// For the pod that has just got quota for its workload, so that no later grant takes its nodes first.
-    pub(super) fn place_workload_of(&mut self, first: &PodUid, now: Timestamp) -> Option<()> {
-        let id = self.cache.pod(first)?.workload_id()?.clone();
+    /// Places the workload that this pod has just got quota for, before a later grant can take its nodes.
+    pub(super) fn place_workload_of(&mut self, first: &PodUid, now: Timestamp) {
+        let Some(id) = self.cache.pod(first).and_then(Pod::workload_id).cloned() else { return };
         self.workloads.changed.swap_remove(&id);
         self.reconcile_workload(id.clone(), now);
-        let (request, _) = self
-            .workloads
-            .all
-            .get(&id)?
-            .request()
-            .filter(|(_, wait)| **wait == WaitReason::Turn)?;
-        self.queue.deactivate(&id.namespace, request.order.clone(), Task::Workload(id.clone()));
-        self.place_workload(&id, now);
-        Some(())
+        if let Some((request, WaitReason::Turn)) =
+            self.workloads.all.get(&id).and_then(Workload::queued)
+        {
+            self.queue.deactivate(&id.namespace, request.order.clone(), Task::Workload(id.clone()));
+            self.place_workload(&id, now);
+        }
     }
 
     fn reconcile_workload(&mut self, id: Id, now: Timestamp) {
@@ -335,12 +352,8 @@ impl Engine {
         self.counts.work +=
             self.workloads.all.get(&id).map_or(0, |workload| workload.members.len() as u64);
         self.resume_release(&id, now);
-        let mut pods = self
-            .workloads
-            .all
-            .get(&id)
-            .into_iter()
-            .flat_map(|one| one.driver.iter().chain(&one.members));
+        let workload = self.workloads.all.get(&id).into_iter();
+        let mut pods = workload.flat_map(|one| one.driver.iter().chain(&one.members));
         if let Some(waiting) = pods.find(|uid| self.awaits_workload(uid)).cloned() {
             self.adopt_order(&id, waiting, now);
         }
@@ -349,8 +362,8 @@ impl Engine {
         let request = self.driver_request(&id, now).or(gang);
         self.set_request(&id, request, now);
         self.update_hold(&id, now);
-        self.go_on_with_waves(&id);
-        self.end_promises(&id, now);
+        self.wake_next_in_waves(&id);
+        self.recheck_parked_members(&id, now);
         self.follow_partly_bound(&id, now);
         self.finish_gang_eviction(&id, now);
         if self.workloads.all.get(&id).is_some_and(Workload::is_empty) {
@@ -360,7 +373,7 @@ impl Engine {
     }
 
     /// An executor that waits for a node keeps its quota only while room is promised to its application.
-    fn end_promises(&mut self, id: &Id, now: Timestamp) {
+    fn recheck_parked_members(&mut self, id: &Id, now: Timestamp) {
         let is_parked = |uid: &&PodUid| {
             self.pods.get(*uid).is_some_and(|pod| pod.parked_in.is_some() && pod.gated().is_some())
         };
@@ -375,13 +388,31 @@ impl Engine {
         }
     }
 
-    pub(super) fn awaits_workload(&self, uid: &PodUid) -> bool {
-        self.pods.get(uid).and_then(|pod| pod.gated()).is_some_and(|gated| gated.awaits_workload)
+    /// Whether the workload has been stuck for `limit`, counting from the first call. If not, it is
+    /// reconciled again when it will have been.
+    fn has_been_stuck_for(&mut self, id: &Id, limit: SignedDuration, now: Timestamp) -> bool {
+        let Some(workload) = self.workloads.all.get_mut(id) else { return false };
+        let since = workload.gathering.get_or_insert_default().stuck_since.get_or_insert(now);
+        let due = later(*since, limit);
+        if now < due {
+            self.queue.wake_at(due, Timer::Workload(id.clone()));
+        }
+        due <= now
     }
 
-    /// Lets the pod go on as any other.
+    fn set_stuck_since(&mut self, id: &Id, since: Option<Timestamp>) {
+        if let Some(gathering) = self.workloads.gathering_mut(id) {
+            gathering.stuck_since = since;
+        }
+    }
+
+    pub(super) fn awaits_workload(&self, uid: &PodUid) -> bool {
+        self.gated(uid).is_some_and(|gated| gated.awaits_workload)
+    }
+
+    /// Ends the pod's wait for its workload, so that it is decided like any other pod.
     fn stop_awaiting(&mut self, uid: &PodUid, now: Timestamp) {
-        if let Some(gated) = self.pods.get_mut(uid).and_then(|pod| pod.gated_mut()) {
+        if let Some(gated) = self.gated_mut(uid) {
             gated.awaits_workload = false;
             self.account(uid, now);
             self.activate(uid);
@@ -389,15 +420,16 @@ impl Engine {
     }
 
     fn queued_workload_of(&self, uid: &PodUid) -> Option<(&Request, &WaitReason)> {
-        self.workloads.of(self.cache.pod(uid).filter(|_| self.awaits_workload(uid))?)?.request()
+        self.workloads.of(self.cache.pod(uid).filter(|_| self.awaits_workload(uid))?)?.queued()
     }
 
     pub(super) fn request_led_by(&self, uid: &PodUid) -> Option<&Request> {
-        Some(self.queued_workload_of(uid)?.0).filter(|request| request.first() == uid)
+        let (request, _) = self.queued_workload_of(uid)?;
+        (request.first() == uid).then_some(request)
     }
 
-    /// The pod that waits in the name of this one's whole workload, and is told why.
+    /// The pod that requests quota for this pod's queued workload, and gets its Events.
     pub fn first_of_workload(&self, uid: &PodUid) -> Option<&PodUid> {
-        Some(self.queued_workload_of(uid)?.0.first())
+        self.queued_workload_of(uid).map(|(request, _)| request.first())
     }
 }

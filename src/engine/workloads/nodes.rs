@@ -1,4 +1,4 @@
-//! Trying a workload that has its quota on the nodes, and committing the result.
+//! Trying a workload that has its quota on the nodes, and trying it again when they change.
 
 use std::sync::Arc;
 
@@ -6,25 +6,25 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::claims::{Claim, Claimant};
 use super::quota::RECHECK;
-use super::{Id, Lack, WaitReason};
-use crate::cache::{NodeId, Progress};
+use super::{FitIfEmpty, Id, KeptOut, Lack, WaitReason};
+use crate::cache::NodeId;
 use crate::engine::backoff::later;
 use crate::engine::queue::Timer;
 use crate::engine::{Engine, PodEvent};
-use crate::model::{AdmissionRecord, NodeName, PodSelector, PodUid, Resources, keys};
+use crate::model::{PodSelector, Resources};
 use crate::place::Snapshot;
-use crate::quota::Entitlement;
+
 use crate::workload::Request;
 use crate::workload::domains::{Rungs, place_together};
 use crate::workload::placeholder::NodeConstraints;
-use crate::workload::placement::{self, Placement};
+use crate::workload::placement;
 use crate::workload::shortage::Shortage;
 
 /// The pause between trials of one workload, for each pass over the nodes that a trial takes. It
 /// bounds the cost of one that has room by count, and still does not fit.
 const PAUSE_PER_PASS: SignedDuration = SignedDuration::from_millis(10);
-/// A workload that the nodes can no longer run has to give back its quota. That is not urgent, and thousands
-/// may want the same node.
+/// How soon a workload is tried again after a node that it wants is edited, as it may have to give
+/// back its quota. That is not urgent, and thousands may want the same node.
 const AFTER_LOSS_OF_NODE: SignedDuration = SignedDuration::from_secs(20);
 
 impl Engine {
@@ -39,39 +39,35 @@ impl Engine {
         rungs
     }
 
-    /// The answer stands until a node is edited, as it is asked for whenever quota comes free.
+    /// Whether the workload would fit the nodes if they were empty. This is asked whenever quota
+    /// comes free, so the answer is kept until a node is edited.
     pub(super) fn fits_if_empty(&mut self, id: &Id, now: Timestamp) -> Option<bool> {
-        let (workload, edits) = (self.workloads.all.get(id)?, self.workloads.node_edits);
-        if let Some((fits, _)) =
-            workload.gathering.as_ref()?.fits_if_empty.filter(|(_, then)| *then == edits)
+        let (workload, node_edits) = (self.workloads.all.get(id)?, self.workloads.node_edits);
+        if let Some(known) = workload.gathering.as_ref()?.fit_if_empty
+            && known.node_edits == node_edits
         {
-            return Some(fits);
+            return Some(known.fits);
         }
-        let (request, snapshot) = (workload.request()?.0, self.snapshot(now));
+        let (request, snapshot) = (workload.request()?, self.snapshot(now));
         let sets = placement::pod_sets(request, snapshot, &self.policy).unwrap_or_default();
         let rungs = Rungs::of(request, Snapshot { now: Timestamp::MAX, ..snapshot });
         let fits = !Shortage::of(&sets, &rungs, snapshot).wanted.is_empty();
         self.spend(2);
-        self.workloads.all.get_mut(id)?.gathering.as_mut()?.fits_if_empty = Some((fits, edits));
+        self.workloads.gathering_mut(id)?.fit_if_empty = Some(FitIfEmpty { fits, node_edits });
         Some(fits)
     }
 
-    /// Returns whether the workload has to wait.
-    pub(super) fn keep_out_for_bookings(
-        &mut self,
-        id: &Id,
-        request: &Request,
-        now: Timestamp,
-    ) -> bool {
+    /// Makes the workload wait if it would take capacity that Reservations will need. Returns
+    /// whether it has to.
+    fn keep_out_for_bookings(&mut self, id: &Id, request: &Request, now: Timestamp) -> bool {
         let (first, mut lasting) = (request.first(), Resources::default());
-        request
-            .pods_in(&self.cache)
-            .filter(|pod| self.would_stay(pod, now))
-            .for_each(|pod| lasting.add(&pod.requests));
+        for pod in request.pods_in(&self.cache).filter(|pod| self.would_stay(pod, now)) {
+            lasting.add(&pod.requests);
+        }
         let is_kept_out = self.would_crowd_bookings(first, &lasting, &Resources::default());
         if is_kept_out {
             self.set_wait(id, &WaitReason::Bookings);
-            self.workloads.kept_out.insert(id.clone(), (first.clone(), lasting));
+            self.workloads.kept_out.insert(id.clone(), KeptOut { first: first.clone(), lasting });
             self.emit(first, PodEvent::WaitingBehindReservation);
         }
         is_kept_out
@@ -89,7 +85,7 @@ impl Engine {
 
     pub(in crate::engine) fn retry_workloads_kept_out(&mut self) {
         self.counts.work += self.workloads.kept_out.len() as u64;
-        let let_in = self.workloads.kept_out.iter().filter(|(_, (first, lasting))| {
+        let let_in = self.workloads.kept_out.iter().filter(|(_, KeptOut { first, lasting })| {
             !self.would_crowd_bookings(first, lasting, &Resources::default())
         });
         let let_in: Vec<_> = let_in.map(|(id, _)| id.clone()).collect();
@@ -97,8 +93,7 @@ impl Engine {
     }
 
     pub(in crate::engine) fn place_workload(&mut self, id: &Id, now: Timestamp) {
-        let request = self.workloads.all.get(id).and_then(|workload| workload.request());
-        let Some(request) = request.map(|(request, _)| request.clone()) else { return };
+        let Some(request) = self.workloads.request_of(id).cloned() else { return };
         if self.workloads.is_draining
             || self.preemptions.has_plan(request.first())
             || self.keep_out_for_bookings(id, &request, now)
@@ -107,7 +102,7 @@ impl Engine {
         }
         request.pods.iter().for_each(|uid| self.index_selectors_of(uid));
         let (first, entitlement) = (request.first(), self.entitlement_of(request.first(), now));
-        let claimant = Claimant::of(&request, entitlement == Entitlement::Guaranteed);
+        let claimant = Claimant::of(&request, entitlement);
         let gainers = self.workloads.claims.remove_if_outdated(id, &claimant);
         self.workloads.changed.extend(gainers);
 
@@ -128,9 +123,7 @@ impl Engine {
         if let Some(opens) = shortage.next_rung {
             self.queue.wake_at(opens, Timer::Workload(id.clone()));
         }
-        if let Some(gathering) =
-            self.workloads.all.get_mut(id).and_then(|one| one.gathering.as_mut())
-        {
+        if let Some(gathering) = self.workloads.gathering_mut(id) {
             let since = gathering.lack.map_or(now, |lack| lack.since);
             gathering.lack =
                 Some(Lack { since, entitlement, node_constraints: NodeConstraints::of(&sets) });
@@ -166,64 +159,6 @@ impl Engine {
             !self.late_holds.is_empty() || self.is_owed_room(&request.order);
     }
 
-    /// Lets the request's pods go, after a dry run if they are several.
-    pub(in crate::engine) fn admit(&mut self, id: &Id, placement: Placement, now: Timestamp) {
-        let Some(request) = self.dequeue(id) else { return };
-        let created = request.pods_in(&self.cache).map(|pod| Timestamp::from(pod.created));
-        let mut record = AdmissionRecord {
-            count: u32::try_from(request.pods.len()).unwrap_or(u32::MAX),
-            nodes: placement.executors,
-            until: later(now, request.settings.hold_time),
-            newest: created.max().filter(|_| request.executors.is_none()),
-            domain: placement.domain,
-            ..AdmissionRecord::default()
-        };
-        if let Some(size) = &request.executors {
-            (record.count, record.each) = (size.executors, size.each.clone());
-        }
-        self.begin_dry_run(id, &request);
-        self.assume_members(id, placement.pods, now);
-        self.record_admission(id, &request.pods, record);
-        self.hand_out_quota(id, &request, now);
-        self.update_hold(id, now);
-        self.hand_over_order(id, now);
-        self.workloads.mark_changed(id);
-    }
-
-    /// Counts the pods on their nodes. They go in this order, if that matters to the scheduler.
-    pub(super) fn assume_members(
-        &mut self,
-        id: &Id,
-        pods: Vec<(PodUid, NodeName)>,
-        now: Timestamp,
-    ) {
-        let mut placed = pods.iter().filter_map(|(uid, _)| self.cache.pod(uid));
-        let has_rules = placed.any(|pod| pod.selectors().next().is_some());
-        if let Some(workload) = self.workloads.all.get_mut(id) {
-            let in_order = pods.iter().rev().filter(|_| has_rules);
-            // Those of an earlier admission that are still to go stay ahead.
-            workload.in_waves.splice(..0, in_order.map(|(uid, _)| uid.clone()));
-        }
-        for (uid, node) in pods {
-            if let Some(pod) = self.cache.pod(&uid) {
-                self.cache.assume(pod.clone(), node, Progress::Planned, now);
-            }
-        }
-    }
-
-    /// Each pod gets the record as it is released.
-    pub(super) fn record_admission(&mut self, id: &Id, pods: &[PodUid], record: AdmissionRecord) {
-        let text = record.record();
-        for uid in pods {
-            if let Some(gated) = self.pods.get_mut(uid).and_then(|pod| pod.gated_mut()) {
-                gated.annotations.push((keys::HELD, Some(text.clone())));
-            }
-        }
-        if let Some(workload) = self.workloads.all.get_mut(id) {
-            workload.admission = Some(record.into());
-        }
-    }
-
     pub(in crate::engine) fn room_changed_for_workloads(
         &mut self,
         node: NodeId,
@@ -256,7 +191,7 @@ impl Engine {
 
     pub(in crate::engine) fn node_edited_for_workloads(&mut self, node: NodeId, now: Timestamp) {
         self.workloads.node_edits += 1;
-        // One that the nodes can no longer run has to give up its place in line.
+        // A workload that the nodes can no longer run has to give up its place in line.
         for id in self.workloads.quota_lines.leaders() {
             self.queue.wake_at(later(now, RECHECK), Timer::QuotaLine(id.clone()));
         }

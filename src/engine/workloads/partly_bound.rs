@@ -1,5 +1,5 @@
-//! A gang of which only some pods have nodes, as after a node has failed. Those hold their room and do no
-//! work, so in the end they are evicted, and the gang waits whole again.
+//! Gangs of which only some pods have nodes, as after a node has failed. The bound pods take room
+//! and do no work, so after a while they are evicted, and the gang waits whole again.
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -19,29 +19,28 @@ fn is_made_again_at_no_cost(pod: &Pod) -> bool {
 }
 
 impl Engine {
-    pub(super) fn follow_partly_bound(&mut self, id: &Id, now: Timestamp) -> Option<()> {
-        let workload = self.workloads.all.get(id).filter(|workload| workload.driver.is_none())?;
-        let (size, live) = (self.gang_size(workload)?, workload.members.len());
+    pub(super) fn follow_partly_bound(&mut self, id: &Id, now: Timestamp) {
+        let workload = self.workloads.all.get(id).filter(|workload| workload.driver.is_none());
+        let Some(workload) = workload else { return };
+        let Some(size) = self.gang_size(workload) else { return };
+        let live = workload.members.len();
         let mut unbound = workload.members.iter().filter(|uid| self.pods.contains_key(*uid));
         let first_unbound = unbound.next().cloned();
         let bound = live - unbound.count() - usize::from(first_unbound.is_some());
-        let workload = self.workloads.all.get_mut(id)?;
         let Some(first_unbound) = first_unbound.filter(|_| (1..size).contains(&bound)) else {
-            return workload.gathering.as_mut()?.stuck_since.take().map(drop);
+            return self.set_stuck_since(id, None);
         };
-        let since = workload.gathering.get_or_insert_default().stuck_since.get_or_insert(now);
-        let due = later(*since, BINDING_TIMEOUT);
-        if now < due {
-            self.queue.wake_at(due, Timer::Workload(id.clone()));
-            return None;
+        if !self.has_been_stuck_for(id, BINDING_TIMEOUT, now) {
+            return;
         }
-        // With too few pods it could never start again, and with enough done the rest are spares.
-        let finished = self.count_finished(id, &first_unbound, now)?;
+        let Some(finished) = self.count_finished(id, &first_unbound, now) else { return };
+        // If enough pods are bound or done, the unbound ones are spares. If too few exist, the gang could
+        // not start again after an eviction.
         if bound + finished >= size || live + finished < size {
-            return None;
+            return;
         }
 
-        self.workloads.all.get_mut(id)?.gathering.as_mut()?.stuck_since = Some(now);
+        self.set_stuck_since(id, Some(now));
         self.queue.wake_at(later(now, BINDING_TIMEOUT), Timer::Workload(id.clone()));
         self.counts.partly_bound_gangs += 1;
         let started = self.workloads.members(id).filter(|uid| !self.awaits_workload(uid));
@@ -56,6 +55,5 @@ impl Engine {
                 PodEvent::GangPartlyBound { bound, size, after: BINDING_TIMEOUT },
             );
         }
-        Some(())
     }
 }

@@ -12,7 +12,8 @@ use crate::policy::WholeApplication;
 use crate::spark::{Size, Stated, TASK_GROUPS};
 use crate::workload::{Request, StepOutputs, denial_of_executors, step_outputs};
 
-/// Spark makes the ConfigMap a moment after the pod.
+/// The longest pause between reads of a driver's ConfigMap, which Spark creates a moment after the
+/// pod.
 const SLOWEST_POLL: SignedDuration = SignedDuration::from_secs(1);
 
 #[derive(Clone, Default)]
@@ -43,8 +44,8 @@ fn stated_by(driver: &Pod) -> Stated {
 }
 
 impl Engine {
-    /// The preparation of this driver, whose effect has been answered.
-    fn answered(&mut self, driver: &PodUid) -> Option<&mut Preparation> {
+    /// Notes that the driver's request to the API server was answered, and returns its preparation.
+    fn finish_preparing(&mut self, driver: &PodUid) -> Option<&mut Preparation> {
         let id = self.cache.pod(driver)?.workload_id()?;
         self.workloads.mark_changed(id);
         let workload = self
@@ -57,8 +58,13 @@ impl Engine {
         Some(preparation)
     }
 
-    pub(in crate::engine) fn sized(&mut self, driver: &PodUid, outcome: Outcome, now: Timestamp) {
-        let Some(preparation) = self.answered(driver) else { return };
+    pub(in crate::engine) fn size_answered(
+        &mut self,
+        driver: &PodUid,
+        outcome: Outcome,
+        now: Timestamp,
+    ) {
+        let Some(preparation) = self.finish_preparing(driver) else { return };
         let last = preparation.backoff.take();
         preparation.size = match outcome {
             Outcome::Ok(Reply::Size(size)) => size.map_or_else(Sizing::Unreadable, Sizing::Known),
@@ -76,8 +82,13 @@ impl Engine {
         };
     }
 
-    pub(in crate::engine) fn created(&mut self, driver: &PodUid, outcome: Outcome, now: Timestamp) {
-        let Some(preparation) = self.answered(driver) else { return };
+    pub(in crate::engine) fn creation_answered(
+        &mut self,
+        driver: &PodUid,
+        outcome: Outcome,
+        now: Timestamp,
+    ) {
+        let Some(preparation) = self.finish_preparing(driver) else { return };
         let last = preparation.backoff.take();
         if matches!(outcome, Outcome::Ok(_)) {
             preparation.has_resources = true;
@@ -93,19 +104,15 @@ impl Engine {
         Some(&mut self.workloads.all.get_mut(id)?.gathering.get_or_insert_default().driver)
     }
 
-    /// `None` while the driver is being prepared, or if it needs no more than that.
+    /// What a driver and its executors ask for. `None` while the driver is being prepared, or if no
+    /// rule admits its application whole.
     pub(super) fn driver_request(&mut self, id: &Id, now: Timestamp) -> Option<Request> {
-        let uid = self
-            .workloads
-            .all
-            .get(id)?
-            .driver
-            .clone()
-            .filter(|driver| self.awaits_workload(driver))?;
+        let uid = self.workloads.all.get(id)?.driver.clone();
+        let uid = uid.filter(|driver| self.awaits_workload(driver))?;
         let (pod, policy) = (self.cache.pod(&uid)?.clone(), self.policy.clone());
         let details = pod.workload.as_ref()?.details.as_deref()?;
         let namespace = self.cache.objects().namespace_or_name(&id.namespace);
-        // A Reservation has found its room already.
+        // A driver that names a Reservation has its room from that.
         let whole = policy
             .whole_application(&namespace, &details.labels)
             .filter(|_| !pod.names_a_reservation());
@@ -128,7 +135,8 @@ impl Engine {
             None
         };
         if let Some(backoff) = preparation.backoff.filter(|backoff| backoff.until > now) {
-            // Alone, the driver could start with no room for its executors.
+            // The driver waits for the permission, or it could start with no room for its
+            // executors.
             let is_stated = stated_by(&pod).is_complete();
             if let Some(cause) = forbidden.filter(|_| whole.is_some() && !is_stated) {
                 self.emit(&uid, PodEvent::SizeForbidden(cause));
@@ -138,9 +146,9 @@ impl Engine {
         }
         let mut size = self.size(id, &pod, whole, now)?;
         if !has_resources {
-            match step_outputs(&policy, &steps, (&pod, details), &size) {
+            match step_outputs(&policy, &steps, &pod, details, &size) {
                 Ok(outputs) => self.make_resources(id, &pod, outputs, now),
-                Err(fault) => self.created(&uid, Outcome::Refused(fault), now),
+                Err(fault) => self.creation_answered(&uid, Outcome::Refused(fault), now),
             }
             return None;
         }
@@ -163,13 +171,11 @@ impl Engine {
 
     fn make_resources(&mut self, id: &Id, driver: &Pod, outputs: StepOutputs, now: Timestamp) {
         let uid = &driver.id.uid;
-        if let Some((gated, groups)) =
-            self.pods.get_mut(uid).and_then(|pod| pod.gated_mut()).zip(outputs.task_groups)
-        {
+        if let Some((gated, groups)) = self.gated_mut(uid).zip(outputs.task_groups) {
             gated.annotations = vec![(TASK_GROUPS, Some(groups.to_string().into()))];
         }
         if outputs.resources.is_empty() {
-            self.created(uid, Outcome::Ok(Reply::Empty), now);
+            self.creation_answered(uid, Outcome::Ok(Reply::Empty), now);
         } else {
             self.start_preparing(id, driver, EffectKind::Create(outputs.resources));
         }
@@ -182,7 +188,7 @@ impl Engine {
         }
     }
 
-    /// `None` while its ConfigMap is being read.
+    /// The size of the driver's executors. `None` while it is being read.
     fn size(
         &mut self,
         id: &Id,

@@ -1,19 +1,20 @@
 //! Quota for a whole workload.
 //!
-//! A lone pod that does not fit is passed over. A workload is not, by other workloads, or a stream of
-//! small ones would starve it. So workloads wait in lines, and only the first of each requests quota.
+//! Smaller pods may pass a lone pod that lacks quota. Workloads may not pass a workload, or a
+//! stream of small ones would starve it. So workloads wait in lines, and only the first of each
+//! line requests quota.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Id, WaitReason};
+use super::{Id, Payer, WaitReason, Workloads};
 use crate::engine::Engine;
 use crate::engine::backoff::later;
 use crate::engine::queue::{Task, Timer};
 use crate::model::{IndexMap, Pod, PodUid, QueueOrder, QueuePath, Resources, UserName};
-use crate::quota::{LimitId, Member, Stage};
+use crate::quota::{LimitId, Member, Shortfall, Stage};
 use crate::workload::Request;
 
 /// How soon the first of a line is looked at after a change that may have cost it its place. Such changes
@@ -86,10 +87,9 @@ impl Lines {
     }
 }
 
-impl super::Workloads {
+impl Workloads {
     pub fn recheck_quota_wait(&mut self, id: &Id) {
-        let request = self.all.get(id).and_then(super::Workload::request);
-        if matches!(request, Some((_, WaitReason::Quota(_)))) {
+        if matches!(self.wait_of(id), Some(WaitReason::Quota(_))) {
             self.mark_changed(id);
         }
     }
@@ -118,7 +118,7 @@ impl Engine {
             .iter()
             .find_map(|line| lines.first_ahead(line, &request.order))
             .filter(|_| !wait.is_requesting)?;
-        let (_, WaitReason::Quota(ahead)) = self.workloads.all.get(ahead)?.request()? else {
+        let WaitReason::Quota(ahead) = self.workloads.wait_of(ahead)? else {
             return None;
         };
         ahead.lines.iter().find_map(|line| {
@@ -126,8 +126,8 @@ impl Engine {
         })
     }
 
-    /// For a pod that has just been charged. A workload that others wait behind may now be short of a
-    /// narrower limit, which is no concern of theirs.
+    /// Has the lines at the limits over a newly charged pod checked. The first of such a line may
+    /// now be short of a narrower limit, and must then stop holding up the others.
     pub(in crate::engine) fn recheck_lines_over(&mut self, uid: &PodUid, now: Timestamp) {
         let lines = &self.workloads.quota_lines.0;
         let Some(member) = self.quota.cache.member(uid).filter(|_| !lines.is_empty()) else {
@@ -151,14 +151,14 @@ impl Engine {
 
     pub(super) fn queue_for_quota(&mut self, id: &Id, now: Timestamp) {
         let Some(workload) = self.workloads.all.get(id) else { return };
-        let Some((request, wait)) = workload.request() else { return };
+        let Some((request, wait)) = workload.queued() else { return };
         let (order, others) = (request.order.clone(), request.cost_of_others(&self.cache));
         let first = order.uid();
         let is_paid = workload
             .payer
             .as_deref()
-            .is_some_and(|(payer, paid)| payer == first && *paid == others);
-        // Its plan has it charged, and will admit it.
+            .is_some_and(|payer| payer.pod == *first && payer.others == others);
+        // A workload with a plan to preempt is charged and admitted by that plan.
         if self.preemptions.has_plan(first) {
             self.set_wait(id, &WaitReason::Turn);
             return self.set_payer(id, first, others, now);
@@ -175,7 +175,7 @@ impl Engine {
             Some(Stage::Idle | Stage::Waiting) => {}
         }
         let Some(mut wait) = self.place_in_quota_lines(&order, &others) else { return };
-        // One that is short of a limit, and that no nodes could run, must hold up nobody.
+        // A workload that lacks quota, and that the nodes could never run, must not hold up others.
         let is_short =
             wait.is_requesting && wait.lines.iter().any(|line| matches!(line, Line::Limit(_)));
         if is_short && self.fits_if_empty(id, now) == Some(false) {
@@ -183,7 +183,7 @@ impl Engine {
         }
         if !wait.is_requesting {
             self.quota.unreported.insert(first.clone());
-            // What that one waits for may have changed while nobody was behind it.
+            // The workload ahead may have come to wait for something else while none was behind it.
             let lines = &self.workloads.quota_lines;
             if let Some(ahead) = wait.lines.iter().find_map(|line| lines.first_ahead(line, &order))
             {
@@ -200,8 +200,8 @@ impl Engine {
         cost.add(&pod.requests);
         let shortfall =
             self.quota.cache.shortfall(&Member { cost: Arc::new(cost), ..member.clone() }, None);
-        // One that cannot fit holds up nobody.
-        let is_hopeless = shortfall.as_ref().is_some_and(crate::quota::Shortfall::can_never_fit);
+        // A workload that can never fit its quota must not hold up others.
+        let is_hopeless = shortfall.as_ref().is_some_and(Shortfall::can_never_fit);
         if is_hopeless || member.assignment().queue.is_recovery() {
             return Some(QuotaWait { lines: Vec::new(), is_requesting: true });
         }
@@ -225,17 +225,16 @@ impl Engine {
     /// Charges `payer` for the others too, in place of whichever pod was.
     pub(super) fn set_payer(&mut self, id: &Id, payer: &PodUid, others: Resources, now: Timestamp) {
         let Some(workload) = self.workloads.all.get_mut(id) else { return };
-        let old = workload.payer.replace(Box::new((payer.clone(), others)));
-        if let Some((former, _)) = old.as_deref().filter(|(former, _)| former != payer) {
-            self.account(former, now);
+        let old = workload.payer.replace(Box::new(Payer { pod: payer.clone(), others }));
+        if let Some(old) = old.filter(|old| old.pod != *payer) {
+            self.account(&old.pod, now);
         }
         self.account(payer, now);
     }
 
     pub(in crate::engine) fn take_back_quota(&mut self, id: &Id, first: &PodUid, now: Timestamp) {
         if self.awaits_workload(first) {
-            self.quota.cache.set(first, Stage::Idle, &Arc::default());
-            self.quota.cache.take_back(first);
+            self.quota.clear_charge(first);
         }
         self.set_payer(id, first, Resources::default(), now);
     }

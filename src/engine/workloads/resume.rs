@@ -8,42 +8,39 @@ use jiff::Timestamp;
 use super::Id;
 use crate::cache::Progress;
 use crate::engine::Engine;
-use crate::model::{Label, MemberRole, Pod, PodUid};
+use crate::model::{AdmissionRecord, Label, MemberRole, NodeName, Pod, PodUid};
 use crate::place::Placer;
 use crate::policy::WholeApplication;
 use crate::quota::Stage;
 use crate::workload::Request;
 use crate::workload::placement::{place, pod_sets};
 
+fn nominee(pod: &Pod) -> Option<&NodeName> {
+    pod.unbound.as_ref()?.nominated.as_ref()
+}
+
 impl Engine {
-    pub(super) fn resume_release(&mut self, id: &Id, now: Timestamp) -> Option<()> {
-        if std::mem::replace(&mut self.workloads.all.get_mut(id)?.is_resumed, true) {
-            return None;
+    pub(super) fn resume_release(&mut self, id: &Id, now: Timestamp) {
+        let Some(workload) = self.workloads.all.get_mut(id) else { return };
+        if std::mem::replace(&mut workload.is_resumed, true) {
+            return;
         }
-        let workload = self.workloads.all.get(id).filter(|workload| workload.driver.is_none())?;
-        let members = workload.members.iter().filter_map(|uid| self.cache.pod(uid));
-        let (mut gated, started): (Vec<&Pod>, Vec<&Pod>) = members.partition(|pod| pod.is_gated());
-        let records = started.iter().filter_map(|pod| pod.workload.as_ref()?.admission.as_deref());
-        let record = records.max_by_key(|record| (record.newest, record.until))?.clone();
-        let nominee = |pod: &Pod| pod.unbound.as_ref()?.nominated.clone();
-        gated.retain(|pod| Some(pod.created.into()) <= record.newest && !pod.has_other_gates());
-        gated.sort_by_cached_key(|pod| (nominee(pod).is_none(), pod.queue_order()));
-        gated.truncate(self.gang_size(workload)?.saturating_sub(started.len()));
-        let gated: Vec<Pod> = gated.into_iter().cloned().collect();
+        let Some((record, gated)) = self.unfinished_release(id) else { return };
 
         let mut unplaced = Vec::new();
         for pod in &gated {
             self.index_selectors_of(&pod.id.uid);
             let placer = Placer::new(self.snapshot(now), pod);
-            match placer.zip(nominee(pod)).and_then(|(placer, node)| placer.confirm(&node)) {
+            match placer.zip(nominee(pod)).and_then(|(placer, node)| placer.confirm(node)) {
                 Some(choice) => self.cache.assume(pod.clone(), choice.node, Progress::Planned, now),
                 None => unplaced.push(pod.id.uid.clone()),
             }
         }
         self.place_the_rest(id, unplaced, record.domain.as_ref(), now);
 
-        // Only a nomination shows for certain that a pod was part of the release. Another needs a node and
-        // quota, or else waits for those with the first claim.
+        // Only a nomination proves that a pod was part of the release. A pod without one goes if it
+        // has a node and quota. Otherwise it waits, and the rest of a started gang has the first
+        // claim to nodes.
         let mut members = Vec::new();
         for pod in &gated {
             let uid = &pod.id.uid;
@@ -58,7 +55,19 @@ impl Engine {
             }
         }
         self.record_admission(id, &members, record);
-        Some(())
+    }
+
+    /// The record of the gang's latest release, and the gated pods that may have been part of it.
+    fn unfinished_release(&self, id: &Id) -> Option<(AdmissionRecord, Vec<Pod>)> {
+        let workload = self.workloads.all.get(id).filter(|workload| workload.driver.is_none())?;
+        let members = workload.members.iter().filter_map(|uid| self.cache.pod(uid));
+        let (mut gated, started): (Vec<&Pod>, Vec<&Pod>) = members.partition(|pod| pod.is_gated());
+        let records = started.iter().filter_map(|pod| pod.workload.as_ref()?.admission.as_deref());
+        let record = records.max_by_key(|record| (record.newest, record.until))?.clone();
+        gated.retain(|pod| Some(pod.created.into()) <= record.newest && !pod.has_other_gates());
+        gated.sort_by_cached_key(|pod| (nominee(pod).is_none(), pod.queue_order()));
+        gated.truncate(self.gang_size(workload)?.saturating_sub(started.len()));
+        Some((record, gated.into_iter().cloned().collect()))
     }
 
     fn place_the_rest(
@@ -67,15 +76,17 @@ impl Engine {
         pods: Vec<PodUid>,
         domain: Option<&Label>,
         now: Timestamp,
-    ) -> Option<()> {
-        let (order, settings) =
-            (self.pods.get(pods.first()?)?.order.clone(), WholeApplication::default());
+    ) {
+        let Some(first) = pods.first().and_then(|uid| self.pods.get(uid)) else { return };
+        let (order, settings) = (first.order.clone(), WholeApplication::default());
         let request = Request { order, pods, executors: None, settings, started: None };
         self.spend(1);
-        let sets = pod_sets(&request, self.snapshot(now), &self.policy)?;
-        let placement = place(&sets, |node, _| node.is_in(domain), self.snapshot(now))?;
-        self.assume_members(id, placement.pods, now);
-        Some(())
+        let snapshot = self.snapshot(now);
+        if let Some(sets) = pod_sets(&request, snapshot, &self.policy)
+            && let Some(placement) = place(&sets, |node, _| node.is_in(domain), snapshot)
+        {
+            self.assume_members(id, placement.pods, now);
+        }
     }
 
     /// Whether the pod is gated still, and has a node with the rest of its gang.

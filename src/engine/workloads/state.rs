@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::{Id, WaitReason, WorkloadState, quota};
 use crate::cache::Waiter;
 use crate::engine::Engine;
-use crate::engine::late_holds::Passed;
+use crate::engine::passing::Passed;
 use crate::engine::queue::Task;
 use crate::workload::Request;
 
@@ -16,7 +16,7 @@ impl Engine {
             (WorkloadState::Idle, None) => return,
             (WorkloadState::Queued(old, _), Some(new)) if old.order == new.order => {
                 if old.pods != new.pods {
-                    workload.gathering.get_or_insert_default().fits_if_empty = None;
+                    workload.gathering.get_or_insert_default().fit_if_empty = None;
                 }
                 **old = new;
             }
@@ -28,7 +28,8 @@ impl Engine {
                     return;
                 };
                 let gathering = workload.gathering.get_or_insert_default();
-                (gathering.fits_if_empty, gathering.lack) = (None, None);
+                gathering.fit_if_empty = None;
+                gathering.lack = None;
                 gathering.passed = Passed::default();
                 workload.state = WorkloadState::Queued(
                     request.into(),
@@ -39,7 +40,7 @@ impl Engine {
         self.queue_for_quota(id, now);
     }
 
-    /// The one way in which a queued workload changes its state, so that every index follows.
+    /// Every change of a queued workload's state goes through here, so that the indexes follow it.
     pub(super) fn set_wait(&mut self, id: &Id, wait: &WaitReason) {
         let workloads = &mut self.workloads;
         let Some(WorkloadState::Queued(request, current)) =
@@ -69,8 +70,8 @@ impl Engine {
                 workloads.short_of_nodes.remove(&order);
             }
         }
-        // Nodes are claimed only with quota. Otherwise the workloads kept off them could have that
-        // quota, and neither would start.
+        // A workload that waits for quota claims no nodes. Otherwise the workloads kept off them
+        // could hold that quota, and neither would start.
         if !lacks_nodes {
             affected.extend(workloads.claims.remove(id));
         }

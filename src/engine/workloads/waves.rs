@@ -1,7 +1,8 @@
 //! Releasing in waves a gang whose pods have affinity or topology spread.
 //!
-//! The scheduler judges each pod beside the bound ones alone, so it can refuse a sound layout on the way.
-//! The pods go in the order in which they were placed, each once the scheduler would accept it.
+//! The scheduler judges each pod against the bound pods only, so it can refuse a pod of a layout
+//! that is valid once complete. The pods go in the order in which they were placed, each once the
+//! scheduler would accept it.
 
 use super::Id;
 use crate::cache::Progress;
@@ -14,7 +15,7 @@ impl Engine {
     }
 
     /// Wakes the pod that is next to go.
-    pub(super) fn go_on_with_waves(&mut self, id: &Id) {
+    pub(super) fn wake_next_in_waves(&mut self, id: &Id) {
         let Some(workload) = self.workloads.all.get(id) else { return };
         let gone = workload.in_waves.iter().rev().take_while(|uid| !self.is_planned(uid)).count();
         let Some(workload) = self.workloads.all.get_mut(id) else { return };
@@ -24,7 +25,8 @@ impl Engine {
         }
     }
 
-    /// Whether the pod has to let others of its gang go first or, unless it `passes_now`, be bound first.
+    /// Whether the pod has to wait for others of its gang to be released or, unless it
+    /// `passes_now`, to be bound.
     pub(in crate::engine) fn awaits_wave(
         &self,
         pod: &Pod,
