@@ -15,6 +15,7 @@ use crate::place::{Placer, Snapshot};
 /// How many domains with room by count are tried in full. Each trial is a pass over the nodes.
 pub(super) const MOST_TRIALS: usize = 64;
 
+/// One step of a workload's ladder: how closely its pods are kept together.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Rung {
     Anywhere,
@@ -36,7 +37,7 @@ pub struct Rungs {
 }
 
 impl Rungs {
-    /// The workload's clock is that of its first pod.
+    /// The rungs open with the time that the workload's first pod has waited.
     pub fn of(request: &Request, snapshot: Snapshot<'_>) -> Self {
         let first = snapshot.cache.pod(request.first());
         let asked = request.pods_in(snapshot.cache).find_map(Pod::together);
@@ -65,13 +66,13 @@ impl Rungs {
         Self { open: open.collect(), next_opens, ..only(Rung::Anywhere) }
     }
 
-    /// The label of its widest open rung, if no node has that.
+    /// The topology key of the widest open rung, if no node has that label.
     pub fn unknown_key(&self, objects: &Objects) -> Option<&SmolStr> {
         let Some(Rung::AnyOne(key)) = self.open.last() else { return None };
         objects.nodes().all(|node| node.label(key).is_none()).then_some(key)
     }
 
-    /// The node label within one value of which all its room has to be, if there is just one such.
+    /// The topology key of the one domain that all its room has to be in, if only one rung is open.
     pub fn topology_key(&self) -> Option<&SmolStr> {
         if let [Rung::AnyOne(key)] = &*self.open { Some(key) } else { None }
     }
@@ -87,7 +88,7 @@ fn key_of_own_affinity(request: &Request, snapshot: Snapshot<'_>) -> Option<Smol
         rules.any(|rules| rules.affinity.contains(term))
             && Resident::of(pod).is_selected_by(&term.selector, snapshot.cache.objects())
     };
-    // Pods that it selects already can allow several domains at once.
+    // If the term selects pods that exist already, several domains may satisfy it.
     let is_first = View::new(snapshot.cache, None, first).selected_by(&term.selector).is_empty();
     (is_first && request.pods_in(snapshot.cache).all(is_bound_by_it))
         .then(|| term.topology_key.clone())
@@ -101,7 +102,7 @@ pub(super) struct Room {
 }
 
 impl Room {
-    /// By the value of `key`, over the nodes on which `copies` finds room.
+    /// The room in each domain of `key`, over the nodes on which `copies` finds some.
     pub fn by_domain<'a>(
         key: &str,
         placers: &'a [Placer<'_>],
@@ -141,7 +142,7 @@ impl Room {
     }
 }
 
-/// The largest racks until one more will do, and then the tightest that does.
+/// Takes the largest racks until one more would be enough, and then the smallest that is.
 fn fewest_racks(mut racks: Vec<Room>, sets: &[PodSet]) -> Option<NodeSet> {
     racks.sort_by_key(Room::size);
     let mut taken = Room::default();

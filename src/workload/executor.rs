@@ -62,7 +62,11 @@ pub fn executor_of(driver: &Pod, size: &Size, policy: &Policy, objects: &Objects
         }
     }
     let object = json!({
-        "metadata": {"namespace": driver.id.namespace, "labels": labels, "annotations": annotations},
+        "metadata": {
+            "namespace": driver.id.namespace,
+            "labels": labels,
+            "annotations": annotations,
+        },
         "spec": {
             "nodeSelector": selector,
             "tolerations": tolerations,
@@ -71,8 +75,8 @@ pub fn executor_of(driver: &Pod, size: &Size, policy: &Policy, objects: &Objects
     });
     let mut executor = Pod::from(PodObject::deserialize(object).ok()?);
     executor.requests = size.each.clone().into();
-    // With nothing that describes the executors, their tolerations may come from a webhook that gave the
-    // driver its own.
+    // Without a pod template for the executors, they are taken to have the driver's tolerations,
+    // which a webhook may give to both.
     if size.scheduling.is_none() {
         let of_driver = driver.unbound.as_ref()?.constraints.tolerations.clone();
         executor.unbound.as_mut()?.constraints.tolerations.extend(of_driver);

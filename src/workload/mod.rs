@@ -21,7 +21,7 @@ use crate::spark::Size;
 /// What a workload asks for as one.
 #[derive(Clone)]
 pub struct Request {
-    /// That of the first pod, which requests the quota for all.
+    /// The queue order of the first pod, which requests the quota for all.
     pub order: QueueOrder,
     /// The driver, or the gang's pods that have to go together.
     pub pods: Vec<PodUid>,

@@ -13,7 +13,7 @@ use crate::model::{
 };
 use crate::place::{Placer, Snapshot, affinity};
 
-/// Each placeholder names them all.
+/// The most nodes that a placeholder avoids, since its node affinity lists each one.
 const MOST_AVOIDED: usize = 500;
 /// Cluster Autoscaler adds no node for a pod below this priority.
 const PRIORITY_CUTOFF: i32 = -10;
@@ -37,7 +37,7 @@ fn names_its_nodes(pod: &Pod) -> bool {
             .map_or(true, |options| options.locality.last_rung() == Level::Node)
 }
 
-/// For a pod with these requests, and no rule about other pods.
+/// The placeholder for a pod with these requests, leaving out its rules about other pods.
 pub fn shape_of(requests: &Resources, constraints: &Constraints) -> Option<PlaceholderShape> {
     // Autoscalers add no node for a pod with `matchFields`.
     let by_labels = |terms: &[NodeSelectorTerm]| -> Vec<NodeSelectorTerm> {
@@ -77,7 +77,8 @@ pub fn shapes(sets: &[PodSet], rung: &Rung, snapshot: Snapshot<'_>) -> Option<Sh
                     affinity::and(&shape.required, &affinity::labelled(key, [value.clone()]))
             }
         }
-        // That may be a pool with no nodes, or a typing slip. The rest follow once it has a node.
+        // A selector that matches no node may be a pool scaled to zero, or a typo. So one
+        // placeholder tests it, and the rest follow once that has a node.
         let constraints = &set.template.unbound.as_ref()?.constraints;
         let has_key = |node: &Node| !matches!(rung, Rung::AnyOne(key) if node.label(key).is_none());
         if !snapshot.cache.objects().nodes().any(|node| constraints.selects(node) && has_key(node))
@@ -101,8 +102,8 @@ fn shape_in(sets: &[PodSet], set: &PodSet, snapshot: Snapshot<'_>) -> Option<Pla
     shape.is_preemptible = pod.priority < 0;
 
     // A placeholder has no host port and no peers, and would take a node that is closed to the pod.
-    let (mut closed, view) =
-        (placer.forbidden_by_anti_affinity(), View::new(snapshot.cache, None, pod));
+    let mut closed = placer.forbidden_by_anti_affinity();
+    let view = View::new(snapshot.cache, None, pod);
     if let Some(max) = placer.options.spread.as_ref().and_then(|spread| spread.max_per_node) {
         let full = view.peers().filter(|(_, peers)| peers.all >= max.get());
         closed.extend(full.map(|(node, _)| node.name.clone()));
@@ -135,11 +136,14 @@ fn shape_in(sets: &[PodSet], set: &PodSet, snapshot: Snapshot<'_>) -> Option<Pla
     let within = rules.affinity.iter().filter(|term| sets.iter().any(|set| selects(term, set)));
     shape.affinity.extend(within.map(|term| term.topology_key.clone()));
     for term in rules.anti_affinity.iter() {
-        shape.anti_affinity.extend(siblings(term).map(|among| (term.topology_key.clone(), among)));
+        if let Some(among) = siblings(term) {
+            shape.anti_affinity.push((term.topology_key.clone(), among));
+        }
     }
     for one in &rules.spread {
-        let key = one.term.topology_key.clone();
-        shape.spread.extend(siblings(&one.term).map(|among| (key, one.max_skew, among)));
+        if let Some(among) = siblings(&one.term) {
+            shape.spread.push((one.term.topology_key.clone(), one.max_skew, among));
+        }
     }
     Some(shape)
 }

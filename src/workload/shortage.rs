@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use smol_str::SmolStr;
 
 use super::domains::{MOST_TRIALS, Room, Rung, Rungs};
 use super::placement::{PodSet, place, spark_sets};
@@ -14,11 +15,11 @@ use crate::place::{Placer, Snapshot, room};
 pub struct Shortage {
     /// The nodes that it could use. Empty if it would not fit them even if they were empty.
     pub wanted: NodeSet,
-    /// In that case, at least how many more pods the nodes would have to take.
+    /// If `wanted` is empty, at least how many more pods the nodes would have to take.
     pub missing: u64,
     /// When its own ladder, or a member's, next widens.
     pub next_rung: Option<Timestamp>,
-    /// Those of the pods whose coming and going can change where it fits.
+    /// The selectors of the pods whose coming and going can change where it fits.
     pub selectors: IndexSet<Arc<PodSelector>>,
     /// Whether those pods have kept some rack or zone out of `wanted`.
     pub is_narrowed: bool,
@@ -70,7 +71,8 @@ impl Shortage {
     }
 }
 
-/// One domain that passes the full check stands for all that have enough by count.
+/// As [`usable_if_empty`], within any one domain of `key`. Once one domain passes the full check,
+/// the later ones only need enough room by count.
 fn in_any_one(
     key: &str,
     sets: &[PodSet],
@@ -81,10 +83,9 @@ fn in_any_one(
         Room::by_domain(key, placers, |placer, node, _| placer.copies_in(&node.allocatable));
     let missing = |room: &Room| room.missing(&Room::default(), sets);
     let mut enough = domains.iter().filter(|(_, room)| missing(room) == 0);
-    let passes = |(value, _): &(&&smol_str::SmolStr, _)| {
-        if_empty(Some(&(key.into(), (**value).clone()))).is_ok()
-    };
-    let Some((_, first)) = enough.by_ref().take(MOST_TRIALS).find(passes) else {
+    let fits =
+        |(value, _): &(&&SmolStr, _)| if_empty(Some(&(key.into(), (**value).clone()))).is_ok();
+    let Some((_, first)) = enough.by_ref().take(MOST_TRIALS).find(fits) else {
         return Err(domains.values().map(missing).min().unwrap_or(u64::MAX).max(1));
     };
     let mut nodes = first.nodes.clone();
