@@ -43,5 +43,6 @@ mod spark;
 mod spark_steps;
 mod spreading;
 mod stored_policy;
+mod templates;
 mod ungated;
 mod uninstall;

@@ -1,9 +1,11 @@
 //! What the API server would refuse in a template, found as the policy loads and not on every pod.
 
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
+use smol_str::SmolStr;
 
-use crate::model::syntax::{self, Malformed, Quoted};
+use crate::model::syntax::{self, Invalid, Malformed, Quoted};
 use crate::model::{Labels, List, NodeSelectorTerm, Operator, Requirement};
 
 /// What is wrong with a toleration, an affinity term or a topology spread constraint.
@@ -16,13 +18,13 @@ pub enum BadItem {
     #[error("{0} must be text; put quotes round it")]
     NotText(&'static str),
     #[error(transparent)]
-    Key(Malformed),
+    Name(#[from] Invalid),
     #[error("topologyKey: {0}")]
     TopologyKey(Malformed),
     #[error(transparent)]
     Term(serde_json::Error),
-    #[error("labelSelector: {0}")]
-    Selector(serde_json::Error),
+    #[error("{0}: {1}")]
+    Field(&'static str, serde_json::Error),
 }
 
 fn ensure(holds: bool, rule: &'static str) -> Result<(), BadItem> {
@@ -44,36 +46,86 @@ fn text<'a>(item: &'a Value, key: &'static str) -> Result<&'a str, BadItem> {
     }
 }
 
-fn requirements(list: &[Requirement]) -> Result<(), BadItem> {
-    list.iter().try_for_each(|requirement| {
-        syntax::label_key(&requirement.key).map_err(BadItem::Key)?;
-        match (&requirement.operator, requirement.values.len()) {
-            (Operator::In | Operator::NotIn, 1..)
+/// A field that is absent or null reads as empty.
+fn field<T: Default + DeserializeOwned>(item: &Value, key: &'static str) -> Result<T, BadItem> {
+    let value = Option::<T>::deserialize(&item[key]).map_err(|error| BadItem::Field(key, error))?;
+    Ok(value.unwrap_or_default())
+}
+
+fn is_positive_i32(value: &Value) -> bool {
+    value.as_i64().is_some_and(|number| (1..=i32::MAX.into()).contains(&number))
+}
+
+fn label_requirement(
+    Requirement { key, operator, values, .. }: &Requirement,
+) -> Result<(), BadItem> {
+    syntax::validate(key, syntax::label_key)?;
+    values.iter().try_for_each(|value| syntax::validate(value, syntax::label_value))?;
+    let has_its_values = matches!(
+        (operator, values.len()),
+        (Operator::In | Operator::NotIn, 1..)
             | (Operator::Exists | Operator::DoesNotExist, 0)
-            | (Operator::Gt | Operator::Lt, 1) => Ok(()),
-            _ => Err(BadItem::Rule(
-                "In and NotIn take values, Gt and Lt one value, and Exists and DoesNotExist none",
-            )),
+            | (Operator::Gt | Operator::Lt, 1)
+    );
+    ensure(
+        has_its_values,
+        "In and NotIn take values, Gt and Lt one value, and Exists and DoesNotExist none",
+    )
+}
+
+fn field_requirement(
+    Requirement { key, operator, values, .. }: &Requirement,
+) -> Result<(), BadItem> {
+    match (key.as_str(), operator, &values[..]) {
+        (Requirement::NODE_NAME, Operator::In | Operator::NotIn, [node]) => {
+            Ok(syntax::validate(node, syntax::name)?)
         }
-    })
+        _ => Err(BadItem::Rule(
+            "matchFields takes the key metadata.name, In or NotIn, and one value",
+        )),
+    }
 }
 
 fn node_term(term: &Value) -> Result<(), BadItem> {
     known_fields(term, &["matchExpressions", "matchFields"])?;
     let term = NodeSelectorTerm::deserialize(term).map_err(BadItem::Term)?;
-    requirements(&term.match_expressions).and(requirements(&term.match_fields))
+    term.match_expressions.iter().try_for_each(label_requirement)?;
+    term.match_fields.iter().try_for_each(field_requirement)
 }
 
-fn topology_and_selector(item: &Value) -> Result<(), BadItem> {
-    syntax::label_key(text(item, "topologyKey")?).map_err(BadItem::TopologyKey)?;
-    let selector = &item["labelSelector"];
+/// Returns the keys that it tests.
+fn label_selector(selector: &Value) -> Result<Vec<SmolStr>, BadItem> {
     if selector.is_null() {
-        return Ok(());
+        return Ok(Vec::new());
     }
     known_fields(selector, &["matchLabels", "matchExpressions"])?;
-    Option::<Labels>::deserialize(&selector["matchLabels"]).map_err(BadItem::Selector)?;
-    let expressions = Option::<Vec<Requirement>>::deserialize(&selector["matchExpressions"]);
-    requirements(&expressions.map_err(BadItem::Selector)?.unwrap_or_default())
+    let mut all: Vec<Requirement> = field(selector, "matchExpressions")?;
+    for (key, value) in field::<Labels>(selector, "matchLabels")? {
+        all.push(Requirement::new(&key, Operator::In, vec![value]));
+    }
+    let compares = |one: &Requirement| matches!(one.operator, Operator::Gt | Operator::Lt);
+    ensure(!all.iter().any(compares), "only a node selector term takes Gt and Lt")?;
+    all.iter().try_for_each(label_requirement)?;
+    Ok(all.into_iter().map(|requirement| requirement.key).collect())
+}
+
+/// The fields that an affinity term and a topology spread constraint have in common.
+fn topology_and_selector(item: &Value) -> Result<(), BadItem> {
+    syntax::label_key(text(item, "topologyKey")?).map_err(BadItem::TopologyKey)?;
+    let tested = label_selector(&item["labelSelector"])?;
+    let matching: Vec<SmolStr> = field(item, "matchLabelKeys")?;
+    let mismatching: Vec<SmolStr> = field(item, "mismatchLabelKeys")?;
+    for key in matching.iter().chain(&mismatching) {
+        syntax::validate(key, syntax::label_key)?;
+        ensure(
+            !item["labelSelector"].is_null(),
+            "matchLabelKeys and mismatchLabelKeys need a labelSelector",
+        )?;
+    }
+    ensure(
+        !matching.iter().any(|key| tested.contains(key) || mismatching.contains(key)),
+        "a key of matchLabelKeys may not be in labelSelector or mismatchLabelKeys too",
+    )
 }
 
 fn pod_term(term: &Value) -> Result<(), BadItem> {
@@ -88,6 +140,14 @@ fn pod_term(term: &Value) -> Result<(), BadItem> {
             "mismatchLabelKeys",
         ],
     )?;
+    for namespace in field::<Vec<SmolStr>>(term, "namespaces")? {
+        syntax::validate(&namespace, syntax::name)?;
+        ensure(
+            namespace.len() <= 63 && !namespace.contains('.'),
+            "a namespace's name has at most 63 characters, and no '.'",
+        )?;
+    }
+    label_selector(&term["namespaceSelector"])?;
     topology_and_selector(term)
 }
 
@@ -130,15 +190,21 @@ fn spread_constraint(item: &Value) -> Result<(), BadItem> {
         "nodeTaintsPolicy",
     ];
     known_fields(item, &fields)?;
-    ensure(item["maxSkew"].as_i64() >= Some(1), "maxSkew must be 1 or more")?;
+    ensure(is_positive_i32(&item["maxSkew"]), "maxSkew must be 1 or more, and under 2^31")?;
     let when = text(item, "whenUnsatisfiable")?;
     ensure(
         matches!(when, "DoNotSchedule" | "ScheduleAnyway"),
         "whenUnsatisfiable must be DoNotSchedule or ScheduleAnyway",
     )?;
+    let domains = &item["minDomains"];
     ensure(
-        item["minDomains"].is_null() || when == "DoNotSchedule",
-        "minDomains needs DoNotSchedule",
+        domains.is_null() || is_positive_i32(domains) && when == "DoNotSchedule",
+        "minDomains needs DoNotSchedule, and is a number from 1",
+    )?;
+    let is_policy = |policy: &Value| policy.is_null() || policy == "Honor" || policy == "Ignore";
+    ensure(
+        is_policy(&item["nodeAffinityPolicy"]) && is_policy(&item["nodeTaintsPolicy"]),
+        "nodeAffinityPolicy and nodeTaintsPolicy must be Honor or Ignore",
     )?;
     topology_and_selector(item)
 }
