@@ -31,6 +31,10 @@ fn size(spec: &Value, mut conf: Conf, section: &Value) -> Result<Size, BadConf> 
     let is_jvm = !matches!(spec["type"].as_str(), Some("Python" | "R"));
     conf.entry("spark.kubernetes.memoryOverheadFactor".into())
         .or_insert(if is_jvm { "0.1" } else { "0.4" }.into());
+    // spark-submit sets this, and Spark adds `spark.executor.pyspark.memory` only if it is set.
+    if spec["type"] == "Python" {
+        conf.insert("spark.kubernetes.resource.type".into(), "python".into());
+    }
     let dynamic = &spec["dynamicAllocation"];
     for (key, value) in [
         ("spark.executor.cores", &section["cores"]),
@@ -84,4 +88,23 @@ pub fn driver_settings(spec: &Value) -> Value {
         pod[part][map][name.as_str()] = value.into();
     }
     pod
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pyspark_memory_counts_only_for_the_executors_of_a_python_application() {
+        let mebibytes = |kind: &str| {
+            let conf = json!({"spark.executor.pyspark.memory": "2g"});
+            let sized = json!({"memory": "1g", "memoryOverhead": "1g"});
+            let spec = json!({"type": kind, "sparkConf": conf, "driver": sized, "executor": sized});
+            [driver_requests(&spec).unwrap(), executors(&spec).unwrap().each]
+                .map(|requests| (requests.memory.thousandths() / 1000) >> 20)
+        };
+        assert_eq!(mebibytes("Python"), [2048, 4096]);
+        assert_eq!(mebibytes("R"), [2048, 2048]);
+        assert_eq!(mebibytes("Scala"), [2048, 2048]);
+    }
 }
