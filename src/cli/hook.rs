@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, Subcommand};
 use k8s_openapi::api::apps::v1::Deployment;
 use kube::api::{ApiResource, DynamicObject};
@@ -118,11 +118,36 @@ async fn ensure_reachable(client: &Client) -> Result<()> {
         "apiVersion": "berth.dev/v1alpha1", "kind": "Reservation", "metadata": {"name": "probe"},
     });
     let request = kube::core::Request::new(path).create(&DRY_RUN, probe.to_string().into())?;
-    match client.request_text(request).await.map_err(|error| describe(&error)) {
-        Err(cause) if cause.contains("failed calling webhook") => Err(anyhow!(
+    client.request_text(request).await.map(drop).or_else(ensure_past_admission)
+}
+
+/// The probe is not valid, which the API server finds out only after admission.
+fn ensure_past_admission(error: kube::Error) -> Result<()> {
+    let cause = describe(&error);
+    match error {
+        kube::Error::Api(status) if status.is_invalid() => Ok(()),
+        _ if cause.contains("failed calling webhook") => bail!(
             "the API server cannot call berth; see the values ports.https and hostNetwork: {cause}"
-        )),
-        // The probe is not valid, which the API server finds out only after admission.
-        _ => Ok(()),
+        ),
+        _ => bail!("cannot try a Reservation, to see that the API server reaches berth: {cause}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kube::core::Status;
+
+    use super::*;
+
+    #[test]
+    fn only_a_probe_that_got_past_admission_shows_that_berth_is_reached() {
+        let is_reached = |code, reason| {
+            let status = Status::failure("", reason).with_code(code);
+            ensure_past_admission(kube::Error::Api(status.boxed())).is_ok()
+        };
+        assert!(is_reached(422, "Invalid"));
+        for (code, reason) in [(403, "Forbidden"), (404, "NotFound"), (500, "InternalError")] {
+            assert!(!is_reached(code, reason), "{reason}");
+        }
     }
 }
