@@ -174,17 +174,18 @@ impl Engine {
         let assignment = known.unwrap_or_else(|| self.quota.settle(pod, queue_info, &namespace));
         let (queue, tree) = (assignment.queue.clone(), &self.quota.cache.tree);
 
-        let mut record = Vec::new();
+        // Two writes, since a later record of the limits replaces one that is still waiting.
+        let mut records = Vec::new();
         if !is_member
             && stage == Stage::Charged
             && queue_info.recorded_queue.as_ref() != Some(&queue)
         {
-            record.extend(assignment.record_queue());
+            records.push(assignment.record_queue().to_vec());
         }
         if tree.is_draining(&queue) {
             let limits = tree.record_limits(&assignment, &namespace);
             if limits != queue_info.recorded_limits {
-                record.push((keys::QUEUE_LIMITS, limits));
+                records.push(vec![(keys::QUEUE_LIMITS, limits)]);
             }
         }
 
@@ -226,8 +227,9 @@ impl Engine {
         if stage == Stage::Waiting && self.is_leader {
             self.quota.unreported.insert(uid.clone());
         }
-        if !record.is_empty() {
-            self.send(pod.id.clone(), EffectKind::Annotate(record));
+        let id = pod.id.clone();
+        for record in records {
+            self.send(id.clone(), EffectKind::Annotate(record));
         }
         if is_new_charge {
             self.recheck_quota_of_late_holds();

@@ -53,6 +53,32 @@ fn the_gate_gives_an_executor_its_drivers_identity_but_not_a_borrower() {
 }
 
 #[test]
+fn a_running_pod_that_follows_into_a_draining_queue_gets_both_its_queue_and_its_limits() {
+    let mut world = world("[{name: old, resources: {max: {vcore: 100}}}]");
+    world.create(admitted("first", "ana", "root.old").annotate(keys::ASSIGNED_APP, "app"));
+    world.settle(0);
+    configure(&mut world, "[]");
+    world.settle(0);
+    // More than can be written at once, so that some change again while their writes wait.
+    let names: Vec<_> = (0..40).map(|n| format!("p{n}")).collect();
+    for name in &names {
+        world.create(
+            pod(name).annotate(keys::USER, "ana").annotate(keys::ASSIGNED_APP, "app").on("n"),
+        );
+    }
+    world.deliver(usize::MAX);
+    world.step();
+    for name in &names {
+        world.edit(name, |pod| pod.label("changed", "true"));
+    }
+    world.settle(0);
+    for name in &names {
+        assert_eq!(world.annotation(name, keys::ASSIGNED_QUEUE), Some("root.old"), "{name}");
+        assert!(world.annotation(name, keys::QUEUE_LIMITS).is_some(), "{name}");
+    }
+}
+
+#[test]
 fn a_removed_queue_drains_under_its_old_limit_even_after_a_restart() {
     let mut world = world("[{name: old, resources: {max: {vcore: 1}}}]");
     for name in ["p", "q"] {
