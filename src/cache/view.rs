@@ -62,17 +62,16 @@ impl Overlay {
     }
 
     /// Takes a bound pod as evicted. It must not be called twice for one pod.
-    pub fn remove_pod(&mut self, cache: &Cache, uid: &PodUid) -> Option<()> {
-        let claim =
-            cache.pods.get(uid)?.claim().filter(|claim| claim.progress == Progress::Bound)?;
-        let cached = cache.node_info(&claim.node)?;
+    pub fn remove_pod(&mut self, cache: &Cache, uid: &PodUid) {
+        let claim = cache.pods.get(uid).and_then(Entry::claim);
+        let Some(claim) = claim.filter(|claim| claim.progress == Progress::Bound) else { return };
+        let Some(cached) = cache.node_info(&claim.node) else { return };
         self.nodes.entry(cached.id).or_insert_with(|| cached.clone()).remove(&claim);
         if let Some(group) = &claim.group {
             let peers = self.peers(cache, group, cached.id);
             *peers = peers.less(Peers::one(true));
         }
         self.evicted.push((claim.resident, cached.id));
-        Some(())
     }
 
     fn peers(&mut self, cache: &Cache, group: &Arc<Group>, node: NodeId) -> &mut Peers {

@@ -253,15 +253,12 @@ pub fn object_name<T: for<'a> From<&'a str>>(name: &str) -> Result<T, syntax::Ma
     syntax::name(name).map(|()| name.into())
 }
 
-pub fn workload_name(text: &str) -> Result<WorkloadName, String> {
+pub fn workload_name(text: &str) -> Result<WorkloadName> {
     let is_manifest = Path::new(text)
         .extension()
         .is_some_and(|kind| ["yaml", "yml", "json"].map(OsStr::new).contains(&kind));
-    if is_manifest && Path::new(text).is_file() {
-        Err("this is a file; use -f".into())
-    } else {
-        text.parse()
-    }
+    ensure!(!(is_manifest && Path::new(text).is_file()), "this is a file; use -f");
+    Ok(text.parse()?)
 }
 
 #[derive(Clone, Copy, Args)]

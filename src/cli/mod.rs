@@ -84,9 +84,8 @@ enum Command {
 pub fn run() -> ExitCode {
     let program = std::env::args_os().next().unwrap_or_default();
     let is_plugin = Path::new(&program).file_stem().is_some_and(|name| name == "kubectl-berth");
-    let matches = Arguments::command()
+    let matches = with_boolish_switches(Arguments::command())
         .bin_name(if is_plugin { "kubectl berth" } else { "berth" })
-        .mut_subcommands(|command| command.mut_args(boolish))
         .get_matches();
     let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let outcome = match arguments.command {
@@ -129,6 +128,10 @@ fn print_crd() -> anyhow::Result<()> {
 fn boolish(argument: Arg) -> Arg {
     let is_switch = matches!(argument.get_action(), ArgAction::SetTrue);
     if is_switch { argument.value_parser(BoolishValueParser::new()) } else { argument }
+}
+
+fn with_boolish_switches(command: clap::Command) -> clap::Command {
+    command.mut_args(boolish).mut_subcommands(with_boolish_switches)
 }
 
 fn block_on(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {

@@ -55,7 +55,7 @@ impl EquivalenceClass {
 
     /// Whether its open rung depends on the racks and zones of the nodes on narrower ones.
     pub fn is_within_ladder(&self) -> bool {
-        let options = self.pod.unbound.as_ref().and_then(|unbound| unbound.options.as_ref().ok());
+        let options = self.pod.options();
         self.open_rung < Level::Any && options.is_some_and(|options| options.locality.has_ladder())
     }
 
@@ -111,7 +111,7 @@ impl Hash for EquivalenceClass {
 
 impl Engine {
     pub(super) fn class_of(&self, pod: &Pod, now: Timestamp) -> Option<Arc<EquivalenceClass>> {
-        let locality = &pod.unbound.as_ref()?.options.as_ref().ok()?.locality;
+        let locality = &pod.options()?.locality;
         let refused = self.refused.get(&pod.id.uid);
         Some(Arc::new(EquivalenceClass {
             pod: pod.clone(),

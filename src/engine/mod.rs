@@ -391,9 +391,7 @@ impl Engine {
             EffectKind::Update(_, update) => self.update_answered(&pod.uid, &update, outcome, now),
             EffectKind::Evict(event) => {
                 match event {
-                    PodEvent::Preempted { .. } => {
-                        _ = self.preemption_answered(&pod.uid, &outcome, now)
-                    }
+                    PodEvent::Preempted { .. } => self.preemption_answered(&pod.uid, &outcome, now),
                     PodEvent::Reclaimed(_) | PodEvent::ReclaimedWithGang => {
                         self.reclaim_answered(&pod, &outcome, now)
                     }

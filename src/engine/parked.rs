@@ -314,7 +314,7 @@ impl Engine {
         now: Timestamp,
     ) {
         let uid = class.pod.id.uid.clone();
-        let options = class.pod.unbound.as_ref().and_then(|unbound| unbound.options.as_ref().ok());
+        let options = class.pod.options();
         let since = self.cache.waiting_since(&class.pod, now);
         if let Some(opens) = options.and_then(|options| options.locality.open_rung(since, now).1) {
             self.queue.wake_at(opens, Timer::Pod(uid.clone()));

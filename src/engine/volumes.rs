@@ -19,7 +19,7 @@ pub struct UnreadVolumes {
 /// Whether the pod waits for a claim that is not ready. Any other is released, as it would be
 /// without berth.
 fn needs_node_from_berth(pod: &Pod) -> bool {
-    let options = pod.unbound.as_ref().and_then(|unbound| unbound.options.as_ref().ok());
+    let options = pod.options();
     options.is_some_and(|options| {
         options.has_limits() || options.spread.is_some() || options.locality.has_ladder()
     }) || matches!(pod.workload_role(), Some(MemberRole::Gang(_)))

@@ -34,7 +34,7 @@ impl Simulation {
     /// pod only as it leaves the gate, and some pods stay gated after they get one.
     pub fn may_lack_grants(&self) -> bool {
         self.engine.waiting().any(|(pod, _)| {
-            let options = pod.unbound.as_ref().and_then(|unbound| unbound.options.as_ref().ok());
+            let options = pod.options();
             let lingers = options
                 .is_some_and(|options| options.has_limits() || options.locality.has_ladder())
                 || pod.workload.is_some()

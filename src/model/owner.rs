@@ -111,11 +111,22 @@ impl fmt::Display for WorkloadName {
     }
 }
 
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BadWorkloadName {
+    #[error(
+        "the kind {} is not one of pod, {known}. A namespace is given with -n",
+        Quoted(written)
+    )]
+    Kind { written: String, known: String },
+    #[error(transparent)]
+    Name(#[from] syntax::Malformed),
+}
+
 impl FromStr for WorkloadName {
-    type Err = String;
+    type Err = BadWorkloadName;
 
     /// Reads `NAME` as a pod, and `KIND/NAME` as kubectl does: `job/a`, `jobs.batch/a` or `deploy/a`.
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
         let (written, name) = text.trim().split_once('/').unwrap_or(("pod", text.trim()));
         let word = written.split('.').next().unwrap_or_default().to_lowercase();
         let all = <WorkloadKind as strum::VariantArray>::VARIANTS;
@@ -129,14 +140,13 @@ impl FromStr for WorkloadName {
             None if matches!(&*word, "pod" | "pods" | "po") => "Pod",
             None => {
                 let kinds: Vec<_> = all.iter().map(|kind| kind.as_str().to_lowercase()).collect();
-                return Err(format!(
-                    "the kind {} is not one of pod, {}. A namespace is given with -n",
-                    Quoted(written),
-                    kinds.join(", ")
-                ));
+                return Err(BadWorkloadName::Kind {
+                    written: written.into(),
+                    known: kinds.join(", "),
+                });
             }
         };
-        syntax::name(name).map_err(|rule| rule.to_string())?;
+        syntax::name(name)?;
         Ok(Self::new(kind, name))
     }
 }
@@ -211,6 +221,6 @@ mod tests {
             assert_eq!(read(text).as_deref(), Ok("deployment/a"));
         }
         assert_eq!(read("a").as_deref(), Ok("pod/a"));
-        assert!(read("etl/a").unwrap_err().contains("-n") && read("job/").is_err());
+        assert!(read("etl/a").unwrap_err().to_string().contains("-n") && read("job/").is_err());
     }
 }

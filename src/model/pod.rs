@@ -149,8 +149,13 @@ impl Pod {
         rules.flat_map(|rules| rules.selectors())
     }
 
+    /// `None` for a bound pod, and for one with a bad annotation.
+    pub fn options(&self) -> Option<&SchedulingOptions> {
+        self.unbound.as_ref()?.options.as_ref().ok()
+    }
+
     pub fn together(&self) -> Option<&Together> {
-        self.unbound.as_ref()?.options.as_ref().ok()?.together.as_deref()
+        self.options()?.together.as_deref()
     }
 
     pub fn has_topology_spread(&self) -> bool {

@@ -13,7 +13,7 @@ use super::quoted::Quoted;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Quantity(i128);
 
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 #[error("{} is not a quantity such as 500m, 2 or 4Gi", Quoted(.0))]
 pub struct BadQuantity(String);
 

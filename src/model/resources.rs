@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use smol_str::SmolStr;
 
 use super::Quantity;
+use super::quantity::BadQuantity;
 use super::syntax::{self, Quoted};
 
 /// Resources as an object lists them, where a zero differs from no entry.
@@ -21,6 +22,14 @@ pub struct Resources {
     pub pods: Quantity,
     /// Sorted by name and free of zeros, so that equal amounts compare equal.
     other: Vec<(SmolStr, Quantity)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+pub enum BadPair {
+    #[error("{} is not a pair such as cpu=2 or memory=4Gi", Quoted(.0))]
+    NoPair(String),
+    #[error(transparent)]
+    Amount(#[from] BadQuantity),
 }
 
 /// For people: "8 cpu, 16Gi memory".
@@ -131,15 +140,15 @@ impl Resources {
     }
 
     /// Reads `cpu=2,memory=4Gi`.
-    pub fn from_pairs(text: &str) -> Result<Self, String> {
+    pub fn from_pairs(text: &str) -> Result<Self, BadPair> {
         let pair = |pair: &str| {
             let split = pair.split_once('=');
             let Some((name, amount)) =
                 split.filter(|(name, _)| syntax::label_key(name.trim()).is_ok())
             else {
-                return Err(format!("{} is not a pair such as cpu=2 or memory=4Gi", Quoted(pair)));
+                return Err(BadPair::NoPair(pair.into()));
             };
-            Ok((name.trim().into(), amount.parse::<Quantity>().map_err(|bad| bad.to_string())?))
+            Ok((name.trim().into(), amount.parse()?))
         };
         text.split(',').map(pair).collect::<Result<ResourceList, _>>().map(Self::from)
     }

@@ -29,7 +29,7 @@ pub use merge::{MergedSetting, merge_settings};
 pub use reach::{Labelled, Reach, Selector};
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
-pub use steps::{Facts, Step};
+pub use steps::{Facts, Step, StepFailure};
 pub use stored::{Digest, Files, Stored};
 
 use crate::model::{

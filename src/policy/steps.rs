@@ -140,6 +140,15 @@ pub enum BadTemplate {
     UnknownVariable { name: String, known: String },
 }
 
+/// Why a step that compiled has failed for one pod.
+#[derive(Debug, thiserror::Error)]
+pub enum StepFailure {
+    #[error("{}", describe(.0))]
+    Render(#[from] minijinja::Error),
+    #[error(transparent)]
+    NotJson(#[from] serde_json::Error),
+}
+
 fn describe(error: &minijinja::Error) -> String {
     error
         .detail()
@@ -209,7 +218,7 @@ impl Templates {
         step: &'a Step,
         role: Option<Role>,
         facts: &Facts<'_>,
-    ) -> Result<Option<Run<'a>>, String> {
+    ) -> Result<Option<Run<'a>>, StepFailure> {
         if step.role.is_some_and(|wanted| Some(wanted) != role) {
             return Ok(None);
         }
@@ -242,19 +251,15 @@ pub struct Run<'a> {
 }
 
 impl Run<'_> {
-    pub fn text(&self, template: &Template) -> Result<String, String> {
-        (self.templates.0.get_template(&template.0))
-            .and_then(|template| template.render(&self.context))
-            .map_err(|error| describe(&error))
+    pub fn text(&self, template: &Template) -> Result<String, StepFailure> {
+        Ok(self.templates.0.get_template(&template.0)?.render(&self.context)?)
     }
 
-    pub fn value(&self, shape: &Shape) -> Result<Value, String> {
+    pub fn value(&self, shape: &Shape) -> Result<Value, StepFailure> {
         match shape {
             Shape::Literal(value) => Ok(value.clone()),
             Shape::Text(template) => self.text(template).map(Value::from),
-            Shape::Typed(template) => {
-                serde_json::from_str(&self.text(template)?).map_err(|error| error.to_string())
-            }
+            Shape::Typed(template) => Ok(serde_json::from_str(&self.text(template)?)?),
             Shape::List(items) => items.iter().map(|item| self.value(item)).collect(),
             Shape::Map(fields) => {
                 fields.iter().map(|(key, shape)| Ok((key.clone(), self.value(shape)?))).collect()

@@ -28,7 +28,9 @@ impl Axis {
             .for_each(|period| stages.entry(period.stage).or_default().push(period));
         stages
             .into_iter()
-            .map(|(stage, periods)| (booking.stages[stage].0.escape_debug().to_string(), periods))
+            .map(|(stage, periods)| {
+                (booking.stages[stage].name.escape_debug().to_string(), periods)
+            })
             .collect()
     }
 

@@ -1,6 +1,5 @@
 //! What an accepted request was given.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -25,17 +24,30 @@ pub enum Shifts {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BookedStage {
+    pub name: SmolStr,
+    /// That of one container.
+    pub size: Resources,
+    /// How many containers start together.
+    pub gang: u32,
+    /// Its selector and tolerations, if it gives any.
+    pub nodes: Option<Arc<Constraints>>,
+}
+
+impl BookedStage {
+    /// One whose containers start singly, on any node.
+    pub fn new(name: &str, size: Resources) -> Self {
+        Self { name: name.into(), size, gang: 1, nodes: None }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Booking {
     pub owner: UserName,
     pub queue: QueuePath,
     /// Its place in the order of acceptance.
     pub accepted: jiff::Timestamp,
-    /// Each stage's name and container.
-    pub stages: Vec<(SmolStr, Resources)>,
-    /// The selector and tolerations of the stages that give any.
-    pub nodes: BTreeMap<usize, Arc<Constraints>>,
-    /// How many containers start together, for the stages where that is more than one.
-    pub gangs: BTreeMap<usize, u32>,
+    pub stages: Vec<BookedStage>,
     pub periods: Vec<Period>,
     pub shifts: Shifts,
     pub recurs: bool,
@@ -79,6 +91,6 @@ impl Booking {
     }
 
     pub fn amount(&self, period: &Period) -> Resources {
-        self.stages[period.stage].1.times(period.count)
+        self.stages[period.stage].size.times(period.count)
     }
 }

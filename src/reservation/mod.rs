@@ -24,7 +24,7 @@ mod store;
 mod tests;
 
 pub use axis::Axis;
-pub use booking::{Booking, Period, Shifts};
+pub use booking::{BookedStage, Booking, Period, Shifts};
 pub use definition::definition;
 pub use request::PlanningContext;
 pub use review::seconds;

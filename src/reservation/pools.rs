@@ -1,6 +1,6 @@
 //! Stages that name their nodes, by a selector or tolerations.
 
-use super::booking::Booking;
+use super::booking::{BookedStage, Booking};
 use super::curve::Curve;
 use super::plan::Plan;
 use super::refusal::Refusal;
@@ -33,21 +33,24 @@ impl Plan {
         booking: &Booking,
         context: &PlanningContext,
     ) -> Result<(), Refusal> {
-        for (stage, nodes) in &booking.nodes {
-            let Some(pool) = context.pool(nodes) else { continue };
+        for (stage, BookedStage { name, size, gang, nodes }) in booking.stages.iter().enumerate() {
+            let Some(pool) = nodes.as_ref().and_then(|nodes| context.pool(nodes)) else { continue };
             let (mut all, mut load) = (Resources::default(), Curve::<Resources>::default());
             pool.for_each(|free| all.add(free));
-            for other in self.bookings().filter(|other| !other.nodes.is_empty()).chain([booking]) {
+            for other in self
+                .bookings()
+                .filter(|other| other.stages.iter().any(|own| own.nodes == *nodes))
+                .chain([booking])
+            {
                 for period in other
                     .within(booking.extent())
-                    .filter(|period| other.nodes.get(&period.stage) == Some(nodes))
+                    .filter(|period| other.stages[period.stage].nodes == *nodes)
                 {
                     let amount = other.amount(&period);
                     load.change(period.span, |load| load.add(&amount));
                 }
             }
-            let (name, size) = &booking.stages[*stage];
-            for period in booking.periods.iter().filter(|period| period.stage == *stage) {
+            for period in booking.periods.iter().filter(|period| period.stage == stage) {
                 for (span, load) in load.over(period.span.clone()) {
                     let Some((resource, each)) =
                         size.iter().find(|(name, _)| load.get(name) > all.get(name))
@@ -61,8 +64,8 @@ impl Plan {
                         resource: resource.into(),
                         span,
                         free,
-                        gangs: period.count,
-                        each,
+                        gangs: period.count / gang,
+                        each: each.times(*gang),
                     });
                 }
             }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use smol_str::SmolStr;
 
-use super::booking::{Booking, Period, Shifts};
+use super::booking::{BookedStage, Booking, Period, Shifts};
 use super::refusal::Refusal;
 use super::resource::{Direction, Interpreter, Planner};
 use super::schedule::Schedule;
@@ -167,26 +167,16 @@ impl Request {
         periods: Vec<Period>,
         shifts: Shifts,
     ) -> Booking {
+        let booked = |stage: &Stage| BookedStage {
+            gang: stage.gang,
+            nodes: stage.nodes.clone(),
+            ..BookedStage::new(&stage.name, stage.size.clone())
+        };
         Booking {
             owner: self.owner.clone(),
             queue: self.queue.clone(),
             accepted,
-            stages: self
-                .stages
-                .iter()
-                .map(|stage| (stage.name.clone(), stage.size.clone()))
-                .collect(),
-            nodes: (0..)
-                .zip(&self.stages)
-                .filter_map(|(at, stage)| Some((at, stage.nodes.clone()?)))
-                .collect(),
-            gangs: self
-                .stages
-                .iter()
-                .map(|stage| stage.gang)
-                .enumerate()
-                .filter(|(_, gang)| *gang > 1)
-                .collect(),
+            stages: self.stages.iter().map(booked).collect(),
             periods,
             shifts,
             recurs: !matches!(self.repeat, Repeat::Once),

@@ -14,13 +14,13 @@ use crate::model::syntax::Quoted;
 use crate::model::{Namespace, QueuePath, User, options};
 
 /// Reads a duration as whole seconds, rounded up.
-pub fn seconds(text: &str) -> Result<Tick, String> {
-    let time = options::duration(text).map_err(|bad| bad.to_string())?;
+pub fn seconds(text: &str) -> Result<Tick, options::BadDuration> {
+    let time = options::duration(text)?;
     Ok(time.as_secs() + i64::from(time.subsec_nanos() > 0))
 }
 
-fn invalid(problem: impl Into<String>) -> Refusal {
-    Refusal::Invalid(problem.into())
+fn invalid(problem: impl std::fmt::Display) -> Refusal {
+    Refusal::Invalid(problem.to_string())
 }
 
 impl Spec {
@@ -142,7 +142,7 @@ impl PlanningContext {
 impl Booking {
     pub fn allocations(&self) -> Vec<Allocation> {
         let allocation = |period: &Period| Allocation {
-            stage: self.stages[period.stage].0.to_string(),
+            stage: self.stages[period.stage].name.to_string(),
             start: timestamp(period.span.start),
             end: timestamp(period.span.end),
             count: period.count,

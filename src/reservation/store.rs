@@ -18,7 +18,7 @@ use super::request::{PlanningContext, Repeat, Request};
 use super::resource::{Booked, Object, Phase, Spec, Status};
 use super::schedule::ROLLING;
 use super::{Tick, timestamp};
-use crate::model::{Uid, User};
+use crate::model::{ResourceVersion, Uid, User};
 
 /// How far ahead lost capacity cancels bookings.
 const LOOKAHEAD: Tick = 3600;
@@ -37,9 +37,9 @@ pub struct Entry {
 pub struct ReservationStore {
     plan: Plan,
     entries: BTreeMap<Uid, Entry>,
-    /// Since when each has been due for cancelling.
+    /// The bookings that lost capacity leaves no room for, and since when.
     overbooked: HashMap<Uid, Tick>,
-    /// Those that pods which will not go leave too little for.
+    /// The bookings that have no room beside the pods which will not leave.
     crowded: Vec<Uid>,
     last_accepted: Timestamp,
 }
@@ -75,8 +75,8 @@ impl ReservationStore {
         now: Timestamp,
     ) -> Option<Status> {
         let metadata = &mut object.metadata;
-        (metadata.generation, metadata.resource_version) =
-            (metadata.generation.max(1), crate::model::ResourceVersion::default());
+        metadata.generation = metadata.generation.max(1);
+        metadata.resource_version = ResourceVersion::default();
         let uid = metadata.uid.clone();
         object.status = self
             .get(&uid)
@@ -118,7 +118,8 @@ impl ReservationStore {
             .collect();
     }
 
-    /// Any tenant's pod can bring this about, and may yet end, so it cancels nothing.
+    /// Notes which bookings such pods crowd out. That cancels none, since any tenant could bring it about
+    /// and the pods may yet end.
     pub fn note_lasting_pods(&mut self, context: &PlanningContext, now: Timestamp) {
         self.crowded =
             self.plan.overbooked(context, &(now.as_second()..now.as_second() + LOOKAHEAD));
@@ -237,21 +238,22 @@ impl ReservationStore {
         status: &mut Status,
         context: &PlanningContext,
         now: Timestamp,
-    ) -> Option<()> {
-        let (request, booking, booked) = (
-            self.entries.get(uid)?.request.as_ref()?,
-            self.plan.get(uid)?,
-            status.booked.as_mut()?,
-        );
-        let (Repeat::Cron(schedule), checked) =
-            (&request.repeat, booked.checked_until?.as_second())
+    ) {
+        let request = self.entries.get(uid).and_then(|entry| entry.request.as_ref());
+        let (Some(request), Some(booking), Some(booked)) =
+            (request, self.plan.get(uid), status.booked.as_mut())
         else {
-            return None;
+            return;
         };
+        let (Repeat::Cron(schedule), Some(checked)) = (&request.repeat, booked.checked_until)
+        else {
+            return;
+        };
+        let checked = checked.as_second();
         let (until, length) = (now.as_second() + ROLLING, request.deadline - request.arrival);
         // An hour's worth at a time, so that a frequent schedule is not written every minute.
         if until - checked < 3600 {
-            return None;
+            return;
         }
         booked.checked_until = Some(timestamp(until));
         booked.skipped.retain(|time| time.as_second() + length + DAY > now.as_second());
@@ -279,7 +281,6 @@ impl ReservationStore {
             Some(message) => status.set(COMPLETE, false, "OccurrenceSkipped", message, now),
             None => status.conditions.retain(|condition| condition.kind != COMPLETE),
         }
-        Some(())
     }
 }
 

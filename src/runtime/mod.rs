@@ -234,9 +234,8 @@ impl Cluster {
             .read(|engine| Balance::of(engine.snapshot(Timestamp::now()), group).as_ref().map(read))
     }
 
-    /// What a new booking can count on.
     pub fn planning_context(&self) -> PlanningContext {
-        self.engine.read(|engine| engine.bookable(true))
+        self.engine.read(Engine::bookable)
     }
 
     pub fn reload(&self, policy: Policy) {

@@ -120,7 +120,7 @@ impl ReservationController<'_> {
         self.retry_at.retain(|_, until| *until > Instant::now());
         let (of_nodes, shortages): (_, HashMap<_, _>) = self.cluster.engine.read(|engine| {
             (
-                engine.bookable(false),
+                engine.capacity_to_book(),
                 engine.shortages().map(|(id, lack)| (id.clone(), lack.to_owned())).collect(),
             )
         });

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use super::body::ADMISSION;
 use super::reply::HttpError;
 use crate::explain::Explanation;
-use crate::model::{User, syntax};
+use crate::model::{User, WorkloadName, syntax};
 use crate::runtime::Cluster;
 use crate::runtime::explain::{Query, Question, Subject};
 use crate::wire::from_json;
@@ -41,7 +41,11 @@ pub fn question(query: Query, body: &[u8]) -> Result<Question, HttpError> {
     let subject = match name {
         Some(name) if body.is_empty() => {
             let named = format!("{}/{name}", kind.as_deref().unwrap_or("pod"));
-            Subject::Live(named.parse().map_err(HttpError::BadQuestion)?)
+            Subject::Live(
+                named
+                    .parse::<WorkloadName>()
+                    .map_err(|bad| HttpError::BadQuestion(bad.to_string()))?,
+            )
         }
         None if !body.is_empty() => Subject::New(from_json(body, "a Pod")?),
         _ => return Err(HttpError::BadQuestion("send a pod, or give ?name=, but not both".into())),

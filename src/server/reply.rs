@@ -45,7 +45,7 @@ pub async fn timed(
 pub enum HttpError {
     #[error(transparent)]
     BadRequest(#[from] BadRequest),
-    #[error("{}; the only option is dryRun=true", .0.body_text())]
+    #[error("{}", .0.body_text())]
     BadQuery(#[from] QueryRejection),
     #[error("{0}")]
     BadQuestion(String),

@@ -23,7 +23,9 @@ struct Options {
 
 impl Options {
     fn of(uri: &Uri, cluster: &Cluster, offered: &Offered<'_>) -> Result<Self, HttpError> {
-        let Query(Self { dry_run }) = Query::try_from_uri(uri)?;
+        let Query(Self { dry_run }) = Query::try_from_uri(uri).map_err(|bad| {
+            HttpError::BadQuestion(format!("{}; the only option is dryRun=true", bad.body_text()))
+        })?;
         // A request that a person typed is for a pod that does not exist, so no event would end its hold.
         Ok(Self { dry_run: dry_run || cluster.is_live() && offered.is_typed })
     }

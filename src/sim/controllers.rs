@@ -6,7 +6,7 @@ use super::setup::ZONE;
 use crate::model::{NamespaceFacts, Pod, Quantity, User, keys};
 use crate::place::affinity;
 use crate::quota::FirstPod;
-use crate::reservation::{Booking, Period, Shifts};
+use crate::reservation::{BookedStage, Booking, Period, Shifts};
 use crate::samples::Sample;
 use crate::spark::Size;
 use crate::webhook::{self, Context, Tracer};
@@ -24,11 +24,10 @@ impl Run {
                 let start = self.world.now.as_second() + self.rng.i64(1..25);
                 let queue = if self.settings.maxima.is_some() { owner.queue } else { "root" };
                 let booking = Booking {
-                    nodes: [].into(),
                     owner: "ana".into(),
                     queue: queue.into(),
                     accepted: self.world.now,
-                    stages: vec![("main".into(), owner.size())],
+                    stages: vec![BookedStage::new("main", owner.size())],
                     periods: vec![Period {
                         stage: 0,
                         span: start..start + self.rng.i64(10..40),
@@ -36,7 +35,6 @@ impl Run {
                     }],
                     shifts: Shifts::Listed(vec![0]),
                     recurs: false,
-                    gangs: [].into(),
                 };
                 self.world.book(owner.reservation(), Some(booking));
             }

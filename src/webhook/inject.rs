@@ -8,7 +8,9 @@ use super::draft::Draft;
 use super::{Context, Denial, Tracer};
 use crate::model::object::PodObject;
 use crate::model::{Labels, Pod, PodField, Role, User};
-use crate::policy::{Facts, MergedSetting, Origin, Rule, Setting, Step, merge_settings};
+use crate::policy::{
+    Facts, MergedSetting, Origin, Rule, Setting, Step, StepFailure, merge_settings,
+};
 use crate::spark;
 
 /// Rules are matched against the pod's final labels, so they are applied until the matches settle.
@@ -79,7 +81,10 @@ pub fn apply_steps(
                 Ok(Some(offers)) => offers,
                 Ok(None) => continue,
                 Err(fault) if rule.enforce => {
-                    return Err(Denial::StepFailed { rule: rule.name.clone(), fault });
+                    return Err(Denial::StepFailed {
+                        rule: rule.name.clone(),
+                        fault: fault.to_string(),
+                    });
                 }
                 Err(fault) => {
                     draft.warnings.push(format!("rule {} skipped a step: {fault}", rule.name));
@@ -117,7 +122,7 @@ fn offers<'s>(
     draft: &Draft<'_>,
     context: &Context<'_>,
     submitter: &User,
-) -> Result<Option<Vec<Offer<'s>>>, String> {
+) -> Result<Option<Vec<Offer<'s>>>, StepFailure> {
     let (pod, user) = (Pod::from(draft.pod.clone()), User::recorded(&draft.annotations));
     let facts = Facts::of(
         &pod,

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::model::{Details, Pod, Quantity, Resources, Role, User};
-use crate::policy::{Facts, Policy, Step};
+use crate::policy::{Facts, Policy, Step, StepFailure};
 use crate::spark::{Size, TASK_GROUPS};
 
 #[derive(Default)]
@@ -26,7 +26,7 @@ pub fn step_outputs(
     driver: &Pod,
     details: &Details,
     size: &Size,
-) -> Result<StepOutputs, String> {
+) -> Result<StepOutputs, StepFailure> {
     let user = User::recorded(&details.annotations).unwrap_or_default();
     let mut total = size.each.times(size.executors);
     total.add(&driver.requests);

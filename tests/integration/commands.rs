@@ -94,8 +94,10 @@ fn check_warns_of_keys_that_spark_ignores() {
     );
     assert_eq!(run(berth().args(["check", "--strict", conf])).code, Some(1));
     for (value, code) in [("1", 1), ("yes", 1), ("true", 1), ("0", 0), ("perhaps", 2)] {
-        let outcome = run(berth().env("BERTH_STRICT", value).args(["check", conf]));
-        assert_eq!(outcome.code, Some(code), "{value}");
+        for command in [&["check"][..], &["hook", "check"]] {
+            let outcome = run(berth().env("BERTH_STRICT", value).args(command).arg(conf));
+            assert_eq!(outcome.code, Some(code), "{value}");
+        }
     }
 }
 

@@ -361,9 +361,10 @@ fn a_stage_is_booked_on_its_own_pool_and_is_not_called_honoured_once_that_is_tak
         plane.api.delete(RESERVATIONS);
         book(&plane, "admin", &ask("job", 2, tolerant()))["phase"] == "Accepted"
     });
-    for (request, words) in
-        [(ask("shy", 1, json!([])), "room for 0"), (ask("more", 1, tolerant()), "does not fit")]
-    {
+    for (request, words) in [
+        (ask("shy", 1, json!([])), "room for 0"),
+        (ask("more", 2, tolerant()), "it needs 1 gang of 2"),
+    ] {
         let refusal = condition(&book(&plane, "admin", &request), "Accepted");
         assert!(refusal["message"].as_str().unwrap().contains(words), "{refusal}");
     }

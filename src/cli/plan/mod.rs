@@ -51,8 +51,10 @@ pub struct Plan {
     offline: OfflineFlags,
 }
 
-fn step(text: &str) -> Result<Tick, String> {
-    seconds(text).and_then(|step| if step > 0 { Ok(step) } else { Err("the least is 1s".into()) })
+fn step(text: &str) -> Result<Tick> {
+    let step = seconds(text)?;
+    ensure!(step > 0, "the least is 1s");
+    Ok(step)
 }
 
 impl Plan {

@@ -244,8 +244,9 @@ impl Engine {
         uid: &PodUid,
         outcome: &Outcome,
         now: Timestamp,
-    ) -> Option<()> {
-        let eviction = self.preemptions.evictions.get_mut(uid).filter(|one| one.is_under_way())?;
+    ) {
+        let eviction = self.preemptions.evictions.get_mut(uid).filter(|one| one.is_under_way());
+        let Some(eviction) = eviction else { return };
         let is_alone = eviction.together.len() == 1;
         let state = match (outcome, eviction.state) {
             (Outcome::Ok(_), _) => State::Accepted,
@@ -268,7 +269,6 @@ impl Engine {
         if !self.preemptions.has_plan(&eviction.claimant) {
             self.drop_unless_begun(&eviction.together);
         }
-        Some(())
     }
 
     /// Ends the plan, and leaves this victim out of the claimant's next searches.

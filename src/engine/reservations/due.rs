@@ -20,7 +20,7 @@ enum Verdict {
 /// The position in the booking of the pod's stage.
 pub fn stage_of(pod: &Pod, booking: &Booking) -> Option<usize> {
     match pod.lifetime.as_ref()?.stage() {
-        Some(stage) => booking.stages.iter().position(|(name, _)| name == stage),
+        Some(stage) => booking.stages.iter().position(|own| own.name == *stage),
         // Under `Any`, only one of the stages is booked.
         None => booking
             .periods
@@ -102,7 +102,7 @@ impl Engine {
         let mismatch =
             |problem| Verdict::Waits(Some(PodEvent::ReservationMismatch(id.name.clone(), problem)));
         let Some(stage) = stage_of(pod, booking) else {
-            let stages: Vec<_> = booking.stages.iter().map(|(name, _)| name.as_str()).collect();
+            let stages: Vec<_> = booking.stages.iter().map(|own| own.name.as_str()).collect();
             return mismatch(format!("berth.dev/stage must be one of {}", stages.join(", ")));
         };
         let queue = self.quota.cache.member(&pod.id.uid).map(|member| &member.assignment().queue);
@@ -114,7 +114,7 @@ impl Engine {
         }
 
         // The count of pods is not booked unless the stage says so.
-        let (mut wanted, size) = (Resources::clone(&pod.requests), &booking.stages[stage].1);
+        let (mut wanted, size) = (Resources::clone(&pod.requests), &booking.stages[stage].size);
         wanted.pods = wanted.pods.min(size.pods);
         let left = unused.entry(stage).or_insert_with(|| self.unused(id, booking, stage, now));
         if let Some(left) = left.as_mut().filter(|left| {
@@ -150,7 +150,7 @@ impl Engine {
             .filter(|period| period.stage == stage)
             .map(|period| period.count)
             .sum();
-        let mut unused = (open > 0).then(|| booking.stages[stage].1.times(open))?;
+        let mut unused = (open > 0).then(|| booking.stages[stage].size.times(open))?;
         for pod in self
             .pods_of_stage(id, booking, stage)
             .filter(|pod| !self.awaits_reservation(&pod.id.uid))

@@ -13,7 +13,7 @@ use crate::model::{
     Constraints, Node, NodeName, Pod, PodUid, QueuePath, ReservationId, Resources, Taint,
 };
 use crate::place::{Placer, fit};
-use crate::reservation::{Booking, Reclaim, Tick, timestamp};
+use crate::reservation::{BookedStage, Booking, Reclaim, Tick, timestamp};
 
 /// The containers of one period that have no pod yet.
 #[derive(Clone)]
@@ -110,7 +110,7 @@ impl Engine {
         }
         let mut filled = BTreeMap::new();
         let hold = |((start, stage, end), count): ((Tick, usize, Tick), u32)| {
-            let (name, size) = &booking.stages[stage];
+            let BookedStage { name, size, gang, nodes } = &booking.stages[stage];
             let filled =
                 filled.entry(stage).or_insert_with(|| self.containers_filled(id, booking, stage));
             let left_empty = |filled: &mut u32| {
@@ -128,7 +128,7 @@ impl Engine {
                 Arc::new(StagePeriod { reservation: id.clone(), stage: name.clone(), start, end });
             let earlier = self.reservations.holds.get(&period);
             StageHold {
-                gang: booking.gangs.get(&stage).copied().unwrap_or(1),
+                gang: *gang,
                 has_rivals: earlier.is_some_and(|earlier| earlier.has_rivals),
                 is_limited_by_rivals: earlier.is_some_and(|earlier| earlier.is_limited_by_rivals),
                 period,
@@ -137,7 +137,7 @@ impl Engine {
                 unplaced: left_empty(&mut filled.placed).saturating_sub(given_back),
                 unclaimed: unclaimed - given_back,
                 uncharged: left_empty(&mut filled.charged).saturating_sub(given_back),
-                eligible: match (booking.nodes.get(&stage), waiting) {
+                eligible: match (nodes, waiting) {
                     (Some(nodes), _) => Eligible::Stated(nodes.clone()),
                     (None, Some(pod)) => Eligible::Like(pod.clone().into()),
                     (None, None) => Eligible::Untainted,
@@ -154,7 +154,7 @@ impl Engine {
     }
 
     fn containers_filled(&self, id: &ReservationId, booking: &Booking, stage: usize) -> Filled {
-        let size = &booking.stages[stage].1;
+        let size = &booking.stages[stage].size;
         let taken_by = |counts: &dyn Fn(&PodUid) -> bool| {
             let mut used = Resources::default();
             for pod in self.pods_of_stage(id, booking, stage) {

@@ -25,14 +25,14 @@ use jiff::{SignedDuration, Timestamp};
 use super::Engine;
 use super::backoff::later;
 use super::queue::Timer;
-use crate::cache::{Membership, NodeSet, StagePeriod};
+use crate::cache::{Membership, NodeInfo, NodeSet, StagePeriod};
 use crate::model::{
     IndexMap, IndexSet, NodeName, Pod, PodUid, QueueOrder, ReservationId, Resources,
 };
 use crate::reservation::{Booking, PlanningContext, Reclaim, Tick, tick_after, timestamp};
 
 /// The nodes that gated pods are to be nominated for.
-type Nominations = IndexMap<PodUid, crate::model::NodeName>;
+type Nominations = IndexMap<PodUid, NodeName>;
 
 /// How far ahead a Reservation's next edge is looked for.
 const HORIZON: Tick = 3600;
@@ -189,23 +189,28 @@ impl Engine {
         self.reservations.all.iter().filter_map(|(id, one)| Some((id, one.standing.as_ref()?)))
     }
 
-    /// What there is to book: the nodes, less their daemons. With `less_lasting`, the other pods that no
-    /// booking could make leave are taken off too.
-    pub fn bookable(&self, less_lasting: bool) -> PlanningContext {
-        let settings = self.policy.reservations.clone();
-        let less_lasting = less_lasting && settings.reclaim == Reclaim::Replaceable;
-        let nodes = self.cache.node_infos().filter_map(|(_, info)| {
-            Some((info.shared_node()?, if less_lasting { &info.lasting } else { &info.daemons }))
-        });
-        let queues = self.policy.queues.as_ref().map(|queues| queues.config.clone());
-        let limited = self
-            .quota
-            .cache
-            .tree
-            .all()
-            .filter(|(_, queue)| less_lasting && !queue.settings.quota.max.is_empty());
+    /// The nodes, less their daemons.
+    pub fn capacity_to_book(&self) -> PlanningContext {
+        self.nodes_less(|info| &info.daemons)
+    }
+
+    /// What a new booking can count on. The pods that it could not make leave are taken off the nodes, and off
+    /// their queues' limits.
+    pub fn bookable(&self) -> PlanningContext {
+        if self.policy.reservations.reclaim != Reclaim::Replaceable {
+            return self.capacity_to_book();
+        }
+        let queues = self.quota.cache.tree.all();
+        let limited = queues.filter(|(_, queue)| !queue.settings.quota.max.is_empty());
         let lasting = limited.map(|(path, queue)| (path.clone(), queue.lasting.clone())).collect();
-        PlanningContext { lasting, ..PlanningContext::new(settings, queues, nodes) }
+        PlanningContext { lasting, ..self.nodes_less(|info| &info.lasting) }
+    }
+
+    fn nodes_less(&self, taken: fn(&NodeInfo) -> &Resources) -> PlanningContext {
+        let infos = self.cache.node_infos();
+        let nodes = infos.filter_map(|(_, info)| Some((info.shared_node()?, taken(info))));
+        let queues = self.policy.queues.as_ref().map(|queues| queues.config.clone());
+        PlanningContext::new(self.policy.reservations.clone(), queues, nodes)
     }
 
     /// The Reservations that are open or in their lead time and lack room, and what they lack.

@@ -45,7 +45,7 @@ impl Engine {
         let id = &hold.period.reservation;
         let of_stage = || {
             let booking = self.reservations.all.get(id)?.standing.as_ref()?.booking()?;
-            let stage = booking.stages.iter().position(|(name, _)| *name == hold.period.stage)?;
+            let stage = booking.stages.iter().position(|own| own.name == hold.period.stage)?;
             Some(self.pods_of_stage(id, booking, stage))
         };
         of_stage()

@@ -1,7 +1,7 @@
 use serde_json::json;
 
 use crate::model::{ReservationId, Resources, keys};
-use crate::reservation::{Booking, Period, Shifts};
+use crate::reservation::{BookedStage, Booking, Period, Shifts};
 use crate::samples::{Sample, at, compile, node, pod};
 use crate::sim::World;
 
@@ -17,11 +17,10 @@ pub fn world(node_cpus: u32, max: u32, settings: &str) -> World {
 /// From second 100 to 1,000.
 pub fn book(world: &mut World, name: &str, cpus: u32) {
     let booking = Booking {
-        nodes: [].into(),
         owner: "ana".into(),
         queue: "root.q".into(),
         accepted: at(0),
-        stages: vec![("s".into(), Resources::from_pairs("cpu=1").unwrap())],
+        stages: vec![BookedStage::new("s", Resources::from_pairs("cpu=1").unwrap())],
         periods: vec![Period {
             stage: 0,
             span: at(100).as_second()..at(1000).as_second(),
@@ -29,7 +28,6 @@ pub fn book(world: &mut World, name: &str, cpus: u32) {
         }],
         shifts: Shifts::Listed(vec![0]),
         recurs: false,
-        gangs: [].into(),
     };
     let namespace = pod("").facts().id.namespace;
     world.book(ReservationId { namespace, name: name.into() }, Some(booking));
@@ -329,7 +327,8 @@ pub fn replica(name: &str, node: &str) -> Sample {
 pub fn book_container(world: &mut World, cpus: u32) {
     book(world, "r", 1);
     let (id, booking) = world.bookings.pop_first().unwrap();
-    let stages = vec![("s".into(), Resources::from_pairs(&format!("cpu={cpus}")).unwrap())];
+    let stages =
+        vec![BookedStage::new("s", Resources::from_pairs(&format!("cpu={cpus}")).unwrap())];
     world.book(id, Some(Booking { stages, ..Booking::clone(&booking) }));
 }
 

@@ -62,7 +62,7 @@ fn room_is_reclaimed_only_for_whole_gangs_of_a_stage() {
         world.api.put_budget("default", "web", allowed);
         (0..4).for_each(|n| world.create(replica(&format!("p{n}"), "a")));
         book(&mut world, "r", 4);
-        book_again(&mut world, "r", |booking| booking.gangs = [(0, 2)].into());
+        book_again(&mut world, "r", |booking| booking.stages[0].gang = 2);
         tick(&mut world, 60);
         assert_eq!(world.api.evicted.len(), victims);
     }

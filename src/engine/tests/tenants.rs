@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::engine::EffectKind;
 use crate::model::{ReservationId, Resources, keys};
-use crate::reservation::{Booking, Period, Shifts};
+use crate::reservation::{BookedStage, Booking, Period, Shifts};
 use crate::samples::{Sample, at, compile, node, pod};
 use crate::sim::World;
 
@@ -111,15 +111,13 @@ fn reservations_in_their_lead_time_cost_others_nothing() {
     assert_costs_others_nothing(|world| {
         for n in 0..NODES - 1 {
             let booking = Booking {
-                nodes: [].into(),
                 owner: "heavy".into(),
                 queue: "root.heavy".into(),
                 accepted: at(0),
-                stages: vec![("s".into(), Resources::from_pairs("cpu=1").unwrap())],
+                stages: vec![BookedStage::new("s", Resources::from_pairs("cpu=1").unwrap())],
                 periods: vec![Period { stage: 0, span: 300..900, count: 1 }],
                 shifts: Shifts::Listed(vec![0]),
                 recurs: false,
-                gangs: [].into(),
             };
             world.book(
                 ReservationId { namespace: "heavy".into(), name: format!("r{n}").into() },

@@ -38,7 +38,7 @@ enum Sizing {
 
 fn stated_by(driver: &Pod) -> Stated {
     let details = driver.workload.as_ref().and_then(|member| member.details.as_ref());
-    let options = driver.unbound.as_ref().and_then(|unbound| unbound.options.as_ref().ok());
+    let options = driver.options();
     let stated = options.zip(details).map(|(options, all)| Stated::of(options, &all.annotations));
     stated.unwrap_or_default()
 }
@@ -148,7 +148,9 @@ impl Engine {
         if !has_resources {
             match step_outputs(&policy, &steps, &pod, details, &size) {
                 Ok(outputs) => self.make_resources(id, &pod, outputs, now),
-                Err(fault) => self.creation_answered(&uid, Outcome::Refused(fault), now),
+                Err(fault) => {
+                    self.creation_answered(&uid, Outcome::Refused(fault.to_string()), now)
+                }
             }
             return None;
         }

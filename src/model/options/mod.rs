@@ -12,7 +12,7 @@ use smol_str::SmolStr;
 pub use locality::{Domains, Level, Locality};
 pub use spread::{Domain, Spread, Strategy};
 pub use together::Together;
-pub use values::{MAX_DOMAINS, MAX_PODS, Names, duration};
+pub use values::{BadDuration, MAX_DOMAINS, MAX_PODS, Names, duration};
 use values::{Problem, count, keyword, names, required};
 
 use super::{Labels, Resources, keys, syntax};

@@ -6,6 +6,7 @@ use std::num::NonZeroU32;
 use jiff::SignedDuration;
 use smol_str::SmolStr;
 
+use crate::model::resources::BadPair;
 use crate::model::syntax::{self, Check, Invalid, Malformed, Quoted};
 
 /// The most names in one list: every node of the largest cluster that Kubernetes supports.
@@ -57,8 +58,8 @@ pub(super) enum Problem {
     NoGroup,
     #[error("it is not a Reservation's name: {0}")]
     Reservation(Malformed),
-    #[error("{0}")]
-    Resources(String),
+    #[error(transparent)]
+    Resources(BadPair),
 }
 
 pub fn duration(value: &str) -> Result<SignedDuration, BadDuration> {

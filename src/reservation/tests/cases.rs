@@ -14,7 +14,7 @@ use crate::reservation::plan::Plan;
 use crate::reservation::request::{Repeat, Request, Stage};
 use crate::reservation::resource::{Direction, Interpreter, Planner};
 use crate::reservation::share::Shares;
-use crate::reservation::{Booking, Period, PlanningContext, Sharing, Tick, timestamp};
+use crate::reservation::{BookedStage, Booking, Period, PlanningContext, Sharing, Tick, timestamp};
 
 fn reference() -> Value {
     serde_json::from_str(include_str!("../../../tests/fixtures/reservation-cases.json")).unwrap()
@@ -103,17 +103,15 @@ fn run(case: &Value, period: Tick) -> Result<(), String> {
     for old in each(&case["existing"]) {
         let pieces = each(&old["curve"]);
         let booking = Booking {
-            nodes: [].into(),
             owner: old["owner"].as_str().unwrap().into(),
             queue: "root".into(),
             accepted: clock.next().unwrap(),
-            stages: pieces.iter().map(|piece| ("".into(), size(piece))).collect(),
+            stages: pieces.iter().map(|piece| BookedStage::new("", size(piece))).collect(),
             periods: (0..pieces.len())
                 .map(|stage| Period { stage, span: span(&pieces[stage]), count: 1 })
                 .collect(),
             shifts: Shifts::Listed(vec![0]),
             recurs: false,
-            gangs: [].into(),
         };
         plan.insert(old["id"].as_str().unwrap().into(), Arc::new(booking));
     }

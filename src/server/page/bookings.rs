@@ -132,7 +132,7 @@ fn booked(axis: &Axis, booking: &Booking, now: Tick) -> Markup {
         upcoming(booking, now).map(|span| periods(booking, &span, now)).unwrap_or_default();
     html! {
         @for period in coming.iter().take(PERIODS) {
-            div { span.quiet { (booking.stages[period.stage].0) ": " } (in_words(booking, period)) }
+            div { span.quiet { (booking.stages[period.stage].name) ": " } (in_words(booking, period)) }
         }
         (more(coming.len(), PERIODS, "later start"))
         @if coming.is_empty() { span.quiet { "nothing more is booked" } }

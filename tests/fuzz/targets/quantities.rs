@@ -67,7 +67,7 @@ fn quantity(text: &str) {
 fn list(text: &str) {
     let resources = match Resources::from_pairs(text) {
         Ok(resources) => resources,
-        Err(message) => return assert_one_bounded_line(&message),
+        Err(bad) => return assert_one_bounded_line(&bad.to_string()),
     };
     assert_recordable(&resources);
 
