@@ -1,5 +1,6 @@
 //! What one tenant's backlog costs another tenant, and what it costs berth.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
@@ -121,6 +122,10 @@ impl Site {
                     feeder.berth.metric("berth_gated_pods") + 2 >= count as u64
                 }
             });
+            if matches!(backlog, Backlog::Quota) {
+                // Most of a burst is told only after some seconds, and that is part of taking it in.
+                wait_until("an Event for each pod", || api.events.load(Relaxed) + 2 >= count);
+            }
             wait_until_idle(process);
             // The capped queue has room for two.
             assert!(

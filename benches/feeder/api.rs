@@ -33,6 +33,7 @@ pub struct Api {
     /// By resource, as berth watches each once.
     watches: Mutex<HashMap<String, UnboundedSender<Bytes>>>,
     pub listed_pod_bytes: AtomicUsize,
+    pub events: AtomicUsize,
     /// By name, each with whom to tell once it has no scheduling gate. They are in no list.
     stored: Mutex<HashMap<String, (Value, mpsc::Sender<()>)>>,
 }
@@ -51,6 +52,7 @@ impl Api {
             version: AtomicUsize::new(1),
             watches: Mutex::default(),
             listed_pod_bytes: AtomicUsize::new(0),
+            events: AtomicUsize::new(0),
             stored: Mutex::default(),
         }
     }
@@ -60,7 +62,7 @@ impl Api {
         Router::new()
             .route("/api/v1/{resource}", get(read))
             .route("/apis/berth.dev/v1alpha1/{resource}", get(read))
-            .route("/api/v1/namespaces/{namespace}/events", post(async |event: Bytes| event))
+            .route("/api/v1/namespaces/{namespace}/events", post(take_event))
             .route("/api/v1/namespaces/{namespace}/{resource}/{name}", patch(write))
             .route("/api/v1/namespaces/{namespace}/{resource}/{name}/status", patch(write))
             .route(
@@ -204,6 +206,11 @@ async fn read(
     }
     let number = |key, absent| query.get(key).map_or(absent, |text| text.parse().unwrap());
     api.page(&resource, number("continue", 0), number("limit", usize::MAX)).into()
+}
+
+async fn take_event(State(api): State<Arc<Api>>, event: Bytes) -> Bytes {
+    api.events.fetch_add(1, Relaxed);
+    event
 }
 
 async fn write(

@@ -44,6 +44,20 @@ pub struct ReservationStore {
     last_accepted: Timestamp,
 }
 
+impl Entry {
+    fn is_decided(&self) -> bool {
+        self.status.phase.is_some()
+            && self.status.observed_generation == self.object.metadata.generation
+    }
+}
+
+/// The order in which Reservations are decided.
+fn oldest_first<'a>(entries: impl Iterator<Item = &'a Entry>) -> Vec<Uid> {
+    let mut all: Vec<_> = entries.map(|entry| &entry.object.metadata).collect();
+    all.sort_by_key(|metadata| (metadata.creation_timestamp, metadata.resource_version));
+    all.into_iter().map(|metadata| metadata.uid.clone()).collect()
+}
+
 impl ReservationStore {
     pub fn apply(&mut self, object: Object, context: &PlanningContext, now: Timestamp) {
         let uid = object.metadata.uid.clone();
@@ -101,12 +115,13 @@ impl ReservationStore {
         self.entries.values().map(|entry| &entry.object)
     }
 
-    /// Oldest first, which is the order in which to decide them.
     pub fn in_order(&self) -> Vec<Uid> {
-        let mut entries: Vec<_> =
-            self.entries.values().map(|entry| &entry.object.metadata).collect();
-        entries.sort_by_key(|metadata| (metadata.creation_timestamp, metadata.resource_version));
-        entries.into_iter().map(|metadata| metadata.uid.clone()).collect()
+        oldest_first(self.entries.values())
+    }
+
+    /// Those whose status does not answer their present spec.
+    pub fn undecided(&self) -> Vec<Uid> {
+        oldest_first(self.entries.values().filter(|entry| !entry.is_decided()))
     }
 
     pub fn note_capacity(&mut self, context: &PlanningContext, now: Timestamp) {
@@ -134,8 +149,7 @@ impl ReservationStore {
         now: Timestamp,
     ) -> Option<Status> {
         let entry = self.entries.get(uid)?;
-        let is_decided = entry.status.phase.is_some()
-            && entry.status.observed_generation == entry.object.metadata.generation;
+        let is_decided = entry.is_decided();
         let mut status =
             if is_decided { entry.status.clone() } else { self.decide(uid, context, true, now)? };
         if let Some(booking) = self.plan.get(uid).filter(|_| is_decided) {

@@ -15,7 +15,7 @@ use kube::api::{Api, Patch, PatchParams, PostParams};
 use kube::runtime::watcher::Event;
 use tokio::sync::SetOnce;
 use tokio::task::block_in_place;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::resource::Partial;
 use super::{Cluster, describe};
@@ -25,6 +25,7 @@ use crate::reservation::resource::{Object, Phase, Status};
 use crate::reservation::{PlanningContext, ReservationStore};
 use crate::wire::write;
 
+/// How often every Reservation is reviewed. One that is new or edited is decided at once.
 const TICK: Duration = Duration::from_millis(500);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 /// For an object whose status the API server refuses.
@@ -53,8 +54,9 @@ pub async fn follow(cluster: Arc<Cluster>, client: Client, listed: Arc<SetOnce<(
         unlisted: None,
         retry_at: HashMap::new(),
     };
+    let mut tick = Instant::now();
     loop {
-        let mut next = timeout(TICK, events.next()).await.ok().flatten();
+        let mut next = timeout_at(tick, events.next()).await.ok().flatten();
         while let Some(event) = next {
             match event {
                 Ok(event) => controller.take(event, listed),
@@ -64,8 +66,14 @@ pub async fn follow(cluster: Arc<Cluster>, client: Client, listed: Arc<SetOnce<(
             }
             next = events.next().now_or_never().flatten();
         }
-        if cluster.may_decide().is_ok() && controller.unlisted.is_none() {
-            controller.review_all().await;
+        let may_decide = cluster.may_decide().is_ok() && controller.unlisted.is_none();
+        if Instant::now() >= tick {
+            if may_decide {
+                controller.review_all().await;
+            }
+            tick = Instant::now() + TICK;
+        } else if may_decide {
+            controller.decide_new().await;
         }
     }
 }
@@ -111,6 +119,14 @@ impl ReservationController<'_> {
         }
     }
 
+    async fn decide_new(&mut self) {
+        let uids = self.store.undecided();
+        if !uids.is_empty() {
+            self.context = self.cluster.planning_context();
+            self.review(uids, &HashMap::new()).await;
+        }
+    }
+
     async fn review_all(&mut self) {
         let uids = self.store.in_order();
         if uids.is_empty() {
@@ -118,25 +134,22 @@ impl ReservationController<'_> {
         }
         self.context = self.cluster.planning_context();
         self.retry_at.retain(|_, until| *until > Instant::now());
-        let (of_nodes, shortages): (_, HashMap<_, _>) = self.cluster.engine.read(|engine| {
-            (
-                engine.capacity_to_book(),
-                engine.shortages().map(|(id, lack)| (id.clone(), lack.to_owned())).collect(),
-            )
+        let (of_nodes, shortages) = self.cluster.engine.read(|engine| {
+            let shortages = engine.shortages().map(|(id, lack)| (id.clone(), lack.to_owned()));
+            (engine.capacity_to_book(), shortages.collect())
         });
         self.store.note_capacity(&of_nodes, Timestamp::now());
         self.store.note_lasting_pods(&self.context, Timestamp::now());
-        for uid in
-            uids.iter().filter(|uid| !self.retry_at.contains_key(*uid)).cloned().collect::<Vec<_>>()
-        {
-            let shortage = self
-                .store
-                .get(&uid)
-                .and_then(|(entry, _)| shortages.get(&name_of(&entry.object)))
-                .map(String::as_str);
-            if let Some(status) = block_in_place(|| {
-                self.store.review(&uid, &self.context, shortage, Timestamp::now())
-            }) {
+        self.review(uids, &shortages).await;
+    }
+
+    async fn review(&mut self, mut uids: Vec<Uid>, shortages: &HashMap<ReservationId, String>) {
+        uids.retain(|uid| !self.retry_at.contains_key(uid));
+        for uid in uids {
+            let Some((entry, _)) = self.store.get(&uid) else { continue };
+            let shortage = shortages.get(&name_of(&entry.object)).map(String::as_str);
+            let review = || self.store.review(&uid, &self.context, shortage, Timestamp::now());
+            if let Some(status) = block_in_place(review) {
                 self.write(&uid, status).await;
             }
         }

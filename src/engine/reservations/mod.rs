@@ -131,8 +131,9 @@ impl Reservations {
     pub fn set(&mut self, id: &ReservationId, standing: Option<Standing>) {
         let reservation = self.all.entry(id.clone()).or_default();
         if reservation.standing != standing {
+            let mut both = reservation.standing.iter().chain(&standing);
+            self.guard.is_stale |= both.any(|standing| standing.booking().is_some());
             reservation.standing = standing;
-            self.guard.is_stale = true;
             self.changed.insert(id.clone());
         }
         self.drop_if_unused(id);
