@@ -121,11 +121,12 @@ async fn ensure_reachable(client: &Client) -> Result<()> {
     client.request_text(request).await.map(drop).or_else(ensure_past_admission)
 }
 
-/// The probe is not valid, which the API server finds out only after admission.
+/// The probe is not valid, which the API server finds out only after admission. Without the CRD, which
+/// berth can do without, there is no way to probe.
 fn ensure_past_admission(error: kube::Error) -> Result<()> {
     let cause = describe(&error);
     match error {
-        kube::Error::Api(status) if status.is_invalid() => Ok(()),
+        kube::Error::Api(status) if status.is_invalid() || status.is_not_found() => Ok(()),
         _ if cause.contains("failed calling webhook") => bail!(
             "the API server cannot call berth; see the values ports.https and hostNetwork: {cause}"
         ),
@@ -140,13 +141,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_probe_that_got_past_admission_shows_that_berth_is_reached() {
+    fn a_probe_that_failed_before_admission_does_not_show_that_berth_is_reached() {
         let is_reached = |code, reason| {
             let status = Status::failure("", reason).with_code(code);
             ensure_past_admission(kube::Error::Api(status.boxed())).is_ok()
         };
-        assert!(is_reached(422, "Invalid"));
-        for (code, reason) in [(403, "Forbidden"), (404, "NotFound"), (500, "InternalError")] {
+        assert!(is_reached(422, "Invalid") && is_reached(404, "NotFound"));
+        for (code, reason) in [(403, "Forbidden"), (429, "TooManyRequests"), (500, "InternalError")]
+        {
             assert!(!is_reached(code, reason), "{reason}");
         }
     }

@@ -47,12 +47,13 @@ fn specs() -> Vec<Value> {
         json!({"maxSkew": 1_u64 << 31}),
         json!({"nodeTaintsPolicy": "Honor", "nodeAffinityPolicy": "Ignore"}),
         json!({"nodeTaintsPolicy": "honor"}),
-        json!({"nodeAffinityPolicy": ""}),
+        json!({"nodeAffinityPolicy": "", "minDomains": ""}),
     ];
     let of_term = [
         json!({"namespaces": ["a", "b-2"]}),
         json!({"namespaces": ["a.b"]}),
         json!({"namespaces": "a"}),
+        json!({"namespaces": "", "namespaceSelector": "", "matchLabelKeys": ""}),
         json!({"mismatchLabelKeys": ["tier"]}),
         json!({"labelSelector": of_app, "mismatchLabelKeys": ["app"]}),
         json!({"labelSelector": of_app, "matchLabelKeys": ["tier"], "mismatchLabelKeys": ["tier"]}),
@@ -76,21 +77,22 @@ fn specs() -> Vec<Value> {
 #[ignore = "needs the control plane: use tests/run"]
 fn a_template_loads_only_if_the_api_server_takes_its_pods() {
     let plane = Plane::start(Version::V1_34, []);
-    let (mut taken, mut wrong) = (0, Vec::new());
+    let plain = || pod("p").label("app", "a").label("tier", "b");
+    let file = plane.write("pod.json", &plain().to_string());
+    let (mut loaded, mut wrong) = (0, Vec::new());
     for spec in specs() {
-        let with_it = pod("p").label("app", "a").label("tier", "b").spec(spec.clone());
-        let reply = plane.api.post(&format!("{PODS}?dryRun=All"), &with_it.0);
         let rules = json!({"rules": [{"name": "r", "podTemplate": {"spec": spec}}]});
         let config = plane.write("berth.yaml", &rules.to_string());
-        let checked = run(berth().args(["check", "--config", &config]));
-        taken += usize::from(reply.status == 201);
-        if (checked.code == Some(0)) != (reply.status == 201) {
-            wrong.push(format!(
-                "{spec}: {} from the API server, and {}",
-                reply.status, checked.stdout
-            ));
+        let mutated = run(berth().args(["mutate", "-ojson", "--config", &config, "-f", &file]));
+        let loads = mutated.code == Some(0);
+        let with_it =
+            if loads { mutated.stdout.parse().unwrap() } else { plain().spec(spec.clone()).0 };
+        let reply = plane.api.post(&format!("{PODS}?dryRun=All"), &with_it);
+        loaded += usize::from(loads);
+        if loads != reply.is_success() {
+            wrong.push(format!("{spec}: {} from the API server; {}", reply.status, mutated.stderr));
         }
     }
     assert!(wrong.is_empty(), "{wrong:#?}");
-    assert_eq!(taken, 14, "the cases no longer cover both answers");
+    assert_eq!(loaded, 16, "the cases no longer cover both answers");
 }

@@ -1,4 +1,6 @@
 //! What the API server would refuse in a template, found as the policy loads and not on every pod.
+//!
+//! berth writes the [`canonical`] form of an item, so an optional field that is empty counts as absent.
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -6,6 +8,7 @@ use serde_json::Value;
 use smol_str::SmolStr;
 
 use crate::model::syntax::{self, Invalid, Malformed, Quoted};
+use crate::model::target::canonical;
 use crate::model::{Labels, List, NodeSelectorTerm, Operator, Requirement};
 
 /// What is wrong with a toleration, an affinity term or a topology spread constraint.
@@ -113,8 +116,9 @@ fn label_selector(selector: &Value) -> Result<Vec<SmolStr>, BadItem> {
 fn topology_and_selector(item: &Value) -> Result<(), BadItem> {
     syntax::label_key(text(item, "topologyKey")?).map_err(BadItem::TopologyKey)?;
     let tested = label_selector(&item["labelSelector"])?;
-    let matching: Vec<SmolStr> = field(item, "matchLabelKeys")?;
-    let mismatching: Vec<SmolStr> = field(item, "mismatchLabelKeys")?;
+    let written = canonical(item);
+    let matching: Vec<SmolStr> = field(&written, "matchLabelKeys")?;
+    let mismatching: Vec<SmolStr> = field(&written, "mismatchLabelKeys")?;
     for key in matching.iter().chain(&mismatching) {
         syntax::validate(key, syntax::label_key)?;
         ensure(
@@ -140,14 +144,15 @@ fn pod_term(term: &Value) -> Result<(), BadItem> {
             "mismatchLabelKeys",
         ],
     )?;
-    for namespace in field::<Vec<SmolStr>>(term, "namespaces")? {
+    let written = canonical(term);
+    for namespace in field::<Vec<SmolStr>>(&written, "namespaces")? {
         syntax::validate(&namespace, syntax::name)?;
         ensure(
             namespace.len() <= 63 && !namespace.contains('.'),
             "a namespace's name has at most 63 characters, and no '.'",
         )?;
     }
-    label_selector(&term["namespaceSelector"])?;
+    label_selector(&written["namespaceSelector"])?;
     topology_and_selector(term)
 }
 
@@ -196,14 +201,15 @@ fn spread_constraint(item: &Value) -> Result<(), BadItem> {
         matches!(when, "DoNotSchedule" | "ScheduleAnyway"),
         "whenUnsatisfiable must be DoNotSchedule or ScheduleAnyway",
     )?;
-    let domains = &item["minDomains"];
+    let written = canonical(item);
+    let domains = &written["minDomains"];
     ensure(
         domains.is_null() || is_positive_i32(domains) && when == "DoNotSchedule",
         "minDomains needs DoNotSchedule, and is a number from 1",
     )?;
     let is_policy = |policy: &Value| policy.is_null() || policy == "Honor" || policy == "Ignore";
     ensure(
-        is_policy(&item["nodeAffinityPolicy"]) && is_policy(&item["nodeTaintsPolicy"]),
+        is_policy(&written["nodeAffinityPolicy"]) && is_policy(&written["nodeTaintsPolicy"]),
         "nodeAffinityPolicy and nodeTaintsPolicy must be Honor or Ignore",
     )?;
     topology_and_selector(item)
