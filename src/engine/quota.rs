@@ -227,9 +227,11 @@ impl Engine {
         if stage == Stage::Waiting && self.is_leader {
             self.quota.unreported.insert(uid.clone());
         }
-        let id = pod.id.clone();
-        for record in records {
-            self.send(id.clone(), EffectKind::Annotate(record));
+        if !records.is_empty() {
+            let id = pod.id.clone();
+            for record in records {
+                self.send(id.clone(), EffectKind::Annotate(record));
+            }
         }
         if is_new_charge {
             self.recheck_quota_of_late_holds();

@@ -288,8 +288,8 @@ impl Tree {
         changes
     }
 
-    /// The user is charged to one group: the first of theirs, or the wildcard, that has a limit in the
-    /// deepest queue which lists any such.
+    /// The user is charged to one group. It is the first that the limits list, from the deepest queue
+    /// up, and that is one of the user's or the wildcard.
     pub fn payer(&self, queue: &QueuePath, user: &User) -> Payer {
         let group = self.upward(queue).find_map(|(_, queue)| {
             let mut listed = queue.settings.limits.iter().flat_map(|limit| &limit.groups);

@@ -55,6 +55,8 @@ pub async fn follow(cluster: Arc<Cluster>, client: Client, listed: Arc<SetOnce<(
         retry_at: HashMap::new(),
     };
     let mut tick = Instant::now();
+    // A new leader first books the occurrences of older cron Reservations, which go before new ones.
+    let mut has_reviewed = false;
     loop {
         let mut next = timeout_at(tick, events.next()).await.ok().flatten();
         while let Some(event) = next {
@@ -66,14 +68,15 @@ pub async fn follow(cluster: Arc<Cluster>, client: Client, listed: Arc<SetOnce<(
             }
             next = events.next().now_or_never().flatten();
         }
-        let may_decide = cluster.may_decide().is_ok() && controller.unlisted.is_none();
-        if Instant::now() >= tick {
-            if may_decide {
-                controller.review_all().await;
-            }
+        if cluster.may_decide().is_err() || controller.unlisted.is_some() {
+            has_reviewed = false;
             tick = Instant::now() + TICK;
-        } else if may_decide {
+        } else if has_reviewed && Instant::now() < tick {
             controller.decide_new().await;
+        } else {
+            controller.review_all().await;
+            has_reviewed = true;
+            tick = Instant::now() + TICK;
         }
     }
 }

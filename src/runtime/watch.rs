@@ -202,8 +202,11 @@ impl Cluster {
     /// Whether the cluster merely lacks this custom resource. Any other error is reported.
     pub(super) fn is_absent<T: ApiResource>(&self, error: &watcher::Error) -> bool {
         use watcher::Error::{InitialListFailed, WatchStartFailed};
-        let is_absent = T::IS_OPTIONAL
-            && matches!(error, InitialListFailed(kube::Error::Api(status)) | WatchStartFailed(kube::Error::Api(status)) if status.is_not_found());
+        let is_absent = match error {
+            InitialListFailed(kube::Error::Api(status))
+            | WatchStartFailed(kube::Error::Api(status)) => T::IS_OPTIONAL && status.is_not_found(),
+            _ => false,
+        };
         if !is_absent {
             tracing::warn!(resource = T::PLURAL, cause = describe(error), "watch failed; retrying");
             self.metrics.watch_errors.get_or_create(&[("resource", T::PLURAL)]).inc();

@@ -9,9 +9,7 @@ use super::Nominations;
 use super::honoured::Forecast;
 use crate::cache::{Hold, StagePeriod, UsableBy};
 use crate::engine::Engine;
-use crate::model::{
-    Constraints, Node, NodeName, Pod, PodUid, QueuePath, ReservationId, Resources, Taint,
-};
+use crate::model::{Constraints, Node, NodeName, Pod, QueuePath, ReservationId, Resources, Taint};
 use crate::place::{Placer, fit};
 use crate::reservation::{BookedStage, Booking, Reclaim, Tick, timestamp};
 
@@ -154,20 +152,25 @@ impl Engine {
     }
 
     fn containers_filled(&self, id: &ReservationId, booking: &Booking, stage: usize) -> Filled {
-        let size = &booking.stages[stage].size;
-        let taken_by = |counts: &dyn Fn(&PodUid) -> bool| {
-            let mut used = Resources::default();
-            for pod in self.pods_of_stage(id, booking, stage) {
-                if !self.awaits_reservation(&pod.id.uid) && counts(&pod.id.uid) {
-                    used.add(&pod.requests);
-                }
+        let [mut claimed, mut charged, mut placed] = <[Resources; 3]>::default();
+        let pods = self.pods_of_stage(id, booking, stage);
+        for pod in pods.filter(|pod| !self.awaits_reservation(&pod.id.uid)) {
+            claimed.add(&pod.requests);
+            if !self.quota.is_waiting(&pod.id.uid) {
+                charged.add(&pod.requests);
             }
-            size.iter().map(|(resource, each)| used.get(resource).holds(each)).max().unwrap_or(0)
+            if self.cache.position(&pod.id.uid).is_some() {
+                placed.add(&pod.requests);
+            }
+        }
+        let containers = |used: Resources| {
+            let size = booking.stages[stage].size.iter();
+            size.map(|(resource, each)| used.get(resource).holds(each)).max().unwrap_or(0)
         };
         Filled {
-            claimed: taken_by(&|_| true),
-            charged: taken_by(&|uid| !self.quota.is_waiting(uid)),
-            placed: taken_by(&|uid| self.cache.position(uid).is_some()),
+            claimed: containers(claimed),
+            charged: containers(charged),
+            placed: containers(placed),
         }
     }
 

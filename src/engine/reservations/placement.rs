@@ -26,7 +26,9 @@ impl StageHold {
     fn room_if_emptied(&self, node: &Node, info: &NodeInfo) -> Resources {
         let mut room = node.allocatable.clone();
         for other in &info.holds {
-            if matches!(&other.usable_by, UsableBy::Stage(period) if period.goes_before(&self.period) && period.end > self.period.start)
+            if let UsableBy::Stage(period) = &other.usable_by
+                && period.goes_before(&self.period)
+                && period.end > self.period.start
             {
                 room.subtract(&other.amount);
             }

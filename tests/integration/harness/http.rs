@@ -73,7 +73,7 @@ impl Http {
                 text: String::from_utf8_lossy(&body).into_owned(),
             })
         };
-        match tokio::time::timeout(super::PATIENCE, answer).await.expect("a request hung") {
+        match tokio::time::timeout(super::WAIT_TIMEOUT, answer).await.expect("a request hung") {
             Ok(reply) => reply,
             Err(error) => Reply { status: 0, text: format!("{error:?}") },
         }

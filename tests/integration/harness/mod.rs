@@ -29,7 +29,7 @@ pub use scheduler::{Extender, Route};
 pub use watch::Watch;
 
 /// Generous, because tests share two slow cores. Nothing waits this long unless it fails.
-const PATIENCE: Duration = Duration::from_mins(2);
+const WAIT_TIMEOUT: Duration = Duration::from_mins(2);
 
 pub fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
@@ -68,7 +68,7 @@ pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
         if let Some(found) = probe() {
             return found;
         }
-        assert!(start.elapsed() < PATIENCE, "timed out waiting for {what}");
+        assert!(start.elapsed() < WAIT_TIMEOUT, "timed out waiting for {what}");
         // An expensive probe must not starve what it waits for.
         std::thread::sleep(
             (attempt.elapsed() * 3).clamp(Duration::from_millis(30), Duration::from_secs(1)),

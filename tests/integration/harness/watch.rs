@@ -7,7 +7,7 @@ use futures::{AsyncBufReadExt, TryStreamExt};
 use serde_json::Value;
 
 use super::http::RUNTIME;
-use super::{PATIENCE, Plane};
+use super::{Plane, WAIT_TIMEOUT};
 
 pub struct Watch {
     events: Receiver<Value>,
@@ -52,7 +52,7 @@ impl Watch {
     /// The next object that changed, and whether it is still there.
     #[track_caller]
     pub fn next(&self) -> (Value, bool) {
-        let mut event = self.events.recv_timeout(PATIENCE).expect("nothing more happened");
+        let mut event = self.events.recv_timeout(WAIT_TIMEOUT).expect("nothing more happened");
         assert_ne!(event["type"], "ERROR", "{event}");
         (event["object"].take(), event["type"] != "DELETED")
     }
