@@ -5,11 +5,10 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::first_pods::AppRef;
 use super::shortfall::Demand;
 use super::tree::{Payer, Tree};
 use super::waiting::{AppRank, Head, Waiting};
-use super::{Member, Stage};
+use super::{AppRef, Member, Stage};
 use crate::model::{QueueOrder, QueuePath, Resources};
 
 /// The same id under another user is another application, so borrowing an id gains nothing.

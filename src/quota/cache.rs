@@ -8,11 +8,11 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use super::application::{Application, Applications};
-use super::first_pods::{AppRef, FirstPod};
+use super::first_pods::FirstPod;
 use super::shortfall::Demand;
 use super::tree::{HeldQuota, Holder, Payer, Tree};
 use super::waiting::{AppRank, Waiting};
-use super::{Config, LimitId, Member, Shortfall, Stage};
+use super::{AppRef, Config, LimitId, Member, Shortfall, Stage};
 use crate::model::{
     AppId, Assignment, Namespace, NamespaceFacts, OfPod, PodTable, PodUid, QueueOrder, QueuePath,
     Resources, User,

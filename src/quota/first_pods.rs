@@ -5,10 +5,8 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::member::{Affiliation, Member};
+use super::member::{Affiliation, AppRef, Member};
 use crate::model::{AppId, Namespace, PodUid, User};
-
-pub type AppRef = (Namespace, AppId);
 
 #[derive(Clone)]
 pub struct FirstPod {

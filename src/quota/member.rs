@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use smol_str::SmolStr;
 
-use super::{AppRef, Shortfall};
+use super::Shortfall;
 use crate::model::{
     AppId, Assignment, BadQuota, CreationOrder, Namespace, NodeName, Pod, PodUid, QueueInfo,
     QueueOrder, Resources, User,
 };
+
+pub type AppRef = (Namespace, AppId);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {

@@ -24,10 +24,10 @@ pub use config::{
     Allowance, Config, Limit, Lines, Order, PreemptionKeys, PreemptionPolicy, Rule, Settings,
     Source, Template, WILDCARD,
 };
-pub use first_pods::{AppRef, FirstPod, FirstPods};
+pub use first_pods::{FirstPod, FirstPods};
 pub use guarantees::Entitlement;
 pub use limits::LimitUse;
-pub use member::{Affiliation, Charge, Member, Refusal, Stage};
+pub use member::{Affiliation, AppRef, Charge, Member, Refusal, Stage};
 pub use placement::{Rejection, Submission, Trial, is_unset_tag};
 pub use preemption::{CarriedPriority, shared_depth};
 pub use record::LimitsRecord;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 
 use super::Preemptions;
-use super::plans::{End, Phase, Plan};
+use super::plans::{End, Phase, Plan, Victims};
 use crate::engine::backoff::later;
 use crate::engine::effect::{EffectKind, Outcome};
 use crate::engine::queue::Timer;
@@ -41,13 +41,6 @@ enum State {
     /// Retried until the API server accepts it, since it is too late to spare the pod.
     Following,
     Accepted,
-}
-
-pub struct Victims {
-    /// Each is one pod, or pods that go together.
-    pub lists: Vec<Arc<[PodUid]>>,
-    /// Whether any has been evicted, perhaps by an earlier leader.
-    pub has_evicted: bool,
 }
 
 impl Eviction {

@@ -6,7 +6,6 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::SEARCH_PERIOD;
 use super::claim::Claim;
-use super::evictions::Victims;
 use super::search::Found;
 use super::summary::PlanOutcome;
 use crate::cache::{Hold, Overlay, Progress, UsableBy, Waiter};
@@ -47,6 +46,13 @@ pub struct Plan {
     since: Timestamp,
     /// When its nodes were last checked.
     checked: Option<Timestamp>,
+    pub has_evicted: bool,
+}
+
+pub struct Victims {
+    /// Each is one pod, or pods that go together.
+    pub lists: Vec<Arc<[PodUid]>>,
+    /// Whether any has been evicted, perhaps by an earlier leader.
     pub has_evicted: bool,
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::Nominations;
-use super::honoured::Forecast;
+use super::forecast::Forecast;
 use crate::cache::{Hold, StagePeriod, UsableBy};
 use crate::engine::Engine;
 use crate::model::{Constraints, Node, NodeName, Pod, QueuePath, ReservationId, Resources, Taint};

@@ -2,43 +2,13 @@
 
 use jiff::Timestamp;
 
+use super::forecast::{Basis, Forecast, Lack};
 use super::holds::StageHold;
 use crate::engine::Engine;
 use crate::model::NodeName;
 use crate::reservation::Reclaim;
 
 const RIVALS: &str = ". Pods past the gate would take what berth freed, unless the stage's own pods exist and have no lower priority";
-
-/// How many of a hold's containers have no room on nodes, and how many have none in their queue.
-#[derive(Clone, Copy, PartialEq)]
-pub struct Lack {
-    nodes: u32,
-    quota: u32,
-}
-
-/// What evictions would do for a period. It is worked out again only when its lack or its basis changes.
-#[derive(Clone, Copy)]
-pub struct Forecast {
-    lack: Lack,
-    basis: Basis,
-    /// How many containers would lack room or quota even then.
-    left: u32,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-struct Basis {
-    budgets_generation: u64,
-    warned_pods: usize,
-    unschedulable_pods: usize,
-    pods_to_nominate: usize,
-}
-
-impl Forecast {
-    fn holds_for(&self, lack: Lack, basis: Basis) -> bool {
-        let has_shrunk = lack.nodes <= self.lack.nodes && lack.quota <= self.lack.quota;
-        self.basis == basis && (self.lack == lack || self.left == 0 && has_shrunk)
-    }
-}
 
 impl Engine {
     fn forecast_basis(&mut self, hold: &StageHold) -> Basis {

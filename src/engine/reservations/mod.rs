@@ -6,6 +6,7 @@
 
 mod due;
 mod evictions;
+mod forecast;
 mod gangs;
 mod guard;
 mod holds;
