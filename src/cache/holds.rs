@@ -123,6 +123,11 @@ impl HoldAccess {
         access
     }
 
+    /// That of a pod which may use no hold, and has to leave room for every nominated pod.
+    pub fn none() -> Self {
+        Self { priority: i32::MIN, entitlement: Entitlement::Borrower, ..Self::default() }
+    }
+
     pub fn has_own(&self) -> bool {
         !self.own.is_empty()
     }

@@ -5,6 +5,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use smol_str::SmolStr;
@@ -13,7 +14,7 @@ use super::backoff::later;
 use super::passing::Passer;
 use super::queue::Timer;
 use super::{Engine, PodEvent};
-use crate::cache::{Hold, NodeId, NodeSet, UsableBy, Waiter, Yields};
+use crate::cache::{Hold, HoldAccess, NodeInfo, NodeSet, UsableBy, Waiter, Yields};
 use crate::model::{NodeName, Pod, QueueOrder, Resources};
 use crate::place::{Placer, Snapshot};
 use crate::quota::Entitlement;
@@ -21,7 +22,7 @@ use crate::quota::Entitlement;
 /// A hold on which nothing has come free for this long is lifted for as long, since the pods in its way
 /// may never end. Each later hold for the same waiter gets twice the time.
 const HOLD_TIMEOUT: SignedDuration = SignedDuration::from_mins(15);
-/// The least time between two choices of a hold's nodes.
+/// The least time between two choices of a hold's nodes, unless a node has room for one of its pods.
 const CHOICE_PERIOD: SignedDuration = SignedDuration::from_secs(1);
 
 /// A waiter that could be given a hold.
@@ -58,6 +59,11 @@ struct Held {
     chosen_at: Timestamp,
     /// Some usable node has changed since.
     is_stale: bool,
+    /// What one of its pods requests. It is `None` after a choice ahead of time that gained nothing, so
+    /// that nodes which the waiter cannot have cause at most one such choice in each period.
+    looks_for: Option<Arc<Resources>>,
+    /// A node has that much room, which another pod would take before the period is over.
+    has_new_room: bool,
 }
 
 enum HoldChange {
@@ -82,10 +88,14 @@ impl LateHolds {
     }
 
     /// Marks as stale the holds that could use the node. Returns when to choose their nodes again.
-    pub fn node_changed(&mut self, node: NodeId) -> Option<Timestamp> {
+    pub fn node_changed(&mut self, node: &NodeInfo) -> Option<Timestamp> {
         let all = self.attempts.values_mut().filter_map(|attempt| attempt.held.as_mut());
-        let due = all.filter(|held| held.usable.contains(node)).map(|held| {
+        let due = all.filter(|held| held.usable.contains(node.id)).map(|held| {
             held.is_stale = true;
+            let fits =
+                |pod: &Resources| pod.short_of(&node.free_for(&HoldAccess::none())).is_none();
+            held.has_new_room |= held.lacking > 0 && held.looks_for.as_deref().is_some_and(fits);
+            self.needs_review |= held.has_new_room;
             later(held.chosen_at, CHOICE_PERIOD)
         });
         due.min()
@@ -271,6 +281,7 @@ impl Attempt {
         };
         let is_current = |held: &Held| {
             (!held.is_stale || now < later(held.chosen_at, CHOICE_PERIOD))
+                && !held.has_new_room
                 && held.yields == yields
                 && held.usable.is_subset(candidate.nodes)
         };
@@ -289,12 +300,16 @@ impl Attempt {
         if has_progressed(lacking) {
             self.until = later(now, self.timeout);
         }
+        let was_early = before.as_ref().is_some_and(|held| held.has_new_room);
+        let looks_again = has_progressed(lacking) || !was_early;
         self.held = Some(Held {
             usable: candidate.nodes.clone(),
             yields,
             lacking,
             chosen_at: now,
             is_stale: false,
+            looks_for: looks_again.then(|| candidate.pod.requests.clone()),
+            has_new_room: false,
         });
         let each = candidate.pod.requests.times(1);
         Some(HoldChange::Set(Hold { each, nodes, yields: Some(yields) }))

@@ -162,7 +162,7 @@ impl Engine {
         }
         if let NodeChange::Edited(node) | NodeChange::Room { node, is_freed: true } = change {
             self.node_changed_for_plans(node);
-            if let Some(due) = self.late_holds.node_changed(node) {
+            if let Some(due) = self.late_holds.node_changed(self.cache.node_by_id(node)) {
                 self.queue.wake_at(due, Timer::LateHolds);
             }
         }

@@ -86,6 +86,26 @@ fn an_owners_gang_gathers_room_that_comes_free_a_pod_at_a_time_across_restarts()
 }
 
 #[test]
+fn an_owners_gang_gathers_room_on_whichever_nodes_it_comes_free() {
+    let mut world = world(&[2; 4], OWNER);
+    for n in 0..8 {
+        world.create(queued(&format!("running{n}"), "free", 1).on(&format!("n{}", n / 2)));
+        world.create(queued(&format!("borrower{n}"), "free", 1).gated());
+    }
+    for n in 0..3 {
+        let member = queued(&format!("gang{n}"), "owner", 1).gated().annotate(keys::GANG_SIZE, "3");
+        world.create(member.annotate(keys::APP_ID, "gang").annotate(keys::ASSIGNED_APP, "gang"));
+    }
+    world.settle(0);
+    // All in the second in which the hold's nodes were first chosen.
+    for n in [7, 5, 3] {
+        world.delete(&format!("running{n}"));
+        world.settle(0);
+    }
+    assert_eq!((released(&world, "gang"), released(&world, "borrower")), (3, 0));
+}
+
+#[test]
 fn a_hold_that_gains_nothing_is_lifted_and_one_that_could_never_be_met_is_not_made() {
     for (daemon_cpus, is_held_at_first) in [(0, true), (1, false)] {
         let mut world = world(&[4], OWNER);
