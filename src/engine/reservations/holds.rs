@@ -194,7 +194,8 @@ impl Engine {
             let is_open = hold.period.start <= now.as_second();
             let settings = &self.policy.reservations;
             let is_reclaiming = settings.reclaim != Reclaim::Never
-                && hold.period.start - settings.reclaim_time <= now.as_second();
+                && hold.period.start - settings.reclaim_time <= now.as_second()
+                && !self.has_lost_queue(&hold);
             let mut nodes = self.place_hold(&mut hold, now);
             if hold.needed_by(now) < hold.period.end {
                 if is_reclaiming

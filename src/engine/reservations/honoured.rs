@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::forecast::{Basis, Forecast, Lack};
 use super::holds::StageHold;
 use crate::engine::Engine;
-use crate::model::NodeName;
+use crate::model::{NodeName, QueuePath};
 use crate::reservation::Reclaim;
 
 const RIVALS: &str = ". Pods past the gate would take what berth freed, unless the stage's own pods exist and have no lower priority";
@@ -38,6 +38,15 @@ impl Engine {
         (lack.nodes > 0 || lack.quota > 0).then_some(lack)
     }
 
+    /// Whether its queue takes no new application, and it is not enough that its own pods run.
+    pub(super) fn has_lost_queue(&self, hold: &StageHold) -> bool {
+        let settings = || self.policy.queues.as_ref()?.config.queues.get(&hold.queue);
+        let reservation = self.reservations.all.get(&hold.period.reservation);
+        &*hold.queue != QueuePath::ROOT
+            && settings().is_none_or(|settings| settings.is_parent)
+            && (hold.unplaced > 0 || reservation.is_none_or(|one| one.pods.is_empty()))
+    }
+
     /// Why the period is not being honoured, or will not be.
     pub(super) fn shortage_of(
         &mut self,
@@ -45,6 +54,12 @@ impl Engine {
         is_reclaiming: bool,
         now: Timestamp,
     ) -> Option<String> {
+        if self.has_lost_queue(hold) {
+            return Some(format!(
+                "its queue {} is no longer a leaf queue in queues.yaml",
+                hold.queue
+            ));
+        }
         if let Some(lack @ Lack { nodes, quota }) = self.lack_of(hold, now) {
             if !is_reclaiming && self.policy.reservations.reclaim != Reclaim::Never {
                 let forecast = self.forecast(hold, lack, now);

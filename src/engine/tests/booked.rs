@@ -77,6 +77,36 @@ fn room_whose_pod_has_come_is_not_given_back() {
 }
 
 #[test]
+fn a_booking_whose_queue_has_left_the_file_is_not_honoured() {
+    let mut world = world(4, 4, "");
+    book(&mut world, "r", 1);
+    world.settle(101);
+    assert_eq!(world.engine.shortages().count(), 0);
+    let others = "partitions: [{queues: [{name: other}]}]";
+    world.reload(compile(&[("queues.yaml", others)]).policy.unwrap());
+    // The second is after the time to claim it.
+    for seconds in [1, 400] {
+        world.settle(seconds);
+        let why: Vec<_> = world.engine.shortages().map(|(_, why)| why).collect();
+        assert_eq!(why, ["its queue root.q is no longer a leaf queue in queues.yaml"]);
+    }
+}
+
+#[test]
+fn nothing_is_evicted_for_a_booking_whose_queue_has_left_the_file() {
+    let mut world = world(1, 4, "reclaim: Evict");
+    fill(&mut world, &[1]);
+    book(&mut world, "r", 1);
+    let others = "partitions: [{queues: [{name: other}]}]";
+    let files = [("berth.yaml", "reservations: {reclaim: Evict}"), ("queues.yaml", others)];
+    world.reload(compile(&files).policy.unwrap());
+    for _ in 0..3 {
+        world.settle(50);
+    }
+    assert_eq!((world.api.evicted.len(), world.engine.shortages().count()), (0, 1));
+}
+
+#[test]
 fn a_deadline_does_not_let_a_pod_jump_the_line() {
     let mut world = world(64, 3, "");
     fill(&mut world, &[2]);
