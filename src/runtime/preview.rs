@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 
+use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -14,8 +15,8 @@ use crate::engine::{Engine, Input};
 use crate::explain::preview::{Change, Demand, Judgement, Preview, What, When, WorkloadPreview};
 use crate::model::object::PodObject;
 use crate::model::{
-    GameServer, MemberRole, Namespace, NamespaceFacts, Pod, Quantity, Resources, Role, User,
-    WorkloadKind, WorkloadName, keys,
+    GameServer, MemberRole, Namespace, NamespaceFacts, Pod, PodUid, Quantity, Resources, Role,
+    User, WorkloadKind, WorkloadName, keys,
 };
 use crate::policy::Policy;
 use crate::quota::Stage;
@@ -61,6 +62,19 @@ impl Occasion {
     const STARTING_LATER: Self = Self { when: When::NextApplication, is_new_application: true };
 }
 
+/// An application id can join the pods of several workloads, or bare pods.
+fn pods_that_share_an_application(engine: &Engine) -> HashSet<PodUid> {
+    let mut applications = HashMap::<_, Vec<_>>::default();
+    for pod in engine.cache().pods_from(0) {
+        let user = pod.queue_info.as_ref().and_then(|info| info.user.as_ref());
+        if let Some(user) = user {
+            let key = (&pod.id.namespace, &pod.app, &user.name);
+            applications.entry(key).or_default().push(pod.id.uid.clone());
+        }
+    }
+    applications.into_values().filter(|pods| pods.len() > 1).flatten().collect()
+}
+
 impl Cluster {
     pub fn preview(
         installed: Option<Policy>,
@@ -93,9 +107,10 @@ impl Cluster {
             };
             one.occasions.iter().map(judge).collect()
         };
+        let accompanied = cluster.engine.read(pods_that_share_an_application);
         let before: Vec<_> = (inventory.workloads().collect::<Vec<_>>().into_par_iter())
             .map(|found| {
-                let all = cluster.submissions(&inventory, found, user.as_ref());
+                let all = cluster.submissions(&inventory, found, user.as_ref(), &accompanied);
                 (found, all.into_iter().map(|one| (judge_before(&one), one)).collect::<Vec<_>>())
             })
             .collect();
@@ -153,12 +168,18 @@ impl Cluster {
         inventory: &Inventory,
         (namespace, name, workload): (&'a Namespace, &WorkloadName, &'a Workload),
         user: Option<&User>,
+        accompanied: &HashSet<PodUid>,
     ) -> Vec<Submission<'a>> {
         let (samples, kind) = (inventory.samples(namespace, workload), name.known_kind());
         let is_built_in = kind.is_some_and(WorkloadKind::is_built_in);
         let has_usable_template = !name.is_pod() && (is_built_in || samples.is_empty());
         let object = if has_usable_template { inventory.object(namespace, name) } else { None };
         let from_template = object.and_then(|object| NextPod::of(object).ok());
+        let has_other_pods = match &workload.pods[..] {
+            [] => false,
+            [(_, only)] => accompanied.contains(only),
+            _ => true,
+        };
         let submission = |whole: &Value, game_server: Option<GameServer>| {
             let pod = PodObject::deserialize(whole).ok()?;
             let role = Role::of(&pod.metadata.labels);
@@ -169,7 +190,7 @@ impl Cluster {
             let occasions: &[_] = match role {
                 Some(Role::Executor) => &[Occasion::JOINING],
                 // An application ends with its last pod, so the replacement of an only pod begins a new one.
-                _ if workload.pods.len() <= 1 || role.is_some() => &[Occasion::STARTING],
+                _ if !has_other_pods || role.is_some() => &[Occasion::STARTING],
                 _ => &[Occasion::JOINING, Occasion::STARTING_LATER],
             };
             let of_owner = || {

@@ -134,6 +134,22 @@ fn what_a_template_does_not_show_is_taken_from_its_pods_and_its_namespace() {
         ]);
 }
 
+#[test]
+fn a_bare_pod_whose_application_has_other_pods_keeps_its_queue() {
+    let running = |name: &str, app: &str| {
+        let admitted = pod(name).ask("user", "ana").ask("assigned-queue", "root.a");
+        admitted.ask("queue", "root.a").ask("app-id", app).ask("assigned-app", app).on("n0").0
+    };
+    let items = [node("n0", 4).0, running("x1", "x"), running("x2", "x"), running("y1", "y")];
+    let snapshot = json!({"kind": "List", "items": items}).to_string();
+    let closed = "partitions: [{queues: [{name: a, submitacl: bo}]}]";
+    let files = [("all.json", &*snapshot), ("q.yaml", closed)];
+    let outcome = preview(&files, "--snapshot all.json --queues q.yaml -o json");
+    let report: Value = outcome.stdout.parse().unwrap();
+    let denied_at = [0, 1, 2].map(|at| &report["workloads"][at]["changes"][0]["when"]);
+    assert_eq!(denied_at, ["nextApplication", "nextApplication", "nextPod"], "{report}");
+}
+
 const NAMESPACES: [&str; 3] = ["red", "green", "blue"];
 const USERS: [&str; 2] = ["ana", "bo"];
 
