@@ -18,7 +18,8 @@ use super::request::{PlanningContext, Repeat, Request};
 use super::resource::{Booked, Object, Phase, Spec, Status};
 use super::schedule::ROLLING;
 use super::{Tick, timestamp};
-use crate::model::{ResourceVersion, Uid, User};
+use crate::model::object::Metadata;
+use crate::model::{Namespace, ResourceVersion, Uid, User};
 
 /// How far ahead lost capacity cancels bookings.
 const LOOKAHEAD: Tick = 3600;
@@ -31,6 +32,8 @@ pub struct Entry {
     pub object: Object,
     pub status: Status,
     request: Option<Request>,
+    /// The version at which its present spec was first seen.
+    spec_version: ResourceVersion,
 }
 
 #[derive(Default)]
@@ -42,20 +45,16 @@ pub struct ReservationStore {
     /// The bookings that have no room beside the pods which will not leave.
     crowded: Vec<Uid>,
     last_accepted: Timestamp,
+    /// How many of each namespace's have been decided since there was last no backlog.
+    turns: HashMap<Namespace, u32>,
 }
 
 impl Entry {
-    fn is_decided(&self) -> bool {
+    /// Whether its status answers its present spec.
+    pub fn is_decided(&self) -> bool {
         self.status.phase.is_some()
             && self.status.observed_generation == self.object.metadata.generation
     }
-}
-
-/// The order in which Reservations are decided.
-fn oldest_first<'a>(entries: impl Iterator<Item = &'a Entry>) -> Vec<Uid> {
-    let mut all: Vec<_> = entries.map(|entry| &entry.object.metadata).collect();
-    all.sort_by_key(|metadata| (metadata.creation_timestamp, metadata.resource_version));
-    all.into_iter().map(|metadata| metadata.uid.clone()).collect()
 }
 
 impl ReservationStore {
@@ -78,7 +77,11 @@ impl ReservationStore {
             self.last_accepted = self.last_accepted.max(booking.accepted);
             self.plan.insert(uid.clone(), Arc::new(booking));
         }
-        self.entries.insert(uid, Entry { object, status, request });
+        let Metadata { generation, resource_version, .. } = object.metadata;
+        let same_spec =
+            self.entries.get(&uid).filter(|old| old.object.metadata.generation == generation);
+        let spec_version = same_spec.map_or(resource_version, |old| old.spec_version);
+        self.entries.insert(uid, Entry { object, status, request, spec_version });
     }
 
     /// Offline: decides at once, as if the status were then written. Who may book is not checked.
@@ -115,13 +118,28 @@ impl ReservationStore {
         self.entries.values().map(|entry| &entry.object)
     }
 
+    /// Oldest first.
     pub fn in_order(&self) -> Vec<Uid> {
-        oldest_first(self.entries.values())
+        let mut all: Vec<_> = self.entries.values().map(|entry| &entry.object.metadata).collect();
+        all.sort_by_key(|metadata| (metadata.creation_timestamp, metadata.resource_version));
+        all.into_iter().map(|metadata| metadata.uid.clone()).collect()
     }
 
-    /// Those whose status does not answer their present spec.
-    pub fn undecided(&self) -> Vec<Uid> {
-        oldest_first(self.entries.values().filter(|entry| !entry.is_decided()))
+    /// The undecided one whose turn it is, of those that are `ready`. Planning can be slow, so namespaces
+    /// take turns while there is a backlog. Otherwise the spec that was written first goes first.
+    pub fn next_to_decide(&mut self, is_ready: impl Fn(&Uid) -> bool) -> Option<Uid> {
+        let waiting =
+            self.entries.iter().filter(|(uid, entry)| !entry.is_decided() && is_ready(uid));
+        let turns_of = |namespace| self.turns.get(namespace).copied().unwrap_or(0);
+        let next = waiting.min_by_key(|(_, entry)| {
+            (turns_of(&entry.object.metadata.namespace), entry.spec_version)
+        });
+        let Some((uid, entry)) = next else {
+            self.turns.clear();
+            return None;
+        };
+        *self.turns.entry(entry.object.metadata.namespace.clone()).or_default() += 1;
+        Some(uid.clone())
     }
 
     pub fn note_capacity(&mut self, context: &PlanningContext, now: Timestamp) {

@@ -25,7 +25,7 @@ use crate::reservation::resource::{Object, Phase, Status};
 use crate::reservation::{PlanningContext, ReservationStore};
 use crate::wire::write;
 
-/// How often every Reservation is reviewed. One that is new or edited is decided at once.
+/// How often the decided Reservations are reviewed. One that is new or edited is decided at once.
 const TICK: Duration = Duration::from_millis(500);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 /// For an object whose status the API server refuses.
@@ -54,11 +54,12 @@ pub async fn follow(cluster: Arc<Cluster>, client: Client, listed: Arc<SetOnce<(
         unlisted: None,
         retry_at: HashMap::new(),
     };
-    let mut tick = Instant::now();
-    // A new leader first books the occurrences of older cron Reservations, which go before new ones.
-    let mut has_reviewed = false;
+    // `None` until the first review as leader. That books the occurrences of older cron Reservations,
+    // which go before new ones.
+    let mut next_review = None;
+    let mut wake = Instant::now();
     loop {
-        let mut next = timeout_at(tick, events.next()).await.ok().flatten();
+        let mut next = timeout_at(wake, events.next()).await.ok().flatten();
         while let Some(event) = next {
             match event {
                 Ok(event) => controller.take(event, listed),
@@ -69,15 +70,16 @@ pub async fn follow(cluster: Arc<Cluster>, client: Client, listed: Arc<SetOnce<(
             next = events.next().now_or_never().flatten();
         }
         if cluster.may_decide().is_err() || controller.unlisted.is_some() {
-            has_reviewed = false;
-            tick = Instant::now() + TICK;
-        } else if has_reviewed && Instant::now() < tick {
-            controller.decide_new().await;
-        } else {
-            controller.review_all().await;
-            has_reviewed = true;
-            tick = Instant::now() + TICK;
+            next_review = None;
+            wake = Instant::now() + TICK;
+            continue;
         }
+        if next_review.is_none_or(|due| due <= Instant::now()) {
+            controller.review_decided().await;
+            next_review = Some(Instant::now() + TICK);
+        }
+        let has_decided = controller.decide_next().await;
+        wake = next_review.filter(|_| !has_decided).unwrap_or_else(Instant::now);
     }
 }
 
@@ -122,39 +124,49 @@ impl ReservationController<'_> {
         }
     }
 
-    async fn decide_new(&mut self) {
-        let uids = self.store.undecided();
-        if !uids.is_empty() {
-            self.context = self.cluster.planning_context();
-            self.review(uids, &HashMap::new()).await;
+    /// Returns whether there was one to decide.
+    async fn decide_next(&mut self) -> bool {
+        let Some(uid) = self.store.next_to_decide(|uid| !self.retry_at.contains_key(uid)) else {
+            return false;
+        };
+        self.context = self.cluster.planning_context();
+        self.review(&uid, None).await;
+        if !self.is_decided(&uid) {
+            // It is tried again after the next review, and not in a tight loop.
+            self.retry_at.entry(uid).or_insert_with(Instant::now);
         }
+        true
     }
 
-    async fn review_all(&mut self) {
-        let uids = self.store.in_order();
+    fn is_decided(&self, uid: &Uid) -> bool {
+        self.store.get(uid).is_some_and(|(entry, _)| entry.is_decided())
+    }
+
+    async fn review_decided(&mut self) {
+        self.retry_at.retain(|_, until| *until > Instant::now());
+        let mut uids = self.store.in_order();
+        uids.retain(|uid| self.is_decided(uid) && !self.retry_at.contains_key(uid));
         if uids.is_empty() {
             return;
         }
         self.context = self.cluster.planning_context();
-        self.retry_at.retain(|_, until| *until > Instant::now());
-        let (of_nodes, shortages) = self.cluster.engine.read(|engine| {
+        let (of_nodes, shortages): (_, HashMap<_, _>) = self.cluster.engine.read(|engine| {
             let shortages = engine.shortages().map(|(id, lack)| (id.clone(), lack.to_owned()));
             (engine.capacity_to_book(), shortages.collect())
         });
         self.store.note_capacity(&of_nodes, Timestamp::now());
         self.store.note_lasting_pods(&self.context, Timestamp::now());
-        self.review(uids, &shortages).await;
-    }
-
-    async fn review(&mut self, mut uids: Vec<Uid>, shortages: &HashMap<ReservationId, String>) {
-        uids.retain(|uid| !self.retry_at.contains_key(uid));
         for uid in uids {
             let Some((entry, _)) = self.store.get(&uid) else { continue };
-            let shortage = shortages.get(&name_of(&entry.object)).map(String::as_str);
-            let review = || self.store.review(&uid, &self.context, shortage, Timestamp::now());
-            if let Some(status) = block_in_place(review) {
-                self.write(&uid, status).await;
-            }
+            let shortage = shortages.get(&name_of(&entry.object));
+            self.review(&uid, shortage.map(String::as_str)).await;
+        }
+    }
+
+    async fn review(&mut self, uid: &Uid, shortage: Option<&str>) {
+        let review = || self.store.review(uid, &self.context, shortage, Timestamp::now());
+        if let Some(status) = block_in_place(review) {
+            self.write(uid, status).await;
         }
     }
 

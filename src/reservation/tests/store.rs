@@ -76,6 +76,24 @@ fn a_clash_within_35_days_is_refused_and_a_later_one_is_skipped() {
 }
 
 #[test]
+fn namespaces_take_turns_and_each_goes_in_the_order_of_its_specs() {
+    let (mut store, context) = (ReservationStore::default(), PlanningContext::default());
+    // The last is a new label on `a1`, which must not cost it its place.
+    for (version, name) in ["a3", "a1", "a2", "b1", "b2", "a1"].into_iter().enumerate() {
+        let metadata = json!({
+            "uid": name, "namespace": name[..1], "generation": 1, "resourceVersion": version.to_string(),
+        });
+        let object = serde_json::from_value(json!({"metadata": metadata, "spec": {}})).unwrap();
+        store.apply(object, &context, timestamp(0));
+    }
+    let mut order = Vec::new();
+    while let Some(uid) = store.next_to_decide(|uid| !order.contains(&uid.to_string())) {
+        order.push(uid.to_string());
+    }
+    assert_eq!(order, ["a3", "b1", "a1", "b2", "a2"]);
+}
+
+#[test]
 fn a_node_that_blinks_cancels_nothing_and_one_that_stays_away_does() {
     let (mut store, whole) = (
         ReservationStore::default(),
