@@ -102,6 +102,7 @@ fn an_owners_gang_gathers_room_on_whichever_nodes_it_comes_free() {
         world.delete(&format!("running{n}"));
         world.settle(0);
     }
+    world.settle(2);
     assert_eq!((released(&world, "gang"), released(&world, "borrower")), (3, 0));
 }
 
