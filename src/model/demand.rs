@@ -44,8 +44,9 @@ fn container_requests(
         }
     }
     if let Some((actual, allocated)) = status {
-        requests.raise_to(&actual.clone().into());
-        requests.raise_to(&allocated.clone().into());
+        for (name, amount) in actual.iter().chain(allocated) {
+            requests.set(name, requests.get(name).max(*amount));
+        }
     }
     requests
 }

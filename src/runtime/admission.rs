@@ -261,7 +261,7 @@ impl Cluster {
 
 async fn look_up<T: Watched>(api: Api<Partial<T>>, name: &str) -> Result<Option<T>, LookupFailed> {
     let found = within(LOOKUP_TIMEOUT, format!("{} {name}", T::PLURAL), api.get_opt(name)).await?;
-    Ok(found.map(|partial| partial.object))
+    Ok(found.map(|partial| *partial.object))
 }
 
 pub(super) async fn within<T>(

@@ -59,7 +59,7 @@ pub async fn create_pod(
     let pods = kube::core::Request::new(pod_api(client, namespace).resource_url());
     let request =
         pods.create(options, pod.to_string().into()).map_err(kube::Error::BuildRequest)?;
-    Ok(client.request::<Partial<PodObject>>(request).await?.object)
+    Ok(*client.request::<Partial<PodObject>>(request).await?.object)
 }
 
 /// Reads an object by a name that a tenant chose. The name goes into the request's path, so one that

@@ -201,7 +201,7 @@ impl Cluster {
         let Some(id) = known else { return Ok(None) };
         let api = Api::<Partial<PodObject>>::namespaced_with(client.clone(), &id.namespace, &());
         let found = api.get_opt(&id.name()).await.map_err(cannot("read the calling pod"))?;
-        Ok(found.map(|partial| partial.object).filter(|pod| pod.metadata.uid == id.whole_uid()))
+        Ok(found.map(|partial| *partial.object).filter(|pod| pod.metadata.uid == id.whole_uid()))
     }
 
     /// Drops the claims that no event ends: a pod's earlier address, and a deletion between two

@@ -72,7 +72,15 @@ impl Handle {
     }
 
     pub fn apply(&self, input: Input) {
-        self.change(|engine, now| engine.apply(input, now));
+        let is_watch_event = matches!(input, Input::Watch(_));
+        let is_listing = self.step(|engine, now| {
+            engine.apply(input, now);
+            engine.cache().is_listing_pods()
+        });
+        // Nothing is decided until a list of pods has ended, so its pods need not wake the executor.
+        if !(is_watch_event && is_listing) {
+            self.changed.notify_one();
+        }
     }
 
     /// Only a refusal gives the engine anything to do at once. Waking the executor for every call

@@ -23,7 +23,7 @@ pub fn pages<T: ApiResource>(
         Some(namespace) => Api::<Partial<T>>::namespaced_with(client.clone(), namespace, &()),
         None => Api::all(client.clone()),
     };
-    of_api(api, selection).map_ok(|partial| partial.object)
+    of_api(api, selection).map_ok(|partial| *partial.object)
 }
 
 pub fn of_api<K: Clone + Debug + DeserializeOwned>(

@@ -91,7 +91,7 @@ impl ReservationController<'_> {
                 if let Some(unlisted) = &mut self.unlisted {
                     unlisted.remove(&partial.object.metadata.uid);
                 }
-                self.apply(partial.object);
+                self.apply(*partial.object);
             }
             Event::Delete(partial) => self.remove(&partial.object.metadata.uid),
             Event::InitDone => {
@@ -188,7 +188,7 @@ impl ReservationController<'_> {
         .await
         {
             Ok(Ok(written)) => {
-                self.apply(written.object);
+                self.apply(*written.object);
                 let events = Api::namespaced(self.client.clone(), &metadata.namespace);
                 for event in
                     write::reservation_events(&metadata, &before, &status, Timestamp::now())
@@ -222,7 +222,7 @@ impl ReservationController<'_> {
         let for_ever = ConstantBuilder::new().with_delay(TICK).without_max_times();
         let Ok(found) = read.retry(for_ever).await else { return };
         match found.filter(|partial| partial.object.metadata.uid == *uid) {
-            Some(partial) => self.apply(partial.object),
+            Some(partial) => self.apply(*partial.object),
             None => self.remove(uid),
         }
     }

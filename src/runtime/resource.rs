@@ -198,12 +198,13 @@ pub fn of_workloads(kind: WorkloadKind) -> kube::api::ApiResource {
 #[derive(Clone, Debug)]
 pub struct Partial<T> {
     meta: ObjectMeta,
-    pub object: T,
+    /// Boxed, since kube moves each item of a list several times.
+    pub object: Box<T>,
 }
 
 impl<'de, T: ApiResource> Deserialize<'de> for Partial<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let object = T::deserialize(deserializer)?;
+        let object = Box::<T>::deserialize(deserializer)?;
         let resource_version = Some(object.metadata().resource_version.to_string());
         Ok(Self { meta: ObjectMeta { resource_version, ..ObjectMeta::default() }, object })
     }
