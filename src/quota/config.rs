@@ -115,6 +115,10 @@ pub enum Source {
 }
 
 impl Config {
+    pub fn has_leaf(&self, queue: &QueuePath) -> bool {
+        self.queues.get(queue).is_some_and(|settings| !settings.is_parent)
+    }
+
     /// The tags that rules read.
     pub fn tags(&self) -> impl Iterator<Item = &str> {
         self.rules.iter().flat_map(Rule::sources).filter_map(|source| match source {

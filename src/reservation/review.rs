@@ -101,7 +101,7 @@ impl PlanningContext {
                  remove spec.queue"
             )));
         };
-        if config.queues.get(queue).is_none_or(|settings| settings.is_parent) {
+        if !config.has_leaf(queue) {
             return Err(invalid(format!("{queue} is not a leaf queue in queues.yaml")));
         }
         Ok(())

@@ -40,10 +40,9 @@ impl Engine {
 
     /// Whether its queue takes no new application, and it is not enough that its own pods run.
     pub(super) fn has_lost_queue(&self, hold: &StageHold) -> bool {
-        let settings = || self.policy.queues.as_ref()?.config.queues.get(&hold.queue);
         let reservation = self.reservations.all.get(&hold.period.reservation);
         &*hold.queue != QueuePath::ROOT
-            && settings().is_none_or(|settings| settings.is_parent)
+            && !self.policy.queues.as_ref().is_some_and(|own| own.config.has_leaf(&hold.queue))
             && (hold.unplaced > 0 || reservation.is_none_or(|one| one.pods.is_empty()))
     }
 
