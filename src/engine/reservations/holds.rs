@@ -191,11 +191,19 @@ impl Engine {
         let (mut shortage, mut needs_polling) = (None, false);
         let mut nominations = Nominations::default();
         for mut hold in wanted {
+            if self.has_lost_queue(&hold) {
+                let queue = &hold.queue;
+                shortage =
+                    Some(format!("its queue {queue} is no longer a leaf queue in queues.yaml"));
+                // Its room is given back, as if it had not been claimed in time.
+                let empty = StageHold { unplaced: 0, unclaimed: 0, uncharged: 0, ..hold };
+                self.commit_hold(&empty.period.clone(), Some((empty, BTreeMap::new())));
+                continue;
+            }
             let is_open = hold.period.start <= now.as_second();
             let settings = &self.policy.reservations;
             let is_reclaiming = settings.reclaim != Reclaim::Never
-                && hold.period.start - settings.reclaim_time <= now.as_second()
-                && !self.has_lost_queue(&hold);
+                && hold.period.start - settings.reclaim_time <= now.as_second();
             let mut nodes = self.place_hold(&mut hold, now);
             if hold.needed_by(now) < hold.period.end {
                 if is_reclaiming

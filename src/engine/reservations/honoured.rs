@@ -53,12 +53,6 @@ impl Engine {
         is_reclaiming: bool,
         now: Timestamp,
     ) -> Option<String> {
-        if self.has_lost_queue(hold) {
-            return Some(format!(
-                "its queue {} is no longer a leaf queue in queues.yaml",
-                hold.queue
-            ));
-        }
         if let Some(lack @ Lack { nodes, quota }) = self.lack_of(hold, now) {
             if !is_reclaiming && self.policy.reservations.reclaim != Reclaim::Never {
                 let forecast = self.forecast(hold, lack, now);

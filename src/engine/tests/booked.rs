@@ -93,6 +93,18 @@ fn a_booking_whose_queue_has_left_the_file_is_not_honoured() {
 }
 
 #[test]
+fn a_booking_whose_queue_has_left_the_file_gives_its_nodes_back() {
+    let mut world = world(1, 4, "");
+    book(&mut world, "r", 1);
+    world.settle(1);
+    assert!(world.engine.cache().has_held_room());
+    let others = "partitions: [{queues: [{name: other}]}]";
+    world.reload(compile(&[("queues.yaml", others)]).policy.unwrap());
+    world.settle(1);
+    assert!(!world.engine.cache().has_held_room());
+}
+
+#[test]
 fn nothing_is_evicted_for_a_booking_whose_queue_has_left_the_file() {
     let mut world = world(1, 4, "reclaim: Evict");
     fill(&mut world, &[1]);
