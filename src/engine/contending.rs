@@ -60,6 +60,23 @@ impl Engine {
         self.cache.changes.mark_pod(uid.clone());
     }
 
+    /// The gated pod gives back its node and its quota, and waits for whatever it needs first.
+    pub(super) fn start_over(&mut self, uid: &PodUid, now: Timestamp) {
+        self.cache.forget(uid);
+        self.unpark(uid);
+        self.quota.clear_charge(uid);
+        self.account(uid, now);
+        self.activate(uid);
+    }
+
+    /// Whether the pod has kept its quota while it waited for a node, and a limit is now exceeded.
+    pub(super) fn waits_over_a_limit(&self, uid: &PodUid) -> bool {
+        self.pods.get(uid).is_some_and(|pod| pod.parked_in.is_some())
+            && self.quota.stage_of(uid) == Some(Stage::Charged)
+            && !self.is_on_its_way(uid)
+            && self.is_over_a_limit(uid)
+    }
+
     /// Takes the quota from a pod that has just been parked, unless room was promised to it.
     pub(super) fn give_back_quota(&mut self, uid: &PodUid, now: Timestamp) {
         let has_contended = self.contenders.swap_remove(uid);

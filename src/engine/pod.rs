@@ -9,12 +9,12 @@ use super::backoff::Backoff;
 use super::effect::Annotations;
 use super::equivalence::EquivalenceClass;
 use super::event::{PodEvent, Reason};
-
 use super::volumes::UnreadVolumes;
 use super::wait::Wait;
 use crate::model::options::Locality;
 use crate::model::{
     Group, MemberRole, NodeName, Pod, PodRef, QueueOrder, Release, ResourceVersion, UnboundPod,
+    keys,
 };
 
 #[derive(Clone)]
@@ -90,6 +90,24 @@ pub struct Gated {
     /// The annotations to write as the pod is released.
     pub annotations: Annotations,
     pub last_wait: Wait,
+    /// Set once its gang has let it go by itself.
+    pub spare: Option<Spare>,
+}
+
+/// Why a gang's pod need not wait for others.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Spare {
+    /// That holds only while they run.
+    BesideRunning,
+    /// Pods that have succeeded can be deleted, so this is recorded on the pod.
+    AfterSuccess,
+}
+
+impl Gated {
+    /// Whether it was given a node together with the rest of its workload.
+    pub fn is_admitted(&self) -> bool {
+        self.annotations.iter().any(|(key, _)| *key == keys::HELD)
+    }
 }
 
 #[derive(Clone, Default)]
@@ -115,12 +133,22 @@ pub struct WriteState {
     pub may_have_landed: bool,
 }
 
+impl WriteState {
+    /// Whether the pod at this version may be older than a write of berth's.
+    pub fn is_pending(&self, version: ResourceVersion) -> bool {
+        self.is_in_flight || self.may_have_landed || version < self.written
+    }
+}
+
 impl TrackedPod {
     pub fn new(pod: &Pod) -> Self {
-        let awaits_workload = pod.workload_role().is_some_and(|role| role != MemberRole::Executor);
+        let role = pod.workload_role();
+        let is_spare = matches!(role, Some(MemberRole::Gang(_)))
+            && pod.wait_record().is_some_and(|record| record.is_spare);
         let gated = Gated {
             awaits_reservation: pod.names_a_reservation(),
-            awaits_workload,
+            awaits_workload: role.is_some_and(|role| role != MemberRole::Executor) && !is_spare,
+            spare: is_spare.then_some(Spare::AfterSuccess),
             ..Gated::default()
         };
         Self {

@@ -13,7 +13,7 @@ use super::pod::ChosenNode;
 use super::queue::Timer;
 use super::{Engine, PodEvent, Wait};
 use crate::cache::Progress;
-use crate::model::PodUid;
+use crate::model::{Pod, PodUid};
 use crate::place::{Choice, NoFit, Placer, Snapshot};
 use crate::quota::Entitlement;
 
@@ -59,6 +59,9 @@ impl Engine {
     fn release(&mut self, uid: &PodUid, now: Timestamp) -> Option<Update> {
         if self.is_in_dry_run(uid) {
             return self.dry_run(uid, now);
+        }
+        if self.waits_over_a_limit(uid) {
+            self.start_over(uid, now);
         }
         if let Some(wait) = self.held_back_by(uid) {
             if self.contenders.contains(uid) {
@@ -245,6 +248,11 @@ impl Engine {
         let is_lone = self.cache.pod(uid).is_some_and(|pod| pod.workload.is_none());
         if matches!(outcome, Outcome::Refused(_)) && is_gated && is_lone && !write.may_have_landed {
             self.cache.forget(uid);
+        }
+        // The pod's workload counted it as started while the write was under way.
+        let workload = self.cache.pod(uid).and_then(Pod::workload_id);
+        if let Some(id) = workload.filter(|_| is_gated && self.cache.position(uid).is_none()) {
+            self.workloads.mark_changed(id);
         }
         if let Outcome::Refused(cause) | Outcome::Unknown(cause) = outcome
             && is_persistent

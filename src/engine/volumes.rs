@@ -6,7 +6,6 @@ use super::backoff::{self, Backoff};
 use super::effect::{EffectKind, Outcome, Reply};
 use super::queue::Timer;
 use super::{Engine, PodEvent};
-use crate::model::options::SchedulingOptions;
 use crate::model::{MemberRole, Pod, PodUid};
 
 /// The state of reading a pod's PersistentVolumeClaims, until they have been read.
@@ -26,19 +25,15 @@ fn needs_node_from_berth(pod: &Pod) -> bool {
 }
 
 impl Engine {
-    /// Makes a new pod wait for its claims to be read, if berth may choose its node.
+    /// Makes a new pod wait for its claims to be read. Any gated pod may need a node from berth by the
+    /// time that it has quota, since room can come to be held meanwhile.
     pub(super) fn want_volumes(&mut self, uid: &PodUid) {
         if let Some(pod @ Pod { unbound: Some(unbound), .. }) = self.cache.pod(uid)
             && pod.is_gated()
             && !unbound.claims.is_empty()
             && let Some(tracked) = self.pods.get_mut(uid)
         {
-            let may_be_nominated =
-                unbound.options.as_ref().is_ok_and(SchedulingOptions::is_placed_by_us)
-                    || pod.workload.is_some()
-                    || pod.names_a_reservation()
-                    || self.cache.has_held_room();
-            tracked.unread_volumes = may_be_nominated.then(Box::default);
+            tracked.unread_volumes = Some(Box::default());
         }
     }
 

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::Engine;
 use super::backoff::{self, later};
 use super::effect::EffectKind;
-use super::pod::{PodState, TrackedPod};
+use super::pod::{PodState, Spare, TrackedPod};
 use super::queue::Timer;
 use super::reporting::BRIEF_WAIT;
 use crate::cache::Waiter;
@@ -69,6 +69,7 @@ impl Engine {
     ) -> WaitRecord {
         let uid = &pod.id.uid;
         let mut gains = WaitRecord { quota: None, ..stored.clone() };
+        gains.is_spare = tracked.gated().is_some_and(|own| own.spare == Some(Spare::AfterSuccess));
         let waiter = match pod.workload_id().filter(|_| self.awaits_workload(uid)) {
             Some(id) if self.request_led_by(uid).is_some() || *stored != WaitRecord::default() => {
                 gains.quota = self.quota_to_record(id, uid, stored);

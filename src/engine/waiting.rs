@@ -23,6 +23,14 @@ impl Engine {
         }
     }
 
+    /// Whether the gated pod has a node or a plan to get one, or may be past the gate by now.
+    pub(super) fn is_on_its_way(&self, uid: &PodUid) -> bool {
+        let pod = self.pods.get(uid).zip(self.cache.pod(uid));
+        pod.is_some_and(|(tracked, pod)| tracked.write.is_pending(pod.version))
+            || self.cache.position(uid).is_some()
+            || self.preemptions.has_plan(uid)
+    }
+
     pub fn wait_of(&self, pod: &Pod) -> Wait {
         if pod.has_other_gates() {
             return Wait::OtherGate;

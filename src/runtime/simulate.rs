@@ -80,11 +80,7 @@ impl Cluster {
     async fn read_for_simulation(&self, Effect { pod, kind }: &Effect) -> Option<Outcome> {
         let read = match (kind, self.client()) {
             (EffectKind::ReadSize(name), Some(client)) => {
-                match workloads::read_size(&client, pod, name).await {
-                    // A simulation cannot wait for the ConfigMap to come.
-                    Err(Outcome::Unknown(cause)) => Ok(Reply::Size(Err(NoSize::Unanswered(cause)))),
-                    read => read,
-                }
+                workloads::read_size(&client, pod, name).await
             }
             (EffectKind::ReadSize(_), None) => Ok(Reply::Size(Err(NoSize::Offline))),
             (EffectKind::CountFinished(gang), Some(client)) => {

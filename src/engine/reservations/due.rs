@@ -51,10 +51,10 @@ impl Engine {
     pub(super) fn release_due_pods(&mut self, id: &ReservationId, now: Timestamp) {
         let Some(reservation) = self.reservations.all.get(id) else { return };
         self.counts.work += 4 * reservation.pods.len() as u64;
-        let waiting = reservation.pods.iter().filter(|uid| self.awaits_reservation(uid));
+        let waiting = reservation.pods.iter().filter(|uid| self.is_judged_by_booking(uid));
         let mut waiting: Vec<QueueOrder> =
             waiting.filter_map(|uid| Some(self.pods.get(uid)?.order.clone())).collect();
-        waiting.sort_unstable();
+        waiting.sort_by_cached_key(|order| (self.awaits_reservation(order.uid()), order.clone()));
         let (standing, mut unused) = (reservation.standing.clone(), BTreeMap::new());
         for order in waiting {
             let uid = order.uid();
@@ -73,20 +73,38 @@ impl Engine {
                 None => Verdict::Waits(Some(PodEvent::ReservationMissing(name))),
             };
             match verdict {
-                Verdict::Waits(None) => continue,
-                Verdict::Waits(Some(event)) => {
-                    self.emit(uid, event);
+                Verdict::Waits(event) => {
+                    self.await_reservation_again(uid, now);
+                    if let Some(event) = event {
+                        self.emit(uid, event);
+                    }
                     continue;
                 }
                 Verdict::StageIsOver => self.emit(uid, PodEvent::ReservationOver(id.name.clone())),
-                Verdict::Booked => self.expect_booked_pod(order.clone()),
+                Verdict::Booked if self.awaits_reservation(uid) => {
+                    self.expect_booked_pod(order.clone())
+                }
+                Verdict::Booked => {}
             }
-            if let Some(gated) = self.pods.get_mut(uid).and_then(|pod| pod.gated_mut()) {
+            if let Some(gated) = self.gated_mut(uid).filter(|gated| gated.awaits_reservation) {
                 gated.awaits_reservation = false;
+                self.account(uid, now);
+                self.cache.restart_clock(uid, now);
+                self.activate(uid);
             }
-            self.account(uid, now);
-            self.cache.restart_clock(uid, now);
-            self.activate(uid);
+        }
+    }
+
+    /// A pod that has been let go is judged again for as long as it is not on its way to a node, since
+    /// its period may end or its Reservation go.
+    fn is_judged_by_booking(&self, uid: &PodUid) -> bool {
+        self.awaits_reservation(uid) || self.gated(uid).is_some() && !self.is_on_its_way(uid)
+    }
+
+    fn await_reservation_again(&mut self, uid: &PodUid, now: Timestamp) {
+        if let Some(gated) = self.gated_mut(uid).filter(|gated| !gated.awaits_reservation) {
+            gated.awaits_reservation = true;
+            self.start_over(uid, now);
         }
     }
 
@@ -153,7 +171,7 @@ impl Engine {
         let mut unused = (open > 0).then(|| booking.stages[stage].size.times(open))?;
         for pod in self
             .pods_of_stage(id, booking, stage)
-            .filter(|pod| !self.awaits_reservation(&pod.id.uid))
+            .filter(|pod| !self.is_judged_by_booking(&pod.id.uid))
         {
             unused.subtract(&pod.requests);
         }

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::workloads::{WHOLE, driver, gated, member, running, spark, world};
 use crate::engine::Input;
-use crate::model::keys;
+use crate::model::{WorkloadId, keys};
 use crate::samples::{Sample, node};
 use crate::sim::World;
 
@@ -281,4 +281,76 @@ fn a_gang_with_affinity_to_itself_finds_the_rack_that_has_room() {
     gang(&mut world, "g", 5, |pod| pod.label("app", "g").with(affinity.clone()));
     world.settle(0);
     assert_eq!(racks_of(&world, "g"), "ccccc");
+}
+
+/// A gang of two runs on `a`, which is full. Its third pod waits for quota.
+fn gang_with_a_spare() -> World {
+    let mut world = world([node("a", 2)], WHOLE, Some(3));
+    gang(&mut world, "g", 2, |pod| pod);
+    world.settle(0);
+    bind_released(&mut world);
+    world.put_node(node("b", 8));
+    world.create(running("lasting", "lasting", "b"));
+    world.create(of_gang("spare", "g", 2));
+    world.settle(5);
+    assert_eq!(gated(&world), "spare");
+    world
+}
+
+#[test]
+fn a_spare_pod_waits_for_a_whole_gang_once_the_running_ones_have_failed() {
+    let mut world = gang_with_a_spare();
+    world.delete("g0");
+    world.delete("g1");
+    world.settle(5);
+    assert_eq!(gated(&world), "spare");
+    assert!(world.reasons("spare").contains(&"GangIncomplete"));
+    world.create(of_gang("replacement", "g", 2));
+    world.settle(1);
+    assert_eq!(gated(&world), "");
+}
+
+#[test]
+fn the_last_pod_of_a_gang_goes_alone_though_those_that_succeeded_are_deleted_before_a_restart() {
+    let mut world = gang_with_a_spare();
+    let id = world.api.pods["spare"].facts.workload_id().unwrap().clone();
+    world.api.finished.insert(WorkloadId::clone(&id), 2);
+    for name in ["g0", "g1"] {
+        world.create(running(&format!("after-{name}"), "other", "b"));
+        world.delete(name);
+    }
+    world.settle(5);
+    assert_eq!(gated(&world), "spare");
+    world.api.finished.clear();
+    world.restart();
+    world.delete("lasting");
+    world.settle(5);
+    assert_eq!(gated(&world), "");
+}
+
+#[test]
+fn the_pods_that_lose_their_node_during_a_release_keep_their_quota_and_go_on_together() {
+    for restarts in [false, true] {
+        let mut world = world([node("a", 1), node("b", 1), node("c", 1)], WHOLE, Some(3));
+        gang(&mut world, "g", 3, |pod| pod);
+        run_until(&mut world, |world| gated(world).split(' ').count() == 2);
+        let rest: Vec<_> = gated(&world).split(' ').map(String::from).collect();
+        for name in &rest {
+            world.remove_node(&nominee(&world, name).unwrap());
+            // The releases that are under way conflict with this.
+            world.edit(name, |pod| pod.label("edited", "yes"));
+        }
+        world.create(member("stranger", "other"));
+        world.settle(1);
+        world.settle(1);
+        if restarts {
+            world.restart();
+        }
+        world.put_node(node("d", 1));
+        world.settle(20);
+        assert_eq!(gated(&world), format!("{} stranger", rest.join(" ")));
+        world.put_node(node("e", 1));
+        world.settle(1);
+        assert_eq!(gated(&world), "stranger");
+    }
 }

@@ -6,6 +6,7 @@ use super::{Id, Workload};
 use crate::cache::Progress;
 use crate::engine::Engine;
 use crate::engine::backoff::later;
+use crate::engine::pod::Gated;
 use crate::model::{AdmissionRecord, Label, MemberRole, NodeName, Pod, PodUid, keys};
 use crate::workload::placement::Placement;
 
@@ -72,9 +73,7 @@ impl Engine {
     /// Whether the pod was admitted with its gang, or its application still holds room or quota for it. A gang's
     /// pods beyond its size were not.
     pub(in crate::engine) fn is_admitted(&self, pod: &Pod, now: Timestamp) -> bool {
-        let gated = self.gated(&pod.id.uid);
-        let has_record =
-            gated.is_none_or(|gated| gated.annotations.iter().any(|(key, _)| *key == keys::HELD));
+        let has_record = self.gated(&pod.id.uid).is_none_or(Gated::is_admitted);
         let is_in_gang = matches!(pod.workload_role(), Some(MemberRole::Gang(_)));
         let application =
             self.workloads.of(pod).filter(|own| own.driver.is_some() && own.request().is_none());

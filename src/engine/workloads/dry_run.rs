@@ -10,7 +10,7 @@ use crate::engine::backoff::Backoff;
 use crate::engine::effect::{Outcome, Update};
 use crate::engine::queue::Timer;
 use crate::engine::{Engine, PodEvent};
-use crate::model::{AdmissionRecord, IndexSet, Pod, PodUid, keys};
+use crate::model::{AdmissionRecord, IndexSet, Pod, PodUid};
 use crate::place::Placer;
 
 use crate::workload::Request;
@@ -48,7 +48,7 @@ impl Engine {
     }
 
     pub(super) fn begin_dry_run(&mut self, id: &Id, request: &Request) {
-        let is_wanted = request.pods.len() > 1 && !self.workloads.skips_dry_runs;
+        let is_wanted = request.pods.len() > 1 && !self.workloads.is_simulation;
         let Some(workload) = self.workloads.all.get_mut(id).filter(|_| is_wanted) else { return };
         let pods: IndexSet<_> = request.pods.iter().cloned().collect();
         let refusal = workload.gathering.as_ref().and_then(|gathering| gathering.refusal.as_ref());
@@ -60,7 +60,7 @@ impl Engine {
 
     /// Ends every dry run and begins no more, since a simulation takes every write to succeed.
     pub(in crate::engine) fn skip_dry_runs(&mut self) {
-        self.workloads.skips_dry_runs = true;
+        self.workloads.is_simulation = true;
         let all = self.workloads.all.values_mut().filter_map(|workload| workload.dry_run.take());
         for uid in all.flat_map(|dry_run| dry_run.pods).collect::<Vec<_>>() {
             self.activate(&uid);
@@ -157,15 +157,7 @@ impl Engine {
         workload.admission = earlier;
         workload.in_waves.retain(|uid| !pods.contains(uid));
         for uid in &pods {
-            let Some(gated) = self.gated_mut(uid) else {
-                continue;
-            };
-            gated.awaits_workload = true;
-            gated.annotations.retain(|(key, _)| *key != keys::HELD);
-            self.cache.forget(uid);
-            self.quota.clear_charge(uid);
-            self.account(uid, now);
-            self.activate(uid);
+            self.await_workload_again(uid, now);
         }
         self.orders.note_departure();
         self.workloads.mark_changed(id);

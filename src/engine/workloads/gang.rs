@@ -7,6 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::{Id, Workload};
 use crate::engine::backoff::later;
 use crate::engine::effect::{EffectKind, Outcome, Reply};
+use crate::engine::pod::Spare;
 use crate::engine::queue::Timer;
 use crate::engine::{Engine, PodEvent};
 use crate::model::{MemberRole, Pod, PodUid, QueueOrder, Uid};
@@ -53,12 +54,13 @@ impl Engine {
     }
 
     /// How many of the gang's pods have succeeded. A gang's id can be reused, as by a nightly Job,
-    /// so while none of its pods runs, only those with the same owner as a waiting pod count. Bare
+    /// so unless its pods were seen to run, only those with the same owner as a waiting pod count. Bare
     /// pods cannot be told apart.
     fn finished_in_this_run(&self, workload: &Workload) -> Option<usize> {
         let Finished::Counted(counts) = &workload.gathering.as_ref()?.finished else { return None };
-        let is_running = workload.members.iter().any(|uid| !self.awaits_workload(uid));
-        if is_running || counts.keys().all(Option::is_none) {
+        let has_seen_it_run =
+            |uid| self.gated(uid).is_none_or(|own| !own.awaits_workload || own.spare.is_some());
+        if workload.members.iter().any(has_seen_it_run) || counts.keys().all(Option::is_none) {
             return Some(counts.values().sum());
         }
         let waiting =
@@ -100,7 +102,13 @@ impl Engine {
         // Replacements go to the domain of the pods that still run.
         let survivors =
             (!started.is_empty()).then(|| Started { domain: self.recorded_domain(workload) });
-        let started = started.len() + self.finished_in_this_run(workload).unwrap_or(0);
+        let running = started.len();
+        let first = due.first()?.clone();
+        let (due, of_other_payers): (Vec<_>, Vec<_>) =
+            due.into_iter().partition(|order| self.quota.has_same_limits(first.uid(), order.uid()));
+        // A new leader counts finished pods only for a gang that is incomplete without them.
+        let finished = self.finished_in_this_run(workload).filter(|_| running + due.len() < size);
+        let started = running + finished.unwrap_or(0);
         // A Job's last pods may have no running pod to follow. They still go as one, to be kept
         // together.
         let is_last_wave =
@@ -108,14 +116,16 @@ impl Engine {
         let size =
             if is_last_wave && started >= size { started + due.len().min(size) } else { size };
         // Executors whose driver was admitted whole have their room already.
-        if started >= size || workload.driver.is_some() && workload.admission.is_some() {
-            for order in &due {
-                self.stop_awaiting(order.uid(), now);
+        let is_running =
+            running >= size || workload.driver.is_some() && workload.admission.is_some();
+        if is_running || started >= size {
+            let spare = if is_running { Spare::BesideRunning } else { Spare::AfterSuccess };
+            for uid in due.iter().chain(&of_other_payers).map(QueueOrder::uid) {
+                self.gated_mut(uid)?.spare = Some(spare);
+                self.stop_awaiting(uid, now);
             }
             return None;
         }
-        let first = due.first()?.clone();
-        due.retain(|order| self.quota.has_same_limits(first.uid(), order.uid()));
         let present = started + due.len();
         if present < size {
             self.wait_for_the_rest(id, &due, &PodEvent::GangIncomplete { present, size }, now);

@@ -8,7 +8,6 @@ mod admission;
 mod claim;
 mod claims;
 mod dry_run;
-
 mod gang;
 mod hold;
 mod nodes;
@@ -17,6 +16,7 @@ mod prepare;
 mod quota;
 mod reconcile;
 mod recorded_quota;
+mod regroup;
 mod resume;
 mod shared_limits;
 mod state;
@@ -169,9 +169,9 @@ pub struct Workloads {
     kept_out: IndexMap<Id, KeptOut>,
     /// How often a node has been added, deleted or edited.
     node_edits: u64,
-    /// In a simulation, a gang is given no time to gather.
+    /// For `berth explain`, a gang is given no time to gather.
     skips_gathering: bool,
-    skips_dry_runs: bool,
+    is_simulation: bool,
     pub is_draining: bool,
 }
 

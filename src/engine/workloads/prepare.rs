@@ -31,6 +31,9 @@ enum Sizing {
     Unread,
     /// The ConfigMap may yet come.
     NotYet(String),
+    /// It has not come in time. The driver goes on without it, and it is read again at this time if
+    /// the driver still waits. `None` while that read is under way.
+    Late(Option<Timestamp>),
     Unreadable(NoSize),
     Forbidden(String),
     Known(Box<Size>),
@@ -44,8 +47,8 @@ fn stated_by(driver: &Pod) -> Stated {
 }
 
 impl Engine {
-    /// Notes that the driver's request to the API server was answered, and returns its preparation.
-    fn finish_preparing(&mut self, driver: &PodUid) -> Option<&mut Preparation> {
+    /// Has the driver's workload looked at again, since a request for it was answered.
+    fn preparation_after_answer(&mut self, driver: &PodUid) -> Option<&mut Preparation> {
         let id = self.cache.pod(driver)?.workload_id()?;
         self.workloads.mark_changed(id);
         let workload = self
@@ -53,9 +56,7 @@ impl Engine {
             .all
             .get_mut(id)
             .filter(|workload| workload.driver.as_ref() == Some(driver))?;
-        let preparation = &mut workload.gathering.as_mut()?.driver;
-        preparation.is_in_flight = false;
-        Some(preparation)
+        Some(&mut workload.gathering.as_mut()?.driver)
     }
 
     pub(in crate::engine) fn size_answered(
@@ -64,13 +65,26 @@ impl Engine {
         outcome: Outcome,
         now: Timestamp,
     ) {
-        let Some(preparation) = self.finish_preparing(driver) else { return };
+        let is_simulation = self.workloads.is_simulation;
+        let Some(preparation) = self.preparation_after_answer(driver) else { return };
+        if let Sizing::Late(_) = preparation.size {
+            preparation.size = match outcome {
+                Outcome::Ok(Reply::Size(size)) => Sizing::Known(size.unwrap_or_default()),
+                _ => Sizing::Late(Some(later(now, backoff::LONGEST))),
+            };
+            return;
+        }
+        preparation.is_in_flight = false;
         let last = preparation.backoff.take();
         preparation.size = match outcome {
             Outcome::Ok(Reply::Size(size)) => size.map_or_else(Sizing::Unreadable, Sizing::Known),
             Outcome::Refused(cause) => {
                 preparation.backoff = Some(Backoff::after(last, backoff::LONGEST, now));
                 Sizing::Forbidden(cause)
+            }
+            // A simulation cannot wait for the ConfigMap to come.
+            Outcome::Unknown(cause) if is_simulation => {
+                Sizing::Unreadable(NoSize::Unanswered(cause))
             }
             Outcome::Unknown(cause) => {
                 preparation.backoff = Some(Backoff::after(last, SLOWEST_POLL, now));
@@ -88,7 +102,8 @@ impl Engine {
         outcome: Outcome,
         now: Timestamp,
     ) {
-        let Some(preparation) = self.finish_preparing(driver) else { return };
+        let Some(preparation) = self.preparation_after_answer(driver) else { return };
+        preparation.is_in_flight = false;
         let last = preparation.backoff.take();
         if matches!(outcome, Outcome::Ok(_)) {
             preparation.has_resources = true;
@@ -210,6 +225,17 @@ impl Engine {
             (Sizing::Forbidden(_), _) | (_, None) if stated.is_complete() => {
                 return Some(stated.over(Size::default()));
             }
+            (&Sizing::Late(next_read), Some(sources)) => {
+                match next_read {
+                    Some(at) if at > now => self.queue.wake_at(at, Timer::Workload(id.clone())),
+                    Some(_) => {
+                        preparation.size = Sizing::Late(None);
+                        self.send(driver.id.clone(), EffectKind::ReadSize(sources.clone()));
+                    }
+                    None => {}
+                }
+                return Some(stated.over(Size::default()));
+            }
             (Sizing::Unreadable(cause), _) => cause.to_string(),
             (Sizing::Forbidden(cause), _) if whole.is_none() => cause.clone(),
             (Sizing::NotYet(cause), _) if is_late => cause.clone(),
@@ -219,7 +245,13 @@ impl Engine {
                 return None;
             }
         };
-        preparation.size = Sizing::Known(Box::default());
+        if let Sizing::NotYet(_) = preparation.size {
+            let next_read = later(now, backoff::LONGEST);
+            preparation.size = Sizing::Late(Some(next_read));
+            self.queue.wake_at(next_read, Timer::Workload(id.clone()));
+        } else {
+            preparation.size = Sizing::Known(Box::default());
+        }
         self.emit(&driver.id.uid, PodEvent::SizeUnknown(fault));
         Some(stated.over(Size::default()))
     }

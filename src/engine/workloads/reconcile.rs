@@ -77,6 +77,7 @@ impl Engine {
         self.counts.work +=
             self.workloads.all.get(&id).map_or(0, |workload| workload.members.len() as u64);
         self.resume(&id, now);
+        let had_quota = self.regroup(&id, now);
         let workload = self.workloads.all.get(&id).into_iter();
         let mut pods = workload.flat_map(|one| one.driver.iter().chain(&one.members));
         if let Some(waiting) = pods.find(|uid| self.awaits_workload(uid)).cloned() {
@@ -87,6 +88,9 @@ impl Engine {
         let request = self.driver_request(&id, now).or(gang);
         self.check_restored_grant(&id, request.as_ref(), now);
         self.set_request(&id, request, now);
+        if had_quota {
+            self.grant_again(&id, now);
+        }
         self.update_hold(&id, now);
         self.wake_next_in_waves(&id);
         self.recheck_parked_members(&id, now);
