@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
+use crate::model::options::{Domains, Locality};
 use crate::model::{GameServer, IndexMap, Namespace, NamespaceFacts, Node, NodeName, Uid};
 
 /// How long a node that has gone still tells a ladder which rack and zone it was in.
@@ -65,6 +66,12 @@ impl Objects {
     /// Losing a node is a main reason to widen from it, so a ladder has to know where it stood.
     pub fn nodes_past_and_present(&self) -> impl Iterator<Item = &Node> {
         self.nodes().chain(self.departed.values().map(|(node, _)| &**node))
+    }
+
+    /// A new leader knows no deleted node. So those count only for a pod on which admission recorded no domains.
+    pub fn nodes_for_ladder(&self, locality: &Locality) -> impl Iterator<Item = &Node> {
+        let departed = (locality.domains == Domains::default()).then_some(&*self.departed);
+        self.nodes().chain(departed.into_iter().flatten().map(|(_, (node, _))| &**node))
     }
 
     pub fn namespace(&self, name: &Namespace) -> Option<&NamespaceFacts> {

@@ -82,6 +82,18 @@ fn subject(kind: &EffectKind) -> &'static str {
 struct Attempt {
     effect: Effect,
     failures: u8,
+    /// Tells it from other values for the same annotation.
+    serial: u64,
+}
+
+impl Attempt {
+    fn key(&self) -> (PodUid, &'static str) {
+        (self.effect.pod.uid.clone(), subject(&self.effect.kind))
+    }
+
+    fn is_annotation(&self) -> bool {
+        matches!(self.effect.kind, EffectKind::Annotate(_))
+    }
 }
 
 /// One namespace's part of a lane.
@@ -145,6 +157,9 @@ pub struct Lanes {
     states: [LaneState; 4],
     in_flight: BTreeMap<EffectId, (Attempt, Timestamp)>,
     retries: BTreeMap<(Timestamp, EffectId), Attempt>,
+    /// The serial of each annotation's latest value, until that is written or given up.
+    latest: IndexMap<(PodUid, &'static str), u64>,
+    last_serial: u64,
     started: Vec<(EffectId, Effect)>,
     last_id: EffectId,
     /// Set in a simulation, which writes nothing.
@@ -188,18 +203,27 @@ impl Lanes {
 
     /// Starts a search, or an update whose namespace has a slot, without queueing it.
     pub fn start_now(&mut self, effect: Effect, now: Timestamp) {
-        self.start(Attempt { effect, failures: 0 }, now);
+        self.start(Attempt { effect, failures: 0, serial: 0 }, now);
     }
 
     pub fn push(&mut self, effect: Effect) {
-        self.enqueue(Attempt { effect, failures: 0 });
+        self.last_serial += 1;
+        let attempt = Attempt { effect, failures: 0, serial: self.last_serial };
+        if attempt.is_annotation() {
+            self.latest.insert(attempt.key(), attempt.serial);
+        }
+        self.enqueue(attempt);
+    }
+
+    fn is_outdated(&self, attempt: &Attempt) -> bool {
+        attempt.is_annotation() && self.latest.get(&attempt.key()) != Some(&attempt.serial)
     }
 
     fn enqueue(&mut self, attempt: Attempt) {
         let Effect { pod, kind } = &attempt.effect;
         let lane = &mut self.states[Lane::of(kind) as usize];
         let share = lane.shares.entry(pod.namespace.clone()).or_default();
-        let key = (pod.uid.clone(), subject(kind));
+        let key = attempt.key();
         if share.waiting.contains_key(&key) {
             // A retry must not replace a newer effect.
             if attempt.failures == 0 {
@@ -238,7 +262,9 @@ impl Lanes {
     pub fn dispatch(&mut self, now: Timestamp) -> Vec<(EffectId, Effect)> {
         while let Some(due) = self.retries.first_entry().filter(|entry| entry.key().0 <= now) {
             let attempt = due.remove();
-            self.enqueue(attempt);
+            if !self.is_outdated(&attempt) {
+                self.enqueue(attempt);
+            }
         }
         for lane in [Lane::Control, Lane::Report] {
             while let Some(attempt) =
@@ -263,7 +289,8 @@ impl Lanes {
 
     /// Frees the effect's slot. Returns the effect, unless it will be tried again or is not ours.
     pub fn finish(&mut self, id: EffectId, outcome: &Outcome, now: Timestamp) -> Option<Effect> {
-        let (Attempt { effect, failures }, started) = self.in_flight.remove(&id)?;
+        let (attempt, started) = self.in_flight.remove(&id)?;
+        let Attempt { effect, failures, .. } = &attempt;
         let lane = &mut self.states[Lane::of(&effect.kind) as usize];
         let share = lane.shares.get_mut(&effect.pod.namespace)?;
         lane.in_flight -= 1;
@@ -281,11 +308,14 @@ impl Lanes {
                 Outcome::Refused(_) | Outcome::Unknown(_)
             ) | (EffectKind::Evict(_), Outcome::Unknown(_))
         );
-        if !is_retried || failures == RETRIES {
-            return Some(effect);
+        if !is_retried || *failures == RETRIES {
+            if attempt.is_annotation() && !self.is_outdated(&attempt) {
+                self.latest.swap_remove(&attempt.key());
+            }
+            return Some(attempt.effect);
         }
         let due = later(now, SignedDuration::from_secs(1 << failures));
-        self.retries.insert((due, id), Attempt { effect, failures: failures + 1 });
+        self.retries.insert((due, id), Attempt { failures: failures + 1, ..attempt });
         None
     }
 
@@ -293,6 +323,31 @@ impl Lanes {
     pub fn expire(&mut self) {
         for lane in &mut self.states {
             lane.shares.retain(|_, share| share.in_flight > 0 || !share.order.is_empty());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::Reply;
+    use crate::samples::{at, pod};
+
+    #[test]
+    fn an_annotation_that_failed_is_tried_again_only_if_no_later_value_was_sent() {
+        for has_later_value in [false, true] {
+            let mut lanes = Lanes::default();
+            let mut write = |value: &str, outcome| {
+                let kind = EffectKind::annotate(keys::HELD, value);
+                lanes.push(Effect { pod: pod("p").facts().id, kind });
+                let (id, _) = lanes.dispatch(at(0)).remove(0);
+                lanes.finish(id, &outcome, at(0));
+            };
+            write("old", Outcome::Unknown("no answer".into()));
+            if has_later_value {
+                write("new", Outcome::Ok(Reply::Empty));
+            }
+            assert_eq!(lanes.dispatch(at(60)).is_empty(), has_later_value);
         }
     }
 }

@@ -60,6 +60,7 @@ impl Engine {
         if self.is_in_dry_run(uid) {
             return self.dry_run(uid, now);
         }
+        self.read_volumes(uid, now);
         if self.waits_over_a_limit(uid) {
             self.start_over(uid, now);
         }
@@ -68,7 +69,6 @@ impl Engine {
                 return None;
             }
             self.gated_mut(uid)?.last_wait = wait;
-            self.read_volumes(uid, now);
             self.unpark(uid);
             // A new leader keeps the nodes of a gang that has begun to go, while it reads their volumes.
             if wait == Wait::Volume && self.is_going_with_its_gang(uid) {

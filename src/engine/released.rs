@@ -50,7 +50,7 @@ impl Engine {
         if let Some(recorded) = ladder {
             self.spend(1);
             let ladder = Ladder::new(&recorded.locality, &self.policy.topology, || {
-                self.cache.objects().nodes_past_and_present()
+                self.cache.objects().nodes_for_ladder(&recorded.locality)
             });
             let level = ladder.level_of(&bound, self.cache.node(&bound)).as_str();
             if recorded.level.as_deref() != Some(level) {

@@ -13,10 +13,12 @@ use crate::model::{MemberRole, Pod, PodUid};
 pub struct UnreadVolumes {
     is_in_flight: bool,
     backoff: Option<Backoff>,
+    /// A read has failed, and the pod does not wait for the next.
+    is_optional: bool,
 }
 
-/// Whether the pod waits for a claim that is not ready. Any other is released, as it would be
-/// without berth.
+/// Whether the pod waits for a claim that is not ready. Any other may be released, as it would
+/// be without berth.
 fn needs_node_from_berth(pod: &Pod) -> bool {
     let options = pod.options();
     options.is_some_and(|options| {
@@ -38,7 +40,8 @@ impl Engine {
     }
 
     pub(super) fn awaits_volumes(&self, uid: &PodUid) -> bool {
-        self.pods.get(uid).is_some_and(|pod| pod.gated().is_some() && pod.unread_volumes.is_some())
+        let gated = self.pods.get(uid).filter(|pod| pod.gated().is_some());
+        gated.and_then(|pod| pod.unread_volumes.as_ref()).is_some_and(|unread| !unread.is_optional)
     }
 
     pub(super) fn read_volumes(&mut self, uid: &PodUid, now: Timestamp) {
@@ -56,19 +59,22 @@ impl Engine {
     pub(super) fn volumes_answered(&mut self, uid: &PodUid, outcome: Outcome, now: Timestamp) {
         let Some((pod, tracked)) = self.cache.pod(uid).zip(self.pods.get_mut(uid)) else { return };
         match outcome {
-            Outcome::Refused(cause) | Outcome::Unknown(cause) if needs_node_from_berth(pod) => {
+            Outcome::Refused(cause) | Outcome::Unknown(cause) => {
                 let Some(unread) = &mut tracked.unread_volumes else { return };
                 unread.is_in_flight = false;
                 unread.backoff = Some(Backoff::after(unread.backoff, backoff::LONGEST, now));
-                self.emit(uid, PodEvent::WaitingForVolume(cause));
+                if needs_node_from_berth(pod) {
+                    self.emit(uid, PodEvent::WaitingForVolume(cause));
+                } else if !std::mem::replace(&mut unread.is_optional, true) {
+                    self.cache.changes.mark_pod(uid.clone());
+                }
                 self.activate(uid);
             }
             // The pod has gone.
             Outcome::Conflict => {}
-            outcome => {
+            Outcome::Ok(reply) => {
                 tracked.unread_volumes = None;
-                let volumes =
-                    if let Outcome::Ok(Reply::Volumes(all)) = outcome { all } else { Vec::new() };
+                let volumes = if let Reply::Volumes(all) = reply { all } else { Vec::new() };
                 self.cache.set_volumes(uid, volumes);
             }
         }

@@ -74,6 +74,7 @@ impl Engine {
             Some(id) if self.request_led_by(uid).is_some() || *stored != WaitRecord::default() => {
                 gains.quota = self.quota_to_record(id, uid, stored);
                 gains.is_starved = self.workloads.is_starved(id);
+                gains.ordered_at = self.order_start_to_record(id);
                 Waiter::Workload(id.clone())
             }
             Some(_) => return gains,

@@ -26,6 +26,9 @@ pub struct WaitRecord {
     pub has_hold: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hold_lifted_until: Option<Timestamp>,
+    /// When its workload's order for nodes was placed, once its first placeholders have gone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ordered_at: Option<Timestamp>,
     /// Whether enough of its gang has succeeded for it to go by itself.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_spare: bool,

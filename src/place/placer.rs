@@ -104,10 +104,8 @@ impl<'a> Placer<'a> {
         let unbound = pod.unbound.as_deref()?;
         let options = unbound.options.as_ref().ok()?;
         let known = || {
-            cache
-                .objects()
-                .nodes_past_and_present()
-                .chain(candidates.iter().filter_map(|candidate| candidate.node))
+            let offered = candidates.iter().filter_map(|candidate| candidate.node);
+            cache.objects().nodes_for_ladder(&options.locality).chain(offered)
         };
         let ladder =
             Ladder::new(&options.locality, topology, known).at(cache.waiting_since(pod, now), now);

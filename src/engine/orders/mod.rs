@@ -20,7 +20,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::backoff::{Backoff, later};
 use super::{Engine, PodEvent};
 use crate::model::{
-    IndexMap, IndexSet, Label, Namespace, NodeName, OrderId, PlaceholderId, PlaceholderShape,
+    IndexMap, IndexSet, Label, Namespace, NodeName, OrderId, PlaceholderId, PlaceholderShape, Pod,
     PodRef, PodUid, Resources, Second, ShapeId, WorkloadId,
 };
 use crate::workload::placeholder::NodeConstraints;
@@ -221,7 +221,9 @@ impl Engine {
             && !orders.withdrawn.contains_key(&id)
             && orders.placeholders.values().any(is_left)
         {
-            let order = Order::new(workload.namespace.clone(), now);
+            let record = self.cache.pod(&pod).and_then(Pod::wait_record);
+            let placed = record.and_then(|record| record.ordered_at).map(|at| Some(at).into());
+            let order = Order { placed, ..Order::new(workload.namespace.clone(), now) };
             orders
                 .open
                 .insert(id, Order { workload: Some(workload.clone()), pod: Some(pod), ..order });

@@ -35,6 +35,16 @@ impl Engine {
         self.orders.placeholders.values().filter(move |one| one.id.order == id)
     }
 
+    /// When the workload's order was placed, if none of its placeholders is that old any more.
+    pub(in crate::engine) fn order_start_to_record(
+        &self,
+        workload: &WorkloadId,
+    ) -> Option<Timestamp> {
+        let id = OrderId::of(workload);
+        let placed = self.orders.open.get(&id)?.placed?;
+        self.placeholders_of(id).all(|one| one.created > placed).then(|| placed.into())
+    }
+
     /// The placeholder's node, if that was added after its order began.
     pub(super) fn new_node_of(&self, placeholder: &Placeholder) -> Option<(&Node, &NodeInfo)> {
         let order = self.orders.open.get(&placeholder.id.order)?;

@@ -34,12 +34,16 @@ impl Engine {
     pub(in crate::engine) fn observe_placeholder(&mut self, uid: &PodUid) -> bool {
         let pod = self.cache.pod(uid).filter(|pod| pod.is_placeholder());
         let Some((pod, id)) = pod.and_then(|pod| Some((pod, PlaceholderId::of(&pod.id)?))) else {
-            let was_one = self.orders.placeholders.swap_remove(uid).is_some();
-            if was_one {
-                self.orders.note_change();
-                self.wake_blocked_pods();
+            let Some(gone) = self.orders.placeholders.swap_remove(uid) else { return false };
+            self.orders.note_change();
+            self.wake_blocked_pods();
+            // The order's pod may have to record when the order began.
+            if let Some(first) =
+                self.orders.open.get(&gone.id.order).and_then(|own| own.pod.clone())
+            {
+                self.activate(&first);
             }
-            return was_one;
+            return true;
         };
         let earlier = self.orders.placeholders.get(uid);
         let is_newly_bound = pod.node.is_some() && earlier.is_none_or(|one| one.node.is_none());

@@ -76,6 +76,40 @@ fn room_whose_pod_has_come_is_not_given_back() {
     assert_eq!(world.engine.shortages().count(), 1);
 }
 
+/// Its period is open, and it has quota and no node.
+fn booked_pod_without_node() -> World {
+    let mut world = world(2, 4, "reclaim: Never");
+    fill(&mut world, &[2]);
+    book(&mut world, "r", 1);
+    world.create(booked("mine", 1).annotate(keys::MAX_PER_NODE, "1"));
+    world.settle(100);
+    assert!(world.annotation("mine", keys::WAITING).unwrap().contains("quota"));
+    world
+}
+
+#[test]
+fn a_booked_pod_with_no_node_gives_its_quota_back_under_a_lowered_limit() {
+    let mut world = booked_pod_without_node();
+    let queues = "partitions: [{queues: [{name: q, resources: {max: {vcore: 2}}}]}]";
+    world.reload(compile(&[("queues.yaml", queues)]).policy.unwrap());
+    world.put_node(node("b", 8));
+    world.settle(1);
+    assert_eq!(world.outcome("mine"), "gated");
+    world.delete("p0");
+    world.settle(1);
+    assert_ne!(world.outcome("mine"), "gated");
+}
+
+#[test]
+fn a_booked_pod_with_no_node_waits_again_once_its_reservation_is_deleted() {
+    let mut world = booked_pod_without_node();
+    world.book(world.api.pods["mine"].facts.reservation().unwrap(), None);
+    world.put_node(node("b", 8));
+    world.settle(1);
+    assert_eq!(world.outcome("mine"), "gated");
+    assert!(!world.annotation("mine", keys::WAITING).unwrap().contains("quota"));
+}
+
 #[test]
 fn a_booking_whose_queue_has_left_the_file_is_not_honoured() {
     let mut world = world(4, 4, "");

@@ -354,3 +354,17 @@ fn the_pods_that_lose_their_node_during_a_release_keep_their_quota_and_go_on_tog
         assert_eq!(gated(&world), "stranger");
     }
 }
+
+#[test]
+fn a_replacement_does_not_wait_behind_an_older_gang_that_needs_its_siblings_quota() {
+    let mut world = world([node("a", 8)], WHOLE, Some(3));
+    gang(&mut world, "g", 2, |pod| pod);
+    world.settle(0);
+    bind_released(&mut world);
+    gang(&mut world, "large", 3, |pod| pod);
+    world.settle(1);
+    world.delete("g0");
+    world.create(of_gang("replacement", "g", 2));
+    world.settle(1);
+    assert_eq!(gated(&world), "large0 large1 large2");
+}

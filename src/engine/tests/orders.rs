@@ -55,6 +55,24 @@ fn a_gang_gets_its_new_nodes_across_a_restart_and_leaves_no_placeholder() {
 }
 
 #[test]
+fn a_node_stays_new_across_a_restart_though_every_placeholder_is_younger() {
+    let mut world = ordering();
+    world.put_node(node("new", 1).label("age", "new"));
+    world.settle(5);
+    for name in placeholders(&world) {
+        world.api.delete_placeholder(&name);
+    }
+    world.settle(5);
+    bind(&mut world, &["new"]);
+    let rival =
+        json!({"metadata": {"namespace": "other"}, "spec": {"nodeSelector": {"age": "new"}}});
+    world.create(member("rival", "r").annotate(keys::SPREAD, "BestFit").with(rival));
+    world.restart();
+    world.settle(1);
+    assert_eq!(world.outcome("rival"), "gated");
+}
+
+#[test]
 fn a_gang_is_not_nominated_while_a_placeholder_still_asks_for_a_node() {
     let mut world = ordering();
     world.hanging.insert(keys::PLACEHOLDER_NAMESPACE.into());

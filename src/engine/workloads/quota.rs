@@ -260,11 +260,13 @@ impl Engine {
             assignment.queue.clone(),
             assignment.user.name.clone(),
         )];
-        if all.first_ahead(&lines[0], order).is_some() {
+        // The rest of a gang waits behind none, since they may need the quota that its running pods have.
+        let has_started = self.workloads.request_of(id).is_some_and(|own| own.started.is_some());
+        if !has_started && all.first_ahead(&lines[0], order).is_some() {
             return Some(QuotaWait { lines, ..QuotaWait::default() });
         }
         let is_behind = |line: &Line| {
-            let first = all.first_ahead(line, order);
+            let first = all.first_ahead(line, order).filter(|_| !has_started);
             first.is_some_and(|first| !self.may_pass((order, id), &cost, first, now))
         };
         if let Some(line) = LimitId::all_over(assignment).map(Line::Limit).find(is_behind) {

@@ -79,9 +79,12 @@ impl Engine {
         self.resume(&id, now);
         let had_quota = self.regroup(&id, now);
         let workload = self.workloads.all.get(&id).into_iter();
-        let mut pods = workload.flat_map(|one| one.driver.iter().chain(&one.members));
-        if let Some(waiting) = pods.find(|uid| self.awaits_workload(uid)).cloned() {
-            self.adopt_order(&id, waiting, now);
+        let pods = workload.flat_map(|one| one.driver.iter().chain(&one.members));
+        let waiting = pods.filter(|uid| self.awaits_workload(uid));
+        if let Some(first) =
+            waiting.min_by_key(|uid| self.pods.get(*uid).map(|pod| &pod.order)).cloned()
+        {
+            self.adopt_order(&id, first, now);
         }
         self.check_dry_run(&id, now);
         let gang = self.gang_request(&id, now);

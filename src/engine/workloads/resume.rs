@@ -75,9 +75,17 @@ impl Engine {
         let records = started.iter().filter_map(|pod| pod.workload.as_ref()?.admission.as_deref());
         let record = records.max_by_key(|record| (record.newest, record.until))?.clone();
         gated.retain(|pod| Some(pod.created.into()) <= record.newest && !pod.has_other_gates());
+        // One that should have a nomination and has none was taken out of the release.
+        gated.retain(|pod| nominee(pod).is_some() || !self.is_nominated_ahead(pod));
         gated.sort_by_cached_key(|pod| (nominee(pod).is_none(), pod.queue_order()));
         gated.truncate(self.gang_size(workload)?.saturating_sub(started.len()));
         Some((record, gated.into_iter().cloned().collect()))
+    }
+
+    fn is_nominated_ahead(&self, pod: &Pod) -> bool {
+        let scheduler = pod.unbound.as_ref().map(|unbound| &unbound.scheduler);
+        !pod.has_topology_spread()
+            && scheduler.is_some_and(|own| self.policy.is_kube_scheduler(own))
     }
 
     fn place_the_rest(
