@@ -59,18 +59,11 @@ impl Doctor<'_> {
         let long_ago = Some(simulation.now.checked_sub(self.grace)?);
         let (mut free, mut hopeless) = (Vec::new(), BTreeMap::new());
         let effects = self.cluster.simulate(&mut simulation, None).await;
-        // The leader may hold room on other nodes than the simulation does, and keep other queued pods waiting.
-        let is_in_doubt = |pod: &PodRef| {
-            simulation.engine.cache().has_held_room()
-                && simulation.engine.quotas().member(&pod.uid).is_some()
-        };
         for Effect { pod, kind } in effects {
             let unbound =
                 simulation.engine.cache().pod(&pod.uid).and_then(|pod| pod.unbound.as_deref());
             match (kind, unbound.filter(|unbound| unbound.created <= long_ago)) {
-                (EffectKind::Update(_, Update::Ungate(_)), Some(_)) if !is_in_doubt(&pod) => {
-                    free.push(pod)
-                }
+                (EffectKind::Update(_, Update::Ungate(_)), Some(_)) => free.push(pod),
                 (EffectKind::Event(event), Some(unbound))
                     if unbound.gated_by_us && event.is_hopeless() =>
                 {

@@ -159,6 +159,9 @@ impl Engine {
         if let Some(terms) = &terms {
             annotations.push((keys::NARROWED, narrowing::record(own, terms)));
         }
+        if class.domain.is_some() && !gated.is_admitted() {
+            annotations.extend(self.record_for_spare(pod).map(|record| (keys::HELD, Some(record))));
+        }
         if unbound.preempting.is_some() {
             annotations.push((keys::PREEMPTING, None));
         }

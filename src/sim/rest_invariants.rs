@@ -150,11 +150,8 @@ impl Run {
             );
         }
 
-        self.check_second_opinion(&mut fresh.clone());
-        // A fresh engine may admit other workloads, in the states that the second opinion leaves out.
-        if fresh.simulate(None, now).iter().all(|(_, effect)| effect.kind.ungate().is_none())
-            && engine.cache().assumed_pods() == 0
-        {
+        self.check_second_opinion(&mut fresh);
+        if engine.cache().assumed_pods() == 0 {
             let for_executors = |engine: &Engine| -> Vec<(UsableBy, Hold)> {
                 // A hold is stored on its driver only as that is released.
                 let is_stored = |usable_by: &UsableBy| match usable_by {

@@ -368,3 +368,21 @@ fn a_replacement_does_not_wait_behind_an_older_gang_that_needs_its_siblings_quot
     world.settle(1);
     assert_eq!(gated(&world), "large0 large1 large2");
 }
+
+#[test]
+fn a_spare_pod_keeps_later_ones_in_its_rack_across_a_restart() {
+    let in_rack = |name: &str| of_gang(name, "g", 2).annotate(keys::TOGETHER, "rack");
+    let mut world = world([node("a", 3).in_rack("z", "r1")], WHOLE, None);
+    for name in ["g0", "g1", "spare"] {
+        world.create(in_rack(name));
+        world.settle(1);
+    }
+    bind_released(&mut world);
+    world.put_node(node("b", 8).in_rack("z", "r2"));
+    world.delete("g0");
+    world.delete("g1");
+    world.restart();
+    world.create(in_rack("later"));
+    world.settle(1);
+    assert_eq!(world.allowed("later"), ["a"]);
+}

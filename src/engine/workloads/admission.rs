@@ -1,6 +1,7 @@
 //! Admitting a workload that has nodes, and the record of that which its pods carry.
 
 use jiff::Timestamp;
+use smol_str::SmolStr;
 
 use super::{Id, Workload};
 use crate::cache::Progress;
@@ -81,6 +82,13 @@ impl Engine {
             || application
                 .and_then(|own| own.admission.as_ref())
                 .is_some_and(|record| record.until > now)
+    }
+
+    /// A gang's record. A spare pod carries it too, since it may outlast the pods that were admitted,
+    /// and later ones have to follow it to their domain.
+    pub(in crate::engine) fn record_for_spare(&self, pod: &Pod) -> Option<SmolStr> {
+        let gang = self.workloads.of(pod).filter(|workload| workload.driver.is_none())?;
+        Some(gang.admission.as_ref()?.record())
     }
 
     /// The topology domain that a gated pod's workload was admitted to.

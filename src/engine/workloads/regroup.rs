@@ -50,7 +50,22 @@ impl Engine {
         for uid in strays.iter().chain(&driver) {
             self.await_workload_again(uid, now);
         }
+        self.forget_admission_of_gang_that_has_gone(id);
         was_admitted
+    }
+
+    /// The pods that are left need not keep to the domain of a gang of which none runs.
+    fn forget_admission_of_gang_that_has_gone(&mut self, id: &Id) {
+        let has_started = |uid: &PodUid| self.gated(uid).is_none() || self.is_on_its_way(uid);
+        let has_gone = self.workloads.all.get(id).is_some_and(|workload| {
+            workload.admission.is_some()
+                && workload.driver.is_none()
+                && !workload.members.iter().any(has_started)
+        });
+        if let Some(workload) = self.workloads.all.get_mut(id).filter(|_| has_gone) {
+            workload.admission = None;
+            workload.members.clone().iter().for_each(|uid| self.activate(uid));
+        }
     }
 
     pub(super) fn await_workload_again(&mut self, uid: &PodUid, now: Timestamp) {
