@@ -8,6 +8,7 @@ use serde_json::json;
 
 use super::flags::ClusterFlags;
 use super::output::{self, BOLD, ReportFlags, print, table};
+use crate::engine::{Effect, EffectKind, PodEvent};
 use crate::explain::queues::{self, QueueApplications, QueueSummary};
 use crate::explain::{Application, age, in_words};
 use crate::model::syntax::{self, Counted, Quoted};
@@ -43,7 +44,8 @@ impl Queues {
             cluster.has_queues(),
             "the policy has no queues; give them with --config or --queues"
         );
-        let engine = cluster.settled().await;
+        let (engine, effects) = cluster.settled().await;
+        warn_of_unsized_drivers(&effects);
         let all = queues::summaries(&engine);
         let Some(name) = &self.queue else {
             return if self.report.is_json() {
@@ -59,6 +61,24 @@ impl Queues {
         }
         show_tree(all.iter().filter(|queue| queue.name.is_within(&summary.name)))?;
         show_applications(&one)
+    }
+}
+
+/// berth may know a size that this command cannot read, and then the figures differ from the leader's.
+fn warn_of_unsized_drivers(effects: &[Effect]) {
+    let mut drivers = effects.iter().filter_map(|Effect { pod, kind }| match kind {
+        EffectKind::Event(PodEvent::SizeUnknown(cause) | PodEvent::SizeForbidden(cause)) => {
+            Some((pod, cause))
+        }
+        _ => None,
+    });
+    if let Some((first, cause)) = drivers.next() {
+        output::eprint(output::plain(&format!(
+            "warning: the figures may lack the executors of {}, such as {}/{}: {cause}",
+            Counted(1 + drivers.count(), "waiting Spark driver"),
+            first.namespace,
+            first.name(),
+        )));
     }
 }
 

@@ -53,6 +53,9 @@ pub struct Attempt {
 #[derive(Clone)]
 struct Held {
     usable: NodeSet,
+    /// The candidate's, when its nodes were chosen.
+    count: u32,
+    topology_key: Option<SmolStr>,
     yields: Yields,
     /// What the held nodes still lack, in millionths of a node.
     lacking: u64,
@@ -101,6 +104,18 @@ impl LateHolds {
             held.has_new_room |= held.lacking > 0 && held.looks_for.as_deref().is_some_and(fits);
             self.needs_review |= held.has_new_room;
             later(held.chosen_at, CHOICE_PERIOD)
+        });
+        due.min()
+    }
+
+    /// A held node that a pod has come to may no longer be the nearest to fitting. Returns when to
+    /// choose again.
+    pub fn node_filled(&mut self, node: &NodeInfo) -> Option<Timestamp> {
+        let due = node.holds.iter().filter_map(|hold| {
+            let UsableBy::Waiter(waiter) = &hold.usable_by else { return None };
+            let held = self.attempts.get_mut(waiter)?.held.as_mut()?;
+            held.is_stale = true;
+            Some(later(held.chosen_at, CHOICE_PERIOD))
         });
         due.min()
     }
@@ -314,6 +329,11 @@ impl Attempt {
             above_priority: candidate.order.priority(),
             to: (!candidate.is_starved).then_some(Entitlement::Ordinary),
         };
+        if let Some(held) = &mut self.held {
+            held.is_stale |= !candidate.nodes.is_subset(&held.usable)
+                || (held.count, held.topology_key.as_ref())
+                    != (candidate.count, candidate.topology_key);
+        }
         let is_current = |held: &Held| {
             (!held.is_stale || now < later(held.chosen_at, CHOICE_PERIOD))
                 && !held.has_new_room
@@ -339,6 +359,8 @@ impl Attempt {
         let looks_again = has_progressed(lacking) || !was_early;
         self.held = Some(Held {
             usable: candidate.nodes.clone(),
+            count: candidate.count,
+            topology_key: candidate.topology_key.cloned(),
             yields,
             lacking,
             chosen_at: now,

@@ -163,11 +163,18 @@ impl Engine {
         for order in woken {
             self.wake(&order);
         }
-        if let NodeChange::Edited(node) | NodeChange::Room { node, is_freed: true } = change {
-            self.node_changed_for_plans(node);
-            if let Some(due) = self.late_holds.node_changed(self.cache.node_by_id(node)) {
-                self.queue.wake_at(due, Timer::LateHolds);
+        let next_choice = match change {
+            NodeChange::Edited(node) | NodeChange::Room { node, is_freed: true } => {
+                self.node_changed_for_plans(node);
+                self.late_holds.node_changed(self.cache.node_by_id(node))
             }
+            NodeChange::Room { node, .. } => {
+                self.late_holds.node_filled(self.cache.node_by_id(node))
+            }
+            _ => None,
+        };
+        if let Some(due) = next_choice {
+            self.queue.wake_at(due, Timer::LateHolds);
         }
         self.spend(0);
         self.counts.work += work;

@@ -95,6 +95,7 @@ impl ClusterDump {
                 "ConfigMap" if object.name == install::LAST_GOOD_POLICY => {
                     dump.stored_policy = Some(object.read()?)
                 }
+                "ConfigMap" if dump.inventory.add_config_map(object.read()?) => {}
                 other => match other.parse() {
                     Ok(kind) => {
                         if kind == WorkloadKind::Job {

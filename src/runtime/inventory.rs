@@ -1,24 +1,36 @@
-//! The workloads of a cluster that was read once, each with what is needed to make its next pod.
+//! The workloads of a cluster that was read once, each with what is needed to make its next pod
+//! and to size it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::DynamicObject;
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
+use smol_str::SmolStr;
 
 use crate::cache::Objects;
 use crate::model::object::{Condition, Metadata, PodObject};
 use crate::model::{
-    Namespace, PodName, PodRef, PodUid, Role, WorkloadKind, WorkloadName, keys, or_default,
+    Namespace, Pod, PodName, PodRef, PodUid, Role, Uid, WorkloadId, WorkloadKind, WorkloadName,
+    keys, or_default,
 };
+
+/// The keys under which `spark-submit` stores the conf, and the executors' pod template.
+pub const CONF_KEY: &str = "spark.properties";
+pub const TEMPLATE_KEY: &str = "podspec-configmap-key";
 
 #[derive(Default)]
 pub struct Inventory {
     pods: HashMap<(Namespace, PodName), Box<RawValue>>,
     workloads: BTreeMap<(Namespace, WorkloadName), Workload>,
+    /// From a snapshot, how many of each gang's pods have succeeded, by the UID of their controller.
+    succeeded: BTreeMap<Arc<WorkloadId>, BTreeMap<Option<Uid>, usize>>,
+    spark_config_maps: HashMap<(Namespace, SmolStr), BTreeMap<String, String>>,
 }
 
 /// An object that makes pods, or a pod that nothing made.
@@ -61,6 +73,12 @@ pub fn owners_of(PodObject { metadata, .. }: &PodObject, objects: &Objects) -> V
 impl Inventory {
     pub fn add_pod(&mut self, pod: &PodObject, objects: &Objects, json: Box<RawValue>) {
         self.count(pod, objects);
+        if pod.status.phase == "Succeeded"
+            && let Some(id) = Pod::from(pod.clone()).workload_id()
+        {
+            let owner = pod.metadata.controller().map(|owner| owner.uid.clone());
+            *self.succeeded.entry(id.clone()).or_default().entry(owner).or_default() += 1;
+        }
         self.pods.insert((pod.metadata.namespace.or_default(), (*pod.metadata.name).into()), json);
     }
 
@@ -117,6 +135,28 @@ impl Inventory {
         let json = to_raw_value(object)?;
         self.add_workload(kind, &serde_json::from_str(json.get())?, json);
         Ok(())
+    }
+
+    /// Returns whether the ConfigMap is one that a Spark driver is sized from. No other is kept.
+    pub fn add_config_map(&mut self, ConfigMap { metadata, data, .. }: ConfigMap) -> bool {
+        let is_sparks =
+            |data: &BTreeMap<_, _>| data.contains_key(CONF_KEY) || data.contains_key(TEMPLATE_KEY);
+        let Some(data) = data.filter(is_sparks) else { return false };
+        let namespace = Namespace::from(&*metadata.namespace.unwrap_or_default()).or_default();
+        self.spark_config_maps.insert((namespace, metadata.name.unwrap_or_default().into()), data);
+        true
+    }
+
+    pub fn spark_config_map(
+        &self,
+        namespace: &Namespace,
+        name: &SmolStr,
+    ) -> Option<&BTreeMap<String, String>> {
+        self.spark_config_maps.get(&(namespace.clone(), name.clone()))
+    }
+
+    pub fn succeeded(&self, gang: &WorkloadId) -> BTreeMap<Option<Uid>, usize> {
+        self.succeeded.get(gang).cloned().unwrap_or_default()
     }
 
     /// A pod or a workload, whole.

@@ -7,7 +7,6 @@ use super::{Cluster, volumes, workloads};
 use crate::engine::{Effect, EffectId, EffectKind, Engine, Input, Outcome, Reply};
 use crate::explain::Simulation;
 use crate::model::PodUid;
-use crate::spark::NoSize;
 
 /// Rounds of reads that one simulation may need: a driver is sized and a gang counted, and either can
 /// follow another's release.
@@ -18,13 +17,13 @@ impl Cluster {
         Simulation::new(self.engine.read(Clone::clone), Timestamp::now())
     }
 
-    /// A copy of the engine that has done all that a leader would do now. What a pod waits for is not
-    /// written on it, so a cluster that was read once has to work that out.
-    pub async fn settled(&self) -> Engine {
+    /// A copy of the engine that has done all that a leader would do now, and its effects. What a pod
+    /// waits for is not written on it, so a cluster that was read once has to work that out.
+    pub async fn settled(&self) -> (Engine, Vec<Effect>) {
         let _only_one = self.simulating.lock().await;
         let mut simulation = block_in_place(|| self.simulation());
-        self.simulate(&mut simulation, None).await;
-        simulation.engine
+        let effects = self.simulate(&mut simulation, None).await;
+        (simulation.engine, effects)
     }
 
     /// Returns the effects that the engine would have. It stops early once `subject` is released.
@@ -78,21 +77,26 @@ impl Cluster {
 
     /// `None` unless the effect is a read.
     async fn read_for_simulation(&self, Effect { pod, kind }: &Effect) -> Option<Outcome> {
-        let read = match (kind, self.client()) {
-            (EffectKind::ReadSize(name), Some(client)) => {
-                workloads::read_size(&client, pod, name).await
-            }
-            (EffectKind::ReadSize(_), None) => Ok(Reply::Size(Err(NoSize::Offline))),
-            (EffectKind::CountFinished(gang), Some(client)) => {
-                workloads::count_finished(&client, gang).await
-            }
-            (EffectKind::CountFinished(_), None) => Ok(Reply::Finished([].into())),
-            (EffectKind::ReadVolumes(claims), Some(client)) => {
-                volumes::read(&client, pod, claims).await
-            }
-            (EffectKind::ReadVolumes(_), None) => Ok(Reply::Volumes(Vec::new())),
-            _ => return None,
-        };
+        let read =
+            match (kind, self.client()) {
+                (EffectKind::ReadSize(name), Some(client)) => {
+                    workloads::read_size(&client, pod, name).await
+                }
+                (EffectKind::ReadSize(sources), None) => Ok(Reply::Size(
+                    workloads::size_in_snapshot(self.inventory()?, &pod.namespace, sources),
+                )),
+                (EffectKind::CountFinished(gang), Some(client)) => {
+                    workloads::count_finished(&client, gang).await
+                }
+                (EffectKind::CountFinished(gang), None) => {
+                    Ok(Reply::Finished(self.inventory()?.succeeded(gang)))
+                }
+                (EffectKind::ReadVolumes(claims), Some(client)) => {
+                    volumes::read(&client, pod, claims).await
+                }
+                (EffectKind::ReadVolumes(_), None) => Ok(Reply::Volumes(Vec::new())),
+                _ => return None,
+            };
         Some(read.map_or_else(|failure| failure, Outcome::Ok))
     }
 }

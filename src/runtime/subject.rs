@@ -107,7 +107,7 @@ impl Cluster {
         pods
     }
 
-    fn inventory(&self) -> Option<&Inventory> {
+    pub(super) fn inventory(&self) -> Option<&Inventory> {
         if let Source::Dump { inventory, .. } = &self.source { Some(inventory) } else { None }
     }
 

@@ -12,17 +12,16 @@ use kube::core::{GroupVersionKind, TypeMeta};
 use kube::discovery::{Scope, pinned_kind};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use smol_str::SmolStr;
 
 use super::api::{describe, get_untrusted};
+use super::inventory::{CONF_KEY, Inventory, TEMPLATE_KEY};
 use super::pages::pages;
 use crate::engine::{Outcome, Reply};
 use crate::model::object::PodObject;
 use crate::model::syntax::Quoted;
-use crate::model::{Pod, PodRef, SizeSources, WorkloadId};
+use crate::model::{Namespace, Pod, PodRef, SizeSources, WorkloadId, WorkloadName};
 use crate::spark::{NoSize, Size};
-
-/// The key under which `spark-submit` stores the executors' pod template.
-const TEMPLATE_KEY: &str = "podspec-configmap-key";
 
 fn read_failed(error: &kube::Error) -> Outcome {
     match error {
@@ -43,9 +42,7 @@ pub async fn read_size(
         let missing = || Outcome::Unknown(format!("the ConfigMap {} is not found", Quoted(name)));
         Ok(found.ok_or_else(missing)?.data.and_then(|mut data| data.remove(key)))
     };
-    let Some(conf) = read(&sources.conf, "spark.properties").await? else {
-        return Ok(Reply::Size(Err(NoSize::NoProperties(sources.conf.clone()))));
-    };
+    let conf = read(&sources.conf, CONF_KEY).await?;
     let (mut template, mut application) = (None, None);
     if let Some(name) = &sources.template {
         template = read(name, TEMPLATE_KEY).await?;
@@ -56,9 +53,41 @@ pub async fn read_size(
         let api = Api::<DynamicObject>::namespaced_with(client.clone(), &pod.namespace, &resource);
         application = get_untrusted(api, name).await.map_err(|error| read_failed(&error))?;
     }
-    let executor = application.as_ref().map(|application| &application.data["spec"]["executor"]);
-    let size = Size::read(&conf, template.as_deref(), executor);
-    Ok(Reply::Size(size.map(Box::new).map_err(NoSize::from)))
+    let application = application.as_ref().map(|application| &application.data);
+    Ok(Reply::Size(size_of(sources, conf.as_deref(), template.as_deref(), application)))
+}
+
+pub fn size_in_snapshot(
+    inventory: &Inventory,
+    namespace: &Namespace,
+    sources: &SizeSources,
+) -> Result<Box<Size>, NoSize> {
+    let read = |name: &SmolStr, key: &str| {
+        let data = inventory.spark_config_map(namespace, name);
+        let value = data.map(|data| data.get(key).map(String::as_str));
+        value.ok_or_else(|| NoSize::NotInSnapshot(name.clone()))
+    };
+    let template = sources.template.as_ref().map(|name| read(name, TEMPLATE_KEY));
+    let application = sources.application.as_ref();
+    let application = application
+        .and_then(|name| inventory.object(namespace, &WorkloadName::new("SparkApplication", name)));
+    size_of(
+        sources,
+        read(&sources.conf, CONF_KEY)?,
+        template.transpose()?.flatten(),
+        application.as_ref(),
+    )
+}
+
+fn size_of(
+    sources: &SizeSources,
+    conf: Option<&str>,
+    template: Option<&str>,
+    application: Option<&Value>,
+) -> Result<Box<Size>, NoSize> {
+    let conf = conf.ok_or_else(|| NoSize::NoProperties(sources.conf.clone()))?;
+    let executor = application.map(|application| &application["spec"]["executor"]);
+    Ok(Size::read(conf, template, executor)?.into())
 }
 
 /// Failed pods are left out, so that a gang that restarts is again released as a whole.

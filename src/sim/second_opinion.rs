@@ -1,10 +1,11 @@
 //! `berth queues` and `berth explain` run a fresh engine. At rest, it has to agree with the leader on
-//! who waits, and on who has quota meanwhile.
+//! who waits and why, on who has quota meanwhile, and on the room that is held.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::run::Run;
-use crate::engine::{Effect, EffectId, Engine, Input};
+use crate::cache::{Hold, UsableBy, Waiter};
+use crate::engine::{Effect, EffectId, Engine, Input, Wait};
 use crate::model::{Pod, WaitRecord};
 use crate::quota::Stage;
 
@@ -21,6 +22,14 @@ pub fn waits(engine: &Engine) -> String {
     engine.waiting().map(line).collect::<BTreeSet<_>>().into_iter().collect::<Vec<_>>().join("\n")
 }
 
+/// `None` if a pod past the gate has one, since only the leader has read that pod's volumes and seen
+/// the scheduler refuse it. Those of Reservations are left out: each stays where it was first placed.
+fn holds(engine: &Engine) -> Option<Vec<(&UsableBy, &Hold)>> {
+    let is_past_gate = |by: &UsableBy| matches!(by, UsableBy::Waiter(Waiter::Pod(uid)) if !engine.cache().pod(uid).unwrap().is_gated());
+    let all = engine.cache().holds().filter(|(by, _)| !matches!(by, UsableBy::Stage(_)));
+    all.map(|hold| (!is_past_gate(hold.0)).then_some(hold)).collect()
+}
+
 impl Run {
     pub fn check_second_opinion(&self, fresh: &mut Engine) {
         let (leader, now) = (&self.world.engine, self.world.now);
@@ -35,6 +44,19 @@ impl Run {
                 member.filter(|own| own.stage == Stage::Charged).map(|own| own.cost.clone())
             };
             assert_eq!(quota(leader), quota(fresh), "the quota of {}\n{}", pod.id.name(), both());
+        }
+        let reasons: BTreeMap<_, _> =
+            fresh.waiting().map(|(pod, wait)| (&pod.id.uid, wait)).collect();
+        for (pod, wait) in leader.waiting() {
+            // What gave its quota back for lack of nodes may lack both by now, and a fresh engine stops at the first.
+            let lacks_both = matches!(
+                (wait, reasons[&pod.id.uid]),
+                (Wait::Node | Wait::Application, Wait::Quota)
+            );
+            assert!(lacks_both || wait == reasons[&pod.id.uid], "the reasons differ\n{}", both());
+        }
+        if let Some((own, other)) = holds(leader).zip(holds(fresh)) {
+            assert!(own == other, "the holds differ {own:?} {other:?}\n{}", both());
         }
     }
 

@@ -49,8 +49,8 @@ pub enum NoSize {
     BadConf(#[from] BadConf),
     #[error("the ConfigMap {} has no spark.properties", syntax::Quoted(.0))]
     NoProperties(SmolStr),
-    #[error("a snapshot has no ConfigMaps")]
-    Offline,
+    #[error("the snapshot lacks the ConfigMap {}; add configmaps to `kubectl get`", syntax::Quoted(.0))]
+    NotInSnapshot(SmolStr),
     /// With the cause of the failed read.
     #[error("{0}")]
     Unanswered(String),

@@ -79,6 +79,62 @@ fn an_application_is_named_by_its_id_unless_that_is_a_uid() {
     ]);
 }
 
+/// `berth queues etl`, on a snapshot with one node and these objects.
+fn queue_in_snapshot(mut items: Vec<Value>) -> Outcome {
+    items.push(node("n0", 64).0);
+    let directory = tempfile::tempdir().unwrap();
+    let write =
+        |name: &str, text: String| std::fs::write(directory.path().join(name), text).unwrap();
+    write("all.json", json!({"kind": "List", "items": items}).to_string());
+    write("berth.yaml", "rules: [{name: whole, wholeApplication: {}}]".into());
+    write(
+        "queues.yaml",
+        "partitions: [{queues: [{name: etl, resources: {max: {vcore: 4}}}]}]".into(),
+    );
+    let arguments = "queues etl --config berth.yaml --queues queues.yaml --snapshot all.json";
+    run(berth().args(arguments.split(' ')).current_dir(&directory))
+}
+
+fn gated_in_etl(name: &str, app: &str) -> Object {
+    let queued = pod(name).ask("user", "ana").ask("assigned-queue", "root.etl").cpu("1");
+    let gate = json!({"schedulingGates": [{"name": "berth.dev/wait"}]});
+    let queued = queued.with(json!({"metadata": {"creationTimestamp": "2026-01-01T00:00:00Z"}}));
+    queued.ask("assigned-app", app).ask("app-id", app).spec(gate)
+}
+
+#[test]
+fn a_gangs_pods_that_have_succeeded_count_in_a_snapshot() {
+    let member = |name| gated_in_etl(name, "run").ask("gang-size", "2");
+    let ended = |phase| {
+        let pod = member("run-0").spec(json!({"schedulingGates": null})).on("n0");
+        pod.with(json!({"status": {"phase": phase}})).0
+    };
+    queue_in_snapshot(vec![ended("Succeeded"), member("run-1").0])
+        .assert_says(&["HOLDS default/run root.etl ana 1 1 cpu"]);
+    queue_in_snapshot(vec![ended("Failed"), member("run-1").0])
+        .assert_says(&["the rest of its application"]);
+}
+
+#[test]
+fn a_driver_is_sized_from_the_snapshot_or_else_the_command_warns() {
+    let volume = json!({"name": "spark-conf-volume-driver", "configMap": {"name": "conf"}});
+    let driver = gated_in_etl("pi-driver", "pi").spec(json!({"volumes": [volume]}));
+    let driver = driver.label("spark-role", "driver").label("spark-app-selector", "pi").0;
+    let conf = json!({
+        "kind": "ConfigMap",
+        "metadata": {"name": "conf", "namespace": "default"},
+        "data": {"spark.properties": "spark.executor.instances=4"},
+    });
+    let sized = queue_in_snapshot(vec![driver.clone(), conf]);
+    sized.assert_says(&["AGE default/pi root.etl ana 1 1 cpu, 64Mi memory quota"]);
+    assert_eq!(sized.stderr, "");
+    let warning = queue_in_snapshot(vec![driver]).stderr;
+    assert!(
+        warning.contains("default/pi-driver") && warning.contains("add configmaps"),
+        "{warning}"
+    );
+}
+
 fn with_file(command: &str, object: &Value) -> Outcome {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, object.to_string()).unwrap();

@@ -278,6 +278,8 @@ impl Engine {
                 self.workloads.mark_changed(workload);
             }
         }
+        // The pod may have a record of when the order began.
+        order.pod.iter().for_each(|uid| self.activate(uid));
         self.delete_placeholders(|placeholder| placeholder.id.order == id);
         Some(order)
     }
