@@ -161,6 +161,7 @@ impl Engine {
             return;
         }
         self.quota.recovery.forget(uid);
+        self.note_change_of_quota_for_late_holds(now);
         // A pod that no placement rule took is placed again, as the rules may have changed.
         let lacks_queue = |member: &Member| {
             member.stage == Stage::Idle && member.assignment().queue.is_recovery()

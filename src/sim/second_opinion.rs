@@ -22,9 +22,13 @@ pub fn waits(engine: &Engine) -> String {
     engine.waiting().map(line).collect::<BTreeSet<_>>().into_iter().collect::<Vec<_>>().join("\n")
 }
 
-/// `None` if a pod past the gate has one, since only the leader has read that pod's volumes and seen
-/// the scheduler refuse it. Those of Reservations are left out: each stays where it was first placed.
+/// `None` if a pod past the gate has one or is counted on a node, since only the leader has read that
+/// pod's volumes and seen the scheduler refuse it. A Reservation's hold is left out, as it stays where
+/// it was first placed.
 fn holds(engine: &Engine) -> Option<Vec<(&UsableBy, &Hold)>> {
+    if engine.cache().assumed_pods() > 0 {
+        return None;
+    }
     let is_past_gate = |by: &UsableBy| matches!(by, UsableBy::Waiter(Waiter::Pod(uid)) if !engine.cache().pod(uid).unwrap().is_gated());
     let all = engine.cache().holds().filter(|(by, _)| !matches!(by, UsableBy::Stage(_)));
     all.map(|hold| (!is_past_gate(hold.0)).then_some(hold)).collect()
