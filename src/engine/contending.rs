@@ -66,7 +66,7 @@ impl Engine {
         self.unpark(uid);
         self.quota.clear_charge(uid);
         self.account(uid, now);
-        self.activate(uid);
+        self.cache.changes.mark_pod(uid.clone());
     }
 
     /// Whether the pod has kept its quota while it waited for a node, and a limit is now exceeded.

@@ -101,6 +101,8 @@ pub struct Engine {
     cache: Cache,
     /// A follower keeps the cache and the quota, and decides nothing.
     is_leader: bool,
+    /// Set on a copy whose effects are never sent, and for which no time passes.
+    is_simulation: bool,
     /// Changed pods that are yet to be observed, the next one last.
     unobserved: Vec<PodUid>,
     pods: IndexMap<PodUid, TrackedPod>,
@@ -139,6 +141,7 @@ impl Engine {
             policy,
             cache,
             is_leader: false,
+            is_simulation: false,
             unobserved: Vec::new(),
             pods: IndexMap::default(),
             queue: SchedulingQueue::default(),

@@ -11,6 +11,7 @@ use crate::model::{Pod, PodUid};
 impl Engine {
     /// Makes this copy decide as a leader whose every write is answered at once.
     pub fn begin_simulation(&mut self, now: Timestamp) {
+        self.is_simulation = true;
         self.lanes = self.lanes.unlimited();
         self.cache.abandon_pod_list();
         self.orders.freeze();
@@ -53,6 +54,7 @@ impl Engine {
         for uid in self.pods.keys().cloned().collect::<Vec<_>>() {
             self.read_volumes(&uid, now);
         }
+        self.catch_up(now);
         while self.reconcile_next_workload(now) {}
         self.lanes.dispatch(now)
     }

@@ -13,7 +13,7 @@ use crate::model::{MemberRole, Pod, PodUid};
 pub struct UnreadVolumes {
     is_in_flight: bool,
     backoff: Option<Backoff>,
-    /// A read has failed, and the pod does not wait for the next.
+    /// The pod does not wait for the read, since one has failed or it has to wait for quota anyway.
     is_optional: bool,
 }
 
@@ -44,9 +44,26 @@ impl Engine {
         gated.and_then(|pod| pod.unread_volumes.as_ref()).is_some_and(|unread| !unread.is_optional)
     }
 
+    /// Does nothing for a pod that needs its node from berth.
+    fn stop_awaiting_volumes(&mut self, uid: &PodUid) {
+        let may_go = self.cache.pod(uid).is_some_and(|pod| !needs_node_from_berth(pod));
+        let unread = self.pods.get_mut(uid).and_then(|pod| pod.unread_volumes.as_mut());
+        if let Some(unread) = unread.filter(|unread| may_go && !unread.is_optional) {
+            unread.is_optional = true;
+            self.cache.changes.mark_pod(uid.clone());
+        }
+    }
+
     pub(super) fn read_volumes(&mut self, uid: &PodUid, now: Timestamp) {
+        // Thousands can wait for quota. They must not lose their places while a new leader reads.
+        if self.awaits_volumes(uid) && self.quota.is_short(uid) {
+            self.stop_awaiting_volumes(uid);
+        }
         let unread = self.pods.get_mut(uid).and_then(|pod| pod.unread_volumes.as_mut());
         let Some(unread) = unread.filter(|unread| !unread.is_in_flight) else { return };
+        if unread.is_optional && self.is_simulation {
+            return;
+        }
         if let Some(backoff) = unread.backoff.filter(|backoff| now < backoff.until) {
             return self.queue.wake_at(backoff.until, Timer::Pod(uid.clone()));
         }
@@ -65,9 +82,8 @@ impl Engine {
                 unread.backoff = Some(Backoff::after(unread.backoff, backoff::LONGEST, now));
                 if needs_node_from_berth(pod) {
                     self.emit(uid, PodEvent::WaitingForVolume(cause));
-                } else if !std::mem::replace(&mut unread.is_optional, true) {
-                    self.cache.changes.mark_pod(uid.clone());
                 }
+                self.stop_awaiting_volumes(uid);
                 self.activate(uid);
             }
             // The pod has gone.

@@ -1,5 +1,6 @@
 //! Stepping a copy of the engine. Its reads go to the API server, and its writes go nowhere.
 
+use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use tokio::task::block_in_place;
 
@@ -11,6 +12,7 @@ use crate::model::PodUid;
 /// Rounds of reads that one simulation may need: a driver is sized and a gang counted, and either can
 /// follow another's release.
 const READS: usize = 4;
+const READS_AT_ONCE: usize = 16;
 
 impl Cluster {
     pub fn simulation(&self) -> Simulation {
@@ -64,9 +66,11 @@ impl Cluster {
         all: &mut Vec<Effect>,
         now: Timestamp,
     ) -> bool {
+        let read = async |(id, effect)| (id, self.read_for_simulation(&effect).await, effect);
+        let mut answers = stream::iter(effects).map(read).buffered(READS_AT_ONCE);
         let mut has_read = false;
-        for (id, effect) in effects {
-            if let Some(outcome) = self.read_for_simulation(&effect).await {
+        while let Some((id, outcome, effect)) = answers.next().await {
+            if let Some(outcome) = outcome {
                 engine.apply(Input::Done(id, outcome), now);
                 has_read = true;
             }

@@ -81,7 +81,7 @@ impl Engine {
                     continue;
                 }
                 Verdict::StageIsOver => self.emit(uid, PodEvent::ReservationOver(id.name.clone())),
-                Verdict::Booked if self.awaits_reservation(uid) => {
+                Verdict::Booked if self.quota.is_waiting(uid) => {
                     self.expect_booked_pod(order.clone())
                 }
                 Verdict::Booked => {}

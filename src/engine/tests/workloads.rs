@@ -1,5 +1,6 @@
 use serde_json::json;
 
+use crate::engine::Wait;
 use crate::model::{Resources, keys};
 use crate::place::affinity;
 use crate::samples::{Sample, compile, node, pod};
@@ -482,4 +483,20 @@ fn a_lone_pods_volume_counts_if_it_is_bound_while_the_pod_waits() {
     assert_eq!(world.outcome("p"), "unplaced");
     let counted_on = world.engine.cache().position(&world.api.pods["p"].facts.id.uid);
     assert_eq!(counted_on.map(|node| &**node), Some("b"));
+}
+
+#[test]
+fn a_pod_that_lacks_quota_keeps_its_place_while_its_claim_is_read_and_a_simulation_reads_none() {
+    let mut world = world([node("a", 4)], WHOLE, Some(1));
+    world.create(running("lasting", "lasting", "a"));
+    let claim = json!({"name": "data", "persistentVolumeClaim": {"claimName": "data"}});
+    world.create(member("p", "p").with(json!({"spec": {"volumes": [claim]}})));
+    world.restart();
+    let mut copy = world.engine.clone();
+    copy.begin_simulation(world.now);
+    assert_eq!(copy.start_reads(world.now), []);
+
+    world.hanging.insert("default".into());
+    world.settle(1);
+    assert_eq!(world.engine.wait_of(&world.api.pods["p"].facts), Wait::Quota);
 }

@@ -48,7 +48,7 @@ impl Engine {
     }
 
     pub(super) fn begin_dry_run(&mut self, id: &Id, request: &Request) {
-        let is_wanted = request.pods.len() > 1 && !self.workloads.is_simulation;
+        let is_wanted = request.pods.len() > 1 && !self.is_simulation;
         let Some(workload) = self.workloads.all.get_mut(id).filter(|_| is_wanted) else { return };
         let pods: IndexSet<_> = request.pods.iter().cloned().collect();
         let refusal = workload.gathering.as_ref().and_then(|gathering| gathering.refusal.as_ref());
@@ -58,9 +58,8 @@ impl Engine {
         workload.dry_run = Some(DryRun { untried: pods.clone(), pods, first, earlier }.into());
     }
 
-    /// Ends every dry run and begins no more, since a simulation takes every write to succeed.
+    /// Ends every dry run, since a simulation takes every write to succeed.
     pub(in crate::engine) fn skip_dry_runs(&mut self) {
-        self.workloads.is_simulation = true;
         let all = self.workloads.all.values_mut().filter_map(|workload| workload.dry_run.take());
         for uid in all.flat_map(|dry_run| dry_run.pods).collect::<Vec<_>>() {
             self.activate(&uid);

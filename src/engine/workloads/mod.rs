@@ -171,7 +171,6 @@ pub struct Workloads {
     node_edits: u64,
     /// For `berth explain`, a gang is given no time to gather.
     skips_gathering: bool,
-    is_simulation: bool,
     pub is_draining: bool,
 }
 

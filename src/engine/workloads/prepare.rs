@@ -65,7 +65,7 @@ impl Engine {
         outcome: Outcome,
         now: Timestamp,
     ) {
-        let is_simulation = self.workloads.is_simulation;
+        let is_simulation = self.is_simulation;
         let Some(preparation) = self.preparation_after_answer(driver) else { return };
         if let Sizing::Late(_) = preparation.size {
             preparation.size = match outcome {

@@ -19,7 +19,7 @@ impl Engine {
 
     /// The gang's pods that have lost the node that they were admitted to, and its spare pods if too
     /// few others are left.
-    fn strays_of_gang(&self, workload: &Workload) -> Vec<PodUid> {
+    fn members_to_regroup(&self, workload: &Workload) -> Vec<PodUid> {
         if workload.dry_run.is_some() || workload.driver.is_some() && workload.admission.is_some() {
             return Vec::new();
         }
@@ -41,13 +41,13 @@ impl Engine {
         let Some(workload) = self.workloads.all.get(id) else { return false };
         let has_lost_node = |uid: &PodUid| self.waiting_alone(uid).is_some_and(Gated::is_admitted);
         let driver = workload.driver.clone().filter(has_lost_node);
-        let strays = self.strays_of_gang(workload);
-        let was_admitted = driver.is_some() || strays.iter().any(has_lost_node);
+        let members = self.members_to_regroup(workload);
+        let was_admitted = driver.is_some() || members.iter().any(has_lost_node);
         if let Some((driver, workload)) = driver.as_ref().zip(self.workloads.all.get_mut(id)) {
             workload.admission = None;
             workload.payer.take_if(|payer| payer.pod == *driver);
         }
-        for uid in strays.iter().chain(&driver) {
+        for uid in members.iter().chain(&driver) {
             self.await_workload_again(uid, now);
         }
         self.forget_admission_of_gang_that_has_gone(id);
