@@ -25,7 +25,7 @@ impl Engine {
     pub(super) fn has_promised_room(&self, pod: &Pod, now: Timestamp) -> bool {
         let member = self.quota.cache.member(&pod.id.uid);
         member.is_some_and(|member| member.assignment().queue.is_recovery())
-            || pod.names_a_reservation()
+            || self.is_booked(pod)
             || self.is_admitted(pod, now)
     }
 

@@ -81,6 +81,8 @@ pub enum PodState {
 pub struct Gated {
     /// It names a Reservation that has not let it go.
     pub awaits_reservation: bool,
+    /// It names a Reservation whose stage has no period left, and goes as an ordinary pod.
+    pub is_stage_over: bool,
     /// It is a driver or a gang's pod, and its workload has not let it go.
     pub awaits_workload: bool,
     /// The locality ladder starts when the pod first gets quota, and does not restart after that.

@@ -81,7 +81,11 @@ impl Engine {
                 of: Waiting::Workload(id, request, lack.node_constraints?),
             })
         });
-        let mut classes: Vec<_> = self.parked.firsts().filter(could_use_a_new_node).collect();
+        let is_booked = |first: &FirstOfClass<'_>| {
+            self.cache.pod(first.order.uid()).is_some_and(|pod| self.is_booked(pod))
+        };
+        let classes = self.parked.firsts().filter(could_use_a_new_node);
+        let mut classes: Vec<_> = classes.filter(|first| !is_booked(first)).collect();
         classes.sort_by_key(|first| first.order);
         let mut ordered = IndexMap::default();
         let pods = classes.iter().filter_map(|first| self.demand_of(first, &mut ordered, now));
@@ -187,6 +191,5 @@ fn could_use_a_new_node(first: &FirstOfClass<'_>) -> bool {
     pod.is_gated()
         && (!first.full.is_empty() || !first.has_usable_node)
         && first.kept_out != Some(KeptOut::FromAnyNode)
-        && !pod.names_a_reservation()
         && may_order_nodes(pod)
 }

@@ -97,7 +97,7 @@ impl Engine {
         let (pod, member) = (self.cache.pod(first)?, self.quota.cache.member(first)?);
         if self.cache.position(first).is_some()
             || pod.has_other_gates()
-            || pod.names_a_reservation()
+            || self.is_booked(pod)
             || self.awaits_volumes(first)
         {
             return None;

@@ -35,6 +35,11 @@ impl Engine {
         self.pods.get(uid).and_then(|pod| pod.gated()).is_some_and(|gated| gated.awaits_reservation)
     }
 
+    /// Whether the pod gets its room from a Reservation, and not as other pods do.
+    pub(in crate::engine) fn is_booked(&self, pod: &Pod) -> bool {
+        pod.names_a_reservation() && self.gated(&pod.id.uid).is_none_or(|own| !own.is_stage_over)
+    }
+
     /// The pods that name this stage, whether or not they still wait for it.
     pub(super) fn pods_of_stage<'a>(
         &'a self,
@@ -72,6 +77,12 @@ impl Engine {
                 }
                 None => Verdict::Waits(Some(PodEvent::ReservationMissing(name))),
             };
+            let is_over = matches!(verdict, Verdict::StageIsOver);
+            if let Some(gated) = self.gated_mut(uid).filter(|gated| gated.is_stage_over != is_over)
+            {
+                gated.is_stage_over = is_over;
+                self.activate(uid);
+            }
             match verdict {
                 Verdict::Waits(event) => {
                     self.await_reservation_again(uid, now);

@@ -1,5 +1,6 @@
 use serde_json::json;
 
+use super::workloads::{WHOLE, driver};
 use crate::model::{ReservationId, Resources, keys};
 use crate::reservation::{BookedStage, Booking, Period, Shifts};
 use crate::samples::{Sample, at, compile, node, pod};
@@ -108,6 +109,16 @@ fn a_booked_pod_with_no_node_waits_again_once_its_reservation_is_deleted() {
     world.settle(1);
     assert_eq!(world.outcome("mine"), "gated");
     assert!(!world.annotation("mine", keys::WAITING).unwrap().contains("quota"));
+}
+
+#[test]
+fn a_pod_whose_stage_is_over_has_no_quota_without_a_node_and_orders_one() {
+    let mut world = booked_pod_without_node();
+    world.settle(900);
+    world.settle(1);
+    assert!(world.reasons("mine").contains(&"ReservationOver"));
+    assert!(!world.annotation("mine", keys::WAITING).unwrap().contains("quota"));
+    assert_eq!(world.api.placeholders.len(), 1);
 }
 
 #[test]
@@ -365,6 +376,26 @@ fn a_booking_takes_no_other_queue_below_its_guarantee_and_says_that_it_lacks_roo
         world.settle(seconds);
     }
     assert_eq!(world.api.evicted.len(), 1);
+}
+
+#[test]
+fn a_booking_evicts_no_pod_on_account_of_executors_that_have_yet_to_come() {
+    let queues =
+        "partitions: [{queues: [{name: q}, {name: spark, resources: {guaranteed: {vcore: 3}}}]}]";
+    let mut world = World::new([node("a", 3), node("b", 2)]);
+    world.reload(compile(&[("berth.yaml", WHOLE), ("queues.yaml", queues)]).policy.unwrap());
+    let in_spark = |pod: Sample| pod.annotate(keys::ASSIGNED_QUEUE, "root.spark");
+    for name in ["r0", "r1"] {
+        world.create(in_spark(replica(name, "b")));
+    }
+    world.create(in_spark(driver("x", 2)));
+    world.settle(1);
+    world.edit("x", |pod| pod.on("a"));
+    book(&mut world, "r", 2);
+    for seconds in [1, 60, 1] {
+        world.settle(seconds);
+    }
+    assert_eq!(evicted(&world), "", "only 3 CPUs run there");
 }
 
 #[test]
