@@ -11,6 +11,7 @@ use super::output::{self, BOLD, ReportFlags, print, table};
 use crate::engine::{Effect, EffectKind, PodEvent};
 use crate::explain::queues::{self, QueueApplications, QueueSummary};
 use crate::explain::{Application, age, in_words};
+use crate::model::Resources;
 use crate::model::syntax::{self, Counted, Quoted};
 use crate::quota::Standing;
 use crate::webhook::Via;
@@ -105,9 +106,13 @@ fn show_tree<'a>(queues: impl Iterator<Item = &'a QueueSummary>) -> Result<()> {
         let limit = queue.max_applications.map(|max| format!(" of {max}")).unwrap_or_default();
         let waiting =
             format!("{}, {}", Counted(queue.waiting_pods, "pod"), queue.waiting.in_words());
+        let mut used = if queue.applications == 0 { "none".into() } else { queue.used.in_words() };
+        if queue.booked != Resources::default() {
+            used = format!("{used} (and {} booked)", queue.booked.in_words());
+        }
         [
             format!("{}{state}", queue.name),
-            if queue.applications == 0 { "none".into() } else { queue.used.in_words() },
+            used,
             queue.guaranteed.in_words(),
             queue.max.in_words(),
             format!("{}{limit}", queue.applications),

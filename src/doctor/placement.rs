@@ -75,8 +75,15 @@ impl Doctor<'_> {
         }
         let mut faults: Vec<_> = (hopeless.into_values())
             .map(|Hopeless { why, pods }| {
+                // The message is the first pod's, and may name its queue or its gang's size.
+                let others = match pods.split_first() {
+                    Some((_, rest)) if !rest.is_empty() => {
+                        format!(". A cause of that kind also holds back {}", some_pods(rest))
+                    }
+                    _ => String::new(),
+                };
                 fault(
-                    format!("{}: {why}", some_pods(&pods)),
+                    format!("{}: {why}{others}", some_pods(&pods[..1])),
                     "remove that cause, or delete the pod; `berth explain POD` says more",
                 )
             })

@@ -30,7 +30,7 @@ pub enum PodEvent {
     ReleaseRefused(String),
     #[error("waiting at the gate behind an older application that needs {0}")]
     WaitingInLine(String),
-    #[error("waiting at the gate until the nodes have room for all {0} pods at once")]
+    #[error("waiting at the gate until the nodes have room for {}", if *.0 == 1 { "it".into() } else { format!("all {} pods at once", .0) })]
     WaitingForRoom(usize),
     #[error(
         "berth has ordered nodes for it, with {count} in {namespace}",
@@ -54,6 +54,8 @@ pub enum PodEvent {
          made more, a ResourceQuota may be refusing them"
     )]
     GangIncomplete { present: usize, size: usize },
+    #[error("waiting at the gate with its gang, as {0} waits for a volume or has another gate")]
+    GangNotReady(PodName),
     #[error("waiting at the gate with its whole gang, as the API server will not let {0} go: {1}")]
     GangRefused(PodName, String),
     #[error(
@@ -205,6 +207,7 @@ impl Reason {
             Self::WaitingForRoom
             | Self::UnknownTopology
             | Self::GangIncomplete
+            | Self::GangNotReady
             | Self::GangRefused
             | Self::SizeForbidden
             | Self::ResourceNotCreated => Wait::Application,
@@ -261,6 +264,7 @@ impl PodEvent {
                 | Self::WaitingForRoom(_)
                 | Self::WaitingForNode(_)
                 | Self::WaitingForVolume(_)
+                | Self::GangNotReady(_)
                 | Self::WaitingBehindGuarantee(_)
                 | Self::GatheringRoom
                 | Self::Preempting(_)

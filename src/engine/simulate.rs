@@ -39,9 +39,12 @@ impl Engine {
                 pod.write = WriteState::default();
                 pod.emitted = Vec::new();
                 self.warn_of_options(&uid);
-                self.report_order_of(&uid);
                 self.report_hold_of(&uid);
                 self.want_volumes(&uid);
+                // A pod that gave its quota back for lack of a node may lack both by now.
+                if self.quota.is_short(&uid) {
+                    self.unpark(&uid);
+                }
             }
             self.cache.changes.mark_pod(uid);
         }

@@ -9,16 +9,17 @@ use uuid::Uuid;
 use crate::cache::{UsableBy, Waiter};
 use crate::engine::Engine;
 use crate::model::{
-    AppId, Group, Namespace, Pod, PodUid, Quantity, QueuePath, Resources, UserName, WorkloadId,
-    syntax,
+    AppId, Group, Namespace, Pod, PodUid, Quantity, QueuePath, ReservationId, Resources, UserName,
+    WorkloadId, syntax,
 };
 use crate::place::Placer;
-use crate::quota::{Member, Shortfall};
+use crate::quota::{Holder, Member, Shortfall};
 
 /// How many an explanation names.
 const LARGEST: usize = 5;
 
-/// The pods of one application. Pods that are in no queue are grouped by their owner.
+/// The pods of one application, or those that a Reservation expects. Pods that are in no queue are
+/// grouped by their owner.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Application {
@@ -29,6 +30,19 @@ pub struct Application {
     pub user: Option<UserName>,
     pub pods: usize,
     pub resources: Resources,
+}
+
+impl Application {
+    fn of_reservation(id: &ReservationId, queue: Option<&QueuePath>, resources: Resources) -> Self {
+        Self {
+            namespace: id.namespace.clone(),
+            name: format!("reservation/{}", id.name),
+            queue: queue.cloned(),
+            user: None,
+            pods: resources.pods.holds(Quantity::ONE) as usize,
+            resources,
+        }
+    }
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -43,6 +57,12 @@ fn shared_stem<'a>(one: &'a str, other: &str) -> &'a str {
     let same = one.split('-').zip(other.split('-')).take_while(|(one, other)| one == other);
     let length: usize = same.map(|(word, _)| word.len() + 1).sum();
     length.checked_sub(1).map_or(one, |length| &one[..length])
+}
+
+/// What the names of a workload's pods begin with. A driver's executors may have yet to come.
+fn stem_of_workload<'a>(engine: &Engine, first: &Pod, name: &'a str) -> &'a str {
+    let own = name.rsplit_once('-').map_or(name, |(stem, _)| stem);
+    engine.members_beside(first).fold(own, |stem, other| shared_stem(stem, &other.id.name()))
 }
 
 /// An id may also be a UID, of the pod or its owner, or one that Spark made of a UUID.
@@ -70,7 +90,7 @@ pub fn by_application<'a>(
         };
         // The first pod of a gang that has quota is charged for all of it.
         let (whole, pods) = (pod.id.name(), amount.pods.holds(Quantity::ONE).max(1) as usize);
-        let stem = whole.rsplit_once('-').filter(|_| pods > 1).map_or(&*whole, |(stem, _)| stem);
+        let stem = if pods > 1 { stem_of_workload(engine, pod, &whole) } else { &whole };
         let name = member.and_then(|own| chosen_id(pod, &own.affiliation.app)).unwrap_or(stem);
         let at = *places.entry((&pod.id.namespace, key)).or_insert_with(|| {
             let new = Application {
@@ -92,8 +112,18 @@ pub fn by_application<'a>(
     all
 }
 
-fn largest(all: Vec<(Application, &Pod)>, resource: &str) -> Vec<Application> {
-    let mut all: Vec<_> = all.into_iter().map(|(application, _)| application).collect();
+/// The Reservations that hold quota in the queue, or below it.
+pub fn booked_in(engine: &Engine, queue: &QueuePath) -> Vec<Application> {
+    let all = engine.booked_quota().into_iter().filter(|((_, own), _)| own.is_within(queue));
+    all.map(|((id, own), amount)| Application::of_reservation(id, Some(own), amount)).collect()
+}
+
+fn largest(
+    of_pods: Vec<(Application, &Pod)>,
+    mut all: Vec<Application>,
+    resource: &str,
+) -> Vec<Application> {
+    all.extend(of_pods.into_iter().map(|(application, _)| application));
     all.retain(|one| one.resources.get(resource) > Quantity::ZERO);
     all.sort_by(|one, other| {
         let by_size = other.resources.get(resource).cmp(&one.resources.get(resource));
@@ -108,10 +138,12 @@ pub fn of_quota(engine: &Engine, shortfall: &Shortfall) -> Vec<Application> {
     let charged = engine.quotas().charged_to(&limit);
     let pods =
         charged.filter_map(|member| Some((engine.cache().pod(member.order.uid())?, &*member.cost)));
-    largest(by_application(engine, pods), shortfall.resource().unwrap_or("pods"))
+    let is_queues_own = limit.holder == Holder::Everyone && shortfall.resource().is_some();
+    let booked = if is_queues_own { booked_in(engine, &limit.queue) } else { Vec::new() };
+    largest(by_application(engine, pods), booked, shortfall.resource().unwrap_or("pods"))
 }
 
-/// A pod of the workload or waiter that has the hold. A Reservation has none, and an Event of its own.
+/// A pod of the workload or waiter that has the hold. A Reservation has none.
 fn pod_behind<'a>(
     engine: &'a Engine,
     members: &BTreeMap<&Arc<WorkloadId>, &'a Pod>,
@@ -160,5 +192,13 @@ pub fn of_room(engine: &Engine, placer: &Placer<'_>) -> Vec<Application> {
     let held = holds
         .iter()
         .filter_map(|(hold, amount)| Some((pod_behind(engine, &members, hold)?, amount)));
-    largest(by_application(engine, pods.chain(held)), &resource)
+    let mut booked = BTreeMap::<_, Resources>::new();
+    for (hold, amount) in &holds {
+        if let UsableBy::Stage(period) = hold {
+            booked.entry(&period.reservation).or_default().add(amount);
+        }
+    }
+    let booked =
+        booked.into_iter().map(|(id, amount)| Application::of_reservation(id, None, amount));
+    largest(by_application(engine, pods.chain(held)), booked.collect(), &resource)
 }

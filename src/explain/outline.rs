@@ -124,11 +124,9 @@ impl Explanation {
             let queue = holder.queue.as_ref().zip(holder.user.as_ref());
             let whose =
                 queue.map(|(queue, user)| format!("; {queue}, user {user}")).unwrap_or_default();
-            let amount = format!(
-                "{} in {}{whose}",
-                holder.resources.in_words(),
-                Counted(holder.pods, "pod")
-            );
+            let pods = (holder.pods > 0).then(|| format!(" in {}", Counted(holder.pods, "pod")));
+            let amount =
+                format!("{}{}{whose}", holder.resources.in_words(), pods.unwrap_or_default());
             (format!("{}/{}", holder.namespace, holder.name), amount)
         };
         self.holders.iter().map(row).collect()

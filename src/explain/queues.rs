@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use smol_str::SmolStr;
 
-use super::holders::{Application, by_application};
+use super::holders::{Application, booked_in, by_application};
 use crate::engine::{Engine, Wait};
 use crate::model::{GroupName, Pod, Quantity, QueuePath, ResourceLimits, Resources, UserName};
 use crate::quota::{Holder, LimitUse, Queue, Stage, Standing, WILDCARD};
@@ -19,6 +19,8 @@ pub struct QueueSummary {
     pub name: QueuePath,
     pub state: Standing,
     pub used: Resources,
+    /// What Reservations hold beside that, for pods that have yet to come.
+    pub booked: Resources,
     pub guaranteed: ResourceLimits,
     /// How much less than its guarantee it has on nodes.
     pub deficit: ResourceLimits,
@@ -102,11 +104,12 @@ impl Limit {
 }
 
 impl QueueSummary {
-    fn of(name: &QueuePath, queue: &Queue) -> Self {
+    fn of(name: &QueuePath, queue: &Queue, booked: Option<&Resources>) -> Self {
         Self {
             name: name.clone(),
             state: queue.standing,
             used: queue.used.resources.clone(),
+            booked: booked.cloned().unwrap_or_default(),
             guaranteed: queue.settings.quota.guaranteed.clone(),
             deficit: queue.deficits().map(|(name, amount)| (name.into(), amount)).collect(),
             max: queue.settings.quota.max.clone(),
@@ -139,9 +142,11 @@ fn pending(engine: &Engine) -> impl Iterator<Item = (&Pod, Wait)> {
 
 /// Each queue comes before its children.
 pub fn summaries(engine: &Engine) -> Vec<QueueSummary> {
-    let all = engine.quotas().tree.all();
-    let mut all: BTreeMap<_, _> =
-        all.map(|(name, queue)| (&**name, QueueSummary::of(name, queue))).collect();
+    let tree = &engine.quotas().tree;
+    let all = tree
+        .all()
+        .map(|(name, queue)| (&**name, QueueSummary::of(name, queue, tree.held_in(name))));
+    let mut all: BTreeMap<_, _> = all.collect();
     for (pod, wait) in pending(engine) {
         let since = created(pod).filter(|_| wait.is_for_others());
         for name in queue_of(engine, pod).into_iter().flat_map(QueuePath::lineage) {
@@ -166,6 +171,7 @@ pub fn applications(engine: &Engine, queue: &QueuePath) -> QueueApplications {
         charged.filter_map(|member| Some((engine.cache().pod(member.order.uid())?, &*member.cost)));
     let mut holders: Vec<_> =
         by_application(engine, charged).into_iter().map(|(holder, _)| holder).collect();
+    holders.extend(booked_in(engine, queue));
     holders.sort_by_cached_key(|one| {
         let share = quotas.tree.share(queue, &one.resources);
         (std::cmp::Reverse(share), one.namespace.clone(), one.name.clone())

@@ -8,7 +8,7 @@ use super::{
     Explanation, Locality, OtherNodes, Outcome, Waiting, holders, how_released, other_gates,
     without_gate_prefix,
 };
-use crate::engine::{Effect, EffectKind, Engine, Update, Wait};
+use crate::engine::{Effect, EffectKind, Engine, PodEvent, Update, Wait};
 use crate::model::object::PodObject;
 use crate::model::options::Level;
 use crate::model::{Assignment, MemberRole, Pod, PodRef, PodUid, Release, Resources};
@@ -152,6 +152,13 @@ impl Simulation {
                 None => "its gang is not complete; only pods of the first's queue and user count",
             };
             details.push(why.into());
+        }
+        let is_driver = pod.workload_role() == Some(MemberRole::Driver);
+        if reason == Wait::Application && is_driver && details.is_empty() {
+            details.push("berth waits for the ConfigMap that gives its executors' size".into());
+        }
+        if let placeholders @ 1.. = self.engine.placeholders_for(pod) {
+            details.push(PodEvent::NodesOrdered(placeholders).to_string());
         }
         Waiting { reason, details, place, queue_length }
     }

@@ -95,6 +95,11 @@ impl SchedulerName {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ResourceVersion(u64);
 
+impl ResourceVersion {
+    /// That of a pod which exists only in a simulation. It is newer than every other.
+    pub const NOT_STORED: Self = Self(u64::MAX);
+}
+
 impl<'de> Deserialize<'de> for ResourceVersion {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let text = Option::<SmolStr>::deserialize(deserializer)?;

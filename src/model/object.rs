@@ -50,6 +50,7 @@ lenient! {
         labels: Labels,
         annotations: Labels,
         owner_references: Vec<Owner>,
+        finalizers: Vec<SmolStr>,
     }
 
     struct Owner {
@@ -283,6 +284,29 @@ lenient! {
 
     struct JobSpec {
         pod_failure_policy: FailurePolicy,
+    }
+
+    struct JobProgress {
+        metadata: Metadata,
+        spec: SpecWithTemplate,
+        status: JobStatus,
+    }
+
+    struct SpecWithTemplate {
+        template: TemplateHead,
+    }
+
+    struct TemplateHead {
+        metadata: Metadata,
+    }
+
+    struct JobStatus {
+        succeeded: usize,
+        uncounted_terminated_pods: UncountedPods,
+    }
+
+    struct UncountedPods {
+        succeeded: Vec<Uid>,
     }
 
     struct FailurePolicy {

@@ -100,6 +100,7 @@ impl ClusterDump {
                     Ok(kind) => {
                         if kind == WorkloadKind::Job {
                             dump.take::<JobObject>(object.read()?);
+                            dump.inventory.succeeded.add_job(object.read()?);
                         }
                         dump.inventory.add_workload(kind, &object.read()?, object.json);
                     }

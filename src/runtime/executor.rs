@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::api::{DRY_RUN, pod_api};
-use super::{Cluster, describe, placeholders, resource_quota, volumes, workloads};
+use super::{Cluster, describe, placeholders, resource_quota, succeeded, volumes, workloads};
 use crate::engine::{Counts, Effect, EffectKind, Input, Outcome, PodEvent, Reply, Update};
 use crate::model::{PodRef, ResourceVersion};
 use crate::wire::write::{self, PodPatch, Target};
@@ -169,7 +169,7 @@ async fn carry_out(
         }
         EffectKind::ReadSize(sources) => return workloads::read_size(client, pod, sources).await,
         EffectKind::ReadVolumes(claims) => return volumes::read(client, pod, claims).await,
-        EffectKind::CountFinished(gang) => return workloads::count_finished(client, gang).await,
+        EffectKind::CountFinished(gang) => return succeeded::count(client, gang).await,
     }
     Ok(Reply::Empty)
 }

@@ -15,7 +15,9 @@ use crate::cache::{Kind, WatchEvent};
 use crate::engine::Input;
 use crate::explain::{self, Explanation, Simulation};
 use crate::model::object::PodObject;
-use crate::model::{GroupName, MemberRole, Namespace, Pod, PodName, PodRef, User, UserName, keys};
+use crate::model::{
+    GroupName, MemberRole, Namespace, Pod, PodName, PodRef, ResourceVersion, User, UserName, keys,
+};
 use crate::webhook::{Admitted, Denial, Trace};
 use crate::wire::next_pod::NextPod;
 use crate::wire::patch;
@@ -189,7 +191,7 @@ fn as_created(
     json_patch::patch(&mut whole, &operations)
         .map_err(|error| ExplainError::BadPod(error.to_string()))?;
     let metadata = json!({
-        "namespace": namespace, "uid": "explained", "resourceVersion": u64::MAX.to_string(),
+        "namespace": namespace, "uid": "explained", "resourceVersion": ResourceVersion::NOT_STORED,
         "creationTimestamp": now, "deletionTimestamp": null,
     });
     json_patch::merge(&mut whole, &json!({"metadata": metadata, "status": null}));

@@ -2,7 +2,6 @@
 //! and to size it.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use foldhash::HashMap;
 use jiff::Timestamp;
@@ -13,11 +12,11 @@ use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 use smol_str::SmolStr;
 
+use super::succeeded::Succeeded;
 use crate::cache::Objects;
 use crate::model::object::{Condition, Metadata, PodObject};
 use crate::model::{
-    Namespace, Pod, PodName, PodRef, PodUid, Role, Uid, WorkloadId, WorkloadKind, WorkloadName,
-    keys, or_default,
+    Namespace, PodName, PodRef, PodUid, Role, WorkloadKind, WorkloadName, keys, or_default,
 };
 
 /// The keys under which `spark-submit` stores the conf, and the executors' pod template.
@@ -28,8 +27,8 @@ pub const TEMPLATE_KEY: &str = "podspec-configmap-key";
 pub struct Inventory {
     pods: HashMap<(Namespace, PodName), Box<RawValue>>,
     workloads: BTreeMap<(Namespace, WorkloadName), Workload>,
-    /// From a snapshot, how many of each gang's pods have succeeded, by the UID of their controller.
-    succeeded: BTreeMap<Arc<WorkloadId>, BTreeMap<Option<Uid>, usize>>,
+    /// Filled only from a snapshot. A cluster is asked.
+    pub succeeded: Succeeded,
     spark_config_maps: HashMap<(Namespace, SmolStr), BTreeMap<String, String>>,
 }
 
@@ -73,12 +72,7 @@ pub fn owners_of(PodObject { metadata, .. }: &PodObject, objects: &Objects) -> V
 impl Inventory {
     pub fn add_pod(&mut self, pod: &PodObject, objects: &Objects, json: Box<RawValue>) {
         self.count(pod, objects);
-        if pod.status.phase == "Succeeded"
-            && let Some(id) = Pod::from(pod.clone()).workload_id()
-        {
-            let owner = pod.metadata.controller().map(|owner| owner.uid.clone());
-            *self.succeeded.entry(id.clone()).or_default().entry(owner).or_default() += 1;
-        }
+        self.succeeded.add_pod(pod);
         self.pods.insert((pod.metadata.namespace.or_default(), (*pod.metadata.name).into()), json);
     }
 
@@ -153,10 +147,6 @@ impl Inventory {
         name: &SmolStr,
     ) -> Option<&BTreeMap<String, String>> {
         self.spark_config_maps.get(&(namespace.clone(), name.clone()))
-    }
-
-    pub fn succeeded(&self, gang: &WorkloadId) -> BTreeMap<Option<Uid>, usize> {
-        self.succeeded.get(gang).cloned().unwrap_or_default()
     }
 
     /// A pod or a workload, whole.

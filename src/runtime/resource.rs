@@ -11,8 +11,8 @@ use serde_json::value::RawValue;
 use crate::cache::{Kind, WatchEvent};
 use crate::model::WorkloadKind;
 use crate::model::object::{
-    BudgetObject, DeviceClassObject, GameServerObject, JobObject, Metadata, NamespaceObject,
-    NodeObject, PodObject, PriorityClassObject, ResourceSliceObject,
+    BudgetObject, DeviceClassObject, GameServerObject, JobObject, JobProgress, Metadata,
+    NamespaceObject, NodeObject, PodObject, PriorityClassObject, ResourceSliceObject,
 };
 
 pub trait ApiResource: DeserializeOwned + Clone + Debug + Send + Sync + 'static {
@@ -46,6 +46,7 @@ api_resource!(NodeObject, "nodes");
 api_resource!(NamespaceObject, "namespaces");
 api_resource!(GameServerObject, "gameservers", "agones.dev", "v1");
 api_resource!(JobObject, "jobs", "batch", "v1");
+api_resource!(JobProgress, "jobs", "batch", "v1");
 api_resource!(BudgetObject, "poddisruptionbudgets", "policy", "v1");
 api_resource!(PriorityClassObject, "priorityclasses", "scheduling.k8s.io", "v1");
 api_resource!(DeviceClassObject, "deviceclasses", "resource.k8s.io", "v1");

@@ -4,7 +4,7 @@ use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use tokio::task::block_in_place;
 
-use super::{Cluster, volumes, workloads};
+use super::{Cluster, succeeded, volumes, workloads};
 use crate::engine::{Effect, EffectId, EffectKind, Engine, Input, Outcome, Reply};
 use crate::explain::Simulation;
 use crate::model::PodUid;
@@ -90,10 +90,10 @@ impl Cluster {
                     workloads::size_in_snapshot(self.inventory()?, &pod.namespace, sources),
                 )),
                 (EffectKind::CountFinished(gang), Some(client)) => {
-                    workloads::count_finished(&client, gang).await
+                    succeeded::count(&client, gang).await
                 }
                 (EffectKind::CountFinished(gang), None) => {
-                    Ok(Reply::Finished(self.inventory()?.succeeded(gang)))
+                    Ok(Reply::Finished(self.inventory()?.succeeded.of(gang)))
                 }
                 (EffectKind::ReadVolumes(claims), Some(client)) => {
                     volumes::read(&client, pod, claims).await

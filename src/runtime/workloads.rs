@@ -1,13 +1,9 @@
-//! The requests made for workloads: sizing a driver, creating its resources, and counting a gang's
-//! finished pods.
-
-use std::collections::BTreeMap;
+//! The requests made for a Spark driver: sizing it, and creating its resources.
 
 use anyhow::{anyhow, ensure};
-use futures::TryStreamExt;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Client;
-use kube::api::{Api, ApiResource, DynamicObject, ListParams, PostParams};
+use kube::api::{Api, ApiResource, DynamicObject, PostParams};
 use kube::core::{GroupVersionKind, TypeMeta};
 use kube::discovery::{Scope, pinned_kind};
 use serde::Deserialize;
@@ -16,11 +12,9 @@ use smol_str::SmolStr;
 
 use super::api::{describe, get_untrusted};
 use super::inventory::{CONF_KEY, Inventory, TEMPLATE_KEY};
-use super::pages::pages;
 use crate::engine::{Outcome, Reply};
-use crate::model::object::PodObject;
 use crate::model::syntax::Quoted;
-use crate::model::{Namespace, Pod, PodRef, SizeSources, WorkloadId, WorkloadName};
+use crate::model::{Namespace, PodRef, SizeSources, WorkloadName};
 use crate::spark::{NoSize, Size};
 
 fn read_failed(error: &kube::Error) -> Outcome {
@@ -88,21 +82,6 @@ fn size_of(
     let conf = conf.ok_or_else(|| NoSize::NoProperties(sources.conf.clone()))?;
     let executor = application.map(|application| &application["spec"]["executor"]);
     Ok(Size::read(conf, template, executor)?.into())
-}
-
-/// Failed pods are left out, so that a gang that restarts is again released as a whole.
-pub async fn count_finished(client: &Client, gang: &WorkloadId) -> Result<Reply, Outcome> {
-    let ended = ListParams::default().fields("status.phase=Succeeded");
-    let count = |mut counts: BTreeMap<_, usize>, pod: PodObject| {
-        let owner = pod.metadata.controller().map(|owner| owner.uid.clone());
-        if Pod::from(pod).workload_id().is_some_and(|id| **id == *gang) {
-            *counts.entry(owner).or_default() += 1;
-        }
-        std::future::ready(Ok(counts))
-    };
-    let counted =
-        pages::<PodObject>(client, Some(&gang.namespace), ended).try_fold(BTreeMap::new(), count);
-    counted.await.map(Reply::Finished).map_err(|error| Outcome::Unknown(describe(&error)))
 }
 
 pub async fn create_all(

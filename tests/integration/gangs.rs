@@ -256,3 +256,27 @@ fn the_manuals_gangs_wait_whole_and_start_whole() {
         wait_until("it to start", || plane.items(PODS).iter().filter_map(node_of).count() == 4);
     }
 }
+
+/// Kubernetes deletes a finished pod when its node goes, as after a scale-down.
+#[test]
+#[ignore = "needs the control plane: use tests/run"]
+fn a_jobs_pod_that_has_succeeded_counts_after_it_is_deleted() {
+    let plane = Plane::start(Version::V1_34, nodes([4]));
+    let _running =
+        (plane.install(&[]), plane.scheduler(Extender::None), plane.controller_manager("job"));
+    let mut job = job("train", 3, 3);
+    job["spec"]["completions"] = 3.into();
+    plane.api.post_all(JOBS, [job]);
+    wait_until("the Job's pods", || plane.pods("train").len() == 3);
+    let first = plane.all_bound("train");
+    plane.finish(name_of(&first[0]));
+    for pod in &first[..2] {
+        plane.delete(name_of(pod));
+    }
+    let is_bound_replacement = |pod: &Value| {
+        node_of(pod).is_some() && first.iter().all(|old| name_of(old) != name_of(pod))
+    };
+    wait_until("the replacement to be bound", || {
+        plane.pods("train").iter().any(is_bound_replacement)
+    });
+}

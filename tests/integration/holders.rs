@@ -1,5 +1,6 @@
 //! Who holds what: `berth queues`, `explain` of workloads, and what a tenant may learn.
 
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use crate::harness::{
@@ -79,8 +80,12 @@ fn an_application_is_named_by_its_id_unless_that_is_a_uid() {
     ]);
 }
 
-/// `berth queues etl`, on a snapshot with one node and these objects.
-fn queue_in_snapshot(mut items: Vec<Value>) -> Outcome {
+fn queue_in_snapshot(items: Vec<Value>) -> Outcome {
+    in_snapshot("queues etl", items)
+}
+
+/// Runs the command on a snapshot with one node and these objects.
+fn in_snapshot(command: &str, mut items: Vec<Value>) -> Outcome {
     items.push(node("n0", 64).0);
     let directory = tempfile::tempdir().unwrap();
     let write =
@@ -91,7 +96,8 @@ fn queue_in_snapshot(mut items: Vec<Value>) -> Outcome {
         "queues.yaml",
         "partitions: [{queues: [{name: etl, resources: {max: {vcore: 4}}}]}]".into(),
     );
-    let arguments = "queues etl --config berth.yaml --queues queues.yaml --snapshot all.json";
+    let arguments =
+        format!("{command} --config berth.yaml --queues queues.yaml --snapshot all.json");
     run(berth().args(arguments.split(' ')).current_dir(&directory))
 }
 
@@ -133,6 +139,33 @@ fn a_driver_is_sized_from_the_snapshot_or_else_the_command_warns() {
         warning.contains("default/pi-driver") && warning.contains("add configmaps"),
         "{warning}"
     );
+}
+
+#[test]
+fn a_gang_that_waits_with_quota_has_one_name_in_both_lists() {
+    let member = |name| gated_in_etl(name, UID).ask("gang-size", "2").0;
+    let filler = pod("filler").cpu("63").on("n0").0;
+    queue_in_snapshot(vec![filler, member("train-0-abcde"), member("train-1-fghij")])
+        .assert_says(&["HOLDS default/train root.etl ana 2", "AGE default/train root.etl ana 2"]);
+}
+
+#[test]
+fn a_reservation_is_named_among_the_holders_of_quota() {
+    let [arrival, deadline] =
+        [2, 64].map(|minutes| Timestamp::now() + SignedDuration::from_mins(minutes));
+    let stage =
+        json!({"name": "s", "count": 4, "gang": 4, "duration": "1h", "resources": {"cpu": 1}});
+    let reservation = json!({
+        "apiVersion": "berth.dev/v1alpha1", "kind": "Reservation", "metadata": {"name": "soon"},
+        "spec": {"queue": "root.etl", "arrival": arrival, "deadline": deadline, "stages": [stage]},
+    });
+    let items = vec![reservation, gated_in_etl("p", "p").0];
+    queue_in_snapshot(items.clone()).assert_says(&[
+        "root.etl none (and 4 cpu booked)",
+        "HOLDS default/reservation/soon root.etl",
+    ]);
+    in_snapshot("explain p", items)
+        .assert_says(&["4 of 4 is in use", "Held by default/reservation/soon 4 cpu"]);
 }
 
 fn with_file(command: &str, object: &Value) -> Outcome {

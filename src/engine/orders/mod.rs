@@ -17,8 +17,8 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
+use super::Engine;
 use super::backoff::{Backoff, later};
-use super::{Engine, PodEvent};
 use crate::model::{
     IndexMap, IndexSet, Label, Namespace, NodeName, OrderId, PlaceholderId, PlaceholderShape, Pod,
     PodRef, PodUid, Resources, Second, ShapeId, WorkloadId,
@@ -232,11 +232,12 @@ impl Engine {
         }
     }
 
-    /// Repeats the Event about the pod's order, for `berth explain`.
-    pub(super) fn report_order_of(&mut self, uid: &PodUid) {
-        let order = self.orders.open.values().find(|order| order.pod.as_ref() == Some(uid));
-        if let Some(size) = order.filter(|order| order.placed.is_some()).map(Order::size) {
-            self.emit(uid, PodEvent::NodesOrdered(size));
-        }
+    /// How many placeholders there are for the pod's workload, or for the pods like it.
+    pub fn placeholders_for(&self, pod: &Pod) -> u32 {
+        let class = self.pods.get(&pod.id.uid).and_then(|pod| pod.parked_in.as_deref());
+        let workload = pod.workload_id().filter(|_| self.awaits_workload(&pod.id.uid));
+        let order = workload.map(|id| OrderId::of(&**id)).or_else(|| class.map(OrderId::of));
+        let own = self.orders.placeholders.values().filter(|one| Some(one.id.order) == order);
+        own.count().try_into().unwrap_or(u32::MAX)
     }
 }

@@ -8,7 +8,7 @@ use super::holds::StageHold;
 use crate::engine::Engine;
 use crate::engine::backoff::later;
 use crate::engine::queue::Timer;
-use crate::model::{PodUid, Quantity, QueueOrder, QueuePath, Resources};
+use crate::model::{PodUid, Quantity, QueueOrder, QueuePath, ReservationId, Resources};
 use crate::quota::Stage;
 use crate::reservation::Tick;
 
@@ -53,33 +53,49 @@ impl HeldQuota {
     }
 }
 
+/// For each start and end of a period, the most that these hold at once until then.
+fn running_peaks(holds: &[&StageHold]) -> BTreeMap<Tick, Resources> {
+    let mut changes = BTreeMap::<Tick, Resources>::new();
+    for hold in holds {
+        let amount = hold.size.times(hold.unclaimed);
+        changes.entry(hold.period.start).or_default().add(&amount);
+        changes.entry(hold.period.end).or_default().subtract(&amount);
+    }
+    let (mut held, mut peak) = (Resources::default(), Resources::default());
+    let after = |(time, change)| {
+        held.add(&change);
+        peak.raise_to(&held);
+        (time, peak.clone())
+    };
+    changes.into_iter().map(after).collect()
+}
+
 impl Engine {
+    /// For each Reservation, its queue and the most quota that it holds at once for pods yet to come.
+    pub fn booked_quota(&self) -> BTreeMap<(&ReservationId, &QueuePath), Resources> {
+        let mut own = BTreeMap::<_, Vec<_>>::new();
+        for hold in self.reservations.holds.values().filter(|hold| hold.unclaimed > 0) {
+            own.entry((&hold.period.reservation, &hold.queue)).or_default().push(hold);
+        }
+        let peaks =
+            own.into_iter().map(|(key, holds)| Some((key, running_peaks(&holds).pop_last()?.1)));
+        peaks.flatten().collect()
+    }
+
     /// Returns whether there was anything to do.
     pub(super) fn update_held_quota(&mut self, now: Timestamp) -> bool {
         if !std::mem::take(&mut self.reservations.quota.is_stale) {
             return false;
         }
-        let mut changes = BTreeMap::<&str, BTreeMap<Tick, Resources>>::new();
+        let mut by_queue = BTreeMap::<&str, Vec<&StageHold>>::new();
         for hold in self.reservations.holds.values().filter(|hold| hold.unclaimed > 0) {
-            let amount = hold.size.times(hold.unclaimed);
             for queue in hold.queue.lineage().skip(1) {
-                let changes = changes.entry(queue).or_default();
-                changes.entry(hold.period.start).or_default().add(&amount);
-                changes.entry(hold.period.end).or_default().subtract(&amount);
+                by_queue.entry(queue).or_default().push(hold);
             }
         }
-        let running_peaks = |changes: BTreeMap<Tick, Resources>| {
-            let (mut held, mut peak) = (Resources::default(), Resources::default());
-            let after = |(time, change)| {
-                held.add(&change);
-                peak.raise_to(&held);
-                (time, peak.clone())
-            };
-            changes.into_iter().map(after).collect()
-        };
-        let peaks = changes
+        let peaks = by_queue
             .into_iter()
-            .map(|(queue, changes)| (queue.into(), running_peaks(changes)))
+            .map(|(queue, holds)| (queue.into(), running_peaks(&holds)))
             .collect();
         self.counts.work += 10 * self.reservations.holds.len() as u64;
         let held = &mut self.reservations.quota;

@@ -386,3 +386,28 @@ fn a_spare_pod_keeps_later_ones_in_its_rack_across_a_restart() {
     world.settle(1);
     assert_eq!(world.allowed("later"), ["a"]);
 }
+
+#[test]
+fn a_spare_pod_does_not_take_the_place_of_the_first_of_several_that_fail_together() {
+    for (failed, left) in [(&["g0"][..], ""), (&["g0", "g1"], "spare")] {
+        let mut world = gang_with_a_spare();
+        for name in failed {
+            world.delete(name);
+            world.settle(0);
+        }
+        world.settle(1);
+        assert_eq!(gated(&world), left);
+    }
+}
+
+#[test]
+fn a_gang_whose_pod_waits_for_a_claim_is_not_called_incomplete() {
+    let mut world = world([node("a", 2)], WHOLE, None);
+    let claim = json!({"name": "data", "persistentVolumeClaim": {"claimName": "data"}});
+    world.create(of_gang("g0", "g", 2).with(json!({"spec": {"volumes": [claim]}})));
+    world.create(of_gang("g1", "g", 2));
+    world.settle(0);
+    world.settle(5);
+    assert_eq!(world.reasons("g1"), ["GangNotReady"]);
+    assert!(world.api.events.iter().any(|event| event.0 == "g1" && event.2.contains("g0")));
+}

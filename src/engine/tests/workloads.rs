@@ -1,9 +1,9 @@
 use serde_json::json;
 
-use crate::engine::Wait;
+use crate::engine::{Input, Wait};
 use crate::model::{Resources, keys};
 use crate::place::affinity;
-use crate::samples::{Sample, compile, node, pod};
+use crate::samples::{Sample, at, compile, node, pod};
 use crate::sim::World;
 use crate::spark::Size;
 
@@ -499,4 +499,21 @@ fn a_pod_that_lacks_quota_keeps_its_place_while_its_claim_is_read_and_a_simulati
     world.hanging.insert("default".into());
     world.settle(1);
     assert_eq!(world.engine.wait_of(&world.api.pods["p"].facts), Wait::Quota);
+}
+
+#[test]
+fn a_simulation_waits_for_a_drivers_conf_as_long_as_the_leader_does() {
+    let mut world = world([node("a", 4)], WHOLE, None);
+    let conf = json!({"name": "spark-conf-volume-driver", "configMap": {"name": "conf"}});
+    world.create(spark("x", "x", "driver").with(json!({"spec": {"volumes": [conf]}})));
+    world.restart();
+    for (seconds, goes) in [(29, false), (31, true)] {
+        let (mut copy, now) = (world.engine.clone(), at(seconds));
+        copy.begin_simulation(now);
+        for (id, effect) in copy.start_reads(now) {
+            copy.apply(Input::Done(id, world.api.read(&effect.kind).unwrap()), now);
+        }
+        let effects = copy.simulate(None, now);
+        assert_eq!(effects.iter().any(|(_, effect)| effect.kind.ungate().is_some()), goes);
+    }
 }

@@ -28,7 +28,7 @@ impl Engine {
             record.count = size.executors;
             record.each = size.each.clone();
         }
-        self.begin_dry_run(id, &request);
+        self.begin_dry_run(id, &request, now);
         self.assume_members(id, placement.pods, now);
         self.record_admission(id, &request.pods, record);
         self.hand_out_quota(id, &request, now);

@@ -5,8 +5,8 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::Id;
-use crate::engine::backoff::Backoff;
+use super::{Id, RECHECK};
+use crate::engine::backoff::{Backoff, later};
 use crate::engine::effect::{Outcome, Update};
 use crate::engine::queue::Timer;
 use crate::engine::{Engine, PodEvent};
@@ -27,6 +27,9 @@ pub struct DryRun {
     first: PodUid,
     /// The record of the pods that had started before, which is restored if the dry run fails.
     earlier: Option<Box<AdmissionRecord>>,
+    /// How many pods had started before. The gang is complete only with them.
+    started: usize,
+    begins: Timestamp,
 }
 
 #[derive(Clone)]
@@ -47,15 +50,26 @@ impl Engine {
         self.dry_run_of(uid).is_some()
     }
 
-    pub(super) fn begin_dry_run(&mut self, id: &Id, request: &Request) {
-        let is_wanted = request.pods.len() > 1 && !self.is_simulation;
+    fn started_members(&self, id: &Id) -> impl Iterator<Item = &PodUid> {
+        self.workloads.members(id).filter(|uid| !self.awaits_workload(uid))
+    }
+
+    pub(super) fn begin_dry_run(&mut self, id: &Id, request: &Request, now: Timestamp) {
+        // Pods that fail together are seen to fail one by one. A spare pod is there to take the first
+        // one's place at once, so it waits for a moment in case the rest follow.
+        let is_spare = |uid| self.gated(uid).is_some_and(|gated| gated.spare.is_some());
+        let pauses = request.started.is_some() && request.pods.iter().any(is_spare);
+        let begins = if pauses { later(now, RECHECK) } else { now };
+        let started = self.started_members(id).count();
+        let is_wanted = (request.pods.len() > 1 || pauses) && !self.is_simulation;
         let Some(workload) = self.workloads.all.get_mut(id).filter(|_| is_wanted) else { return };
         let pods: IndexSet<_> = request.pods.iter().cloned().collect();
         let refusal = workload.gathering.as_ref().and_then(|gathering| gathering.refusal.as_ref());
         let refused = refusal.map(|refusal| &refusal.pod).filter(|uid| pods.contains(*uid));
         let first = refused.unwrap_or(request.first()).clone();
         let earlier = workload.admission.clone();
-        workload.dry_run = Some(DryRun { untried: pods.clone(), pods, first, earlier }.into());
+        workload.dry_run =
+            Some(DryRun { untried: pods.clone(), pods, first, earlier, started, begins }.into());
     }
 
     /// Ends every dry run, since a simulation takes every write to succeed.
@@ -68,11 +82,15 @@ impl Engine {
 
     /// The pod's next write, if it is its turn.
     pub(in crate::engine) fn dry_run(&mut self, uid: &PodUid, now: Timestamp) -> Option<Update> {
-        let (id, DryRun { untried, first, .. }) = self.dry_run_of(uid)?;
+        let (id, DryRun { untried, first, begins, .. }) = self.dry_run_of(uid)?;
         if !untried.contains(uid) || uid != first && untried.contains(first) {
             return None;
         }
-        let (id, is_first) = (id.clone(), uid == first);
+        let (id, is_first, begins) = (id.clone(), uid == first, *begins);
+        if now < begins {
+            self.queue.wake_at(begins, Timer::Pod(uid.clone()));
+            return None;
+        }
         if is_first && self.awaits_unbound_placeholders(uid, &id) {
             return None;
         }
@@ -131,9 +149,11 @@ impl Engine {
         dry_run.pods.iter().for_each(|uid| self.activate(uid));
     }
 
-    /// Gives the dry run up if one of its pods has gone, or lost its node.
-    pub(super) fn check_dry_run(&mut self, id: &Id, now: Timestamp) {
-        let Some(workload) = self.workloads.all.get(id) else { return };
+    /// Gives the dry run up if one of its pods has gone or lost its node, or one that had started has gone.
+    /// Returns whether it did that to the rest of a started gang.
+    pub(super) fn check_dry_run(&mut self, id: &Id, now: Timestamp) -> bool {
+        let Some(workload) = self.workloads.all.get(id) else { return false };
+        let Some(dry_run) = &workload.dry_run else { return false };
         let has_node = |pod: &Pod| {
             let node = self.cache.position(&pod.id.uid).and_then(|name| self.cache.node(name));
             pod.is_gated() && !pod.has_other_gates() && node.is_some()
@@ -143,9 +163,13 @@ impl Engine {
                 && !self.awaits_workload(uid)
                 && self.cache.pod(uid).is_some_and(has_node)
         };
-        if workload.dry_run.as_ref().is_some_and(|dry_run| !dry_run.pods.iter().all(is_sound)) {
-            self.take_back_admission(id, now);
+        let others = self.started_members(id).filter(|uid| !dry_run.pods.contains(*uid)).count();
+        if dry_run.pods.iter().all(is_sound) && others >= dry_run.started {
+            return false;
         }
+        let has_started = dry_run.started > 0;
+        self.take_back_admission(id, now);
+        has_started
     }
 
     /// The gang gives back its room and quota, and waits again. Its pods then clear their nominations.

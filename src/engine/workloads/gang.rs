@@ -84,10 +84,10 @@ impl Engine {
         let size = self.gang_size(workload)?;
         let (waiting, started): (Vec<&Pod>, Vec<&Pod>) =
             pods().partition(|pod| self.awaits_workload(&pod.id.uid));
-        let ready = waiting
+        let (unready, ready): (Vec<&Pod>, Vec<&Pod>) = waiting
             .iter()
-            .filter(|pod| !pod.has_other_gates() && !self.awaits_volumes(&pod.id.uid))
-            .filter_map(|pod| self.pods.get(&pod.id.uid));
+            .partition(|pod| pod.has_other_gates() || self.awaits_volumes(&pod.id.uid));
+        let ready = ready.iter().filter_map(|pod| self.pods.get(&pod.id.uid));
         let mut due: Vec<QueueOrder> = ready.map(|pod| pod.order.clone()).collect();
         // A pod with a plan to preempt stays first. Recording the plan raises its
         // `resourceVersion`, which breaks ties, so the next leader could otherwise put another pod
@@ -128,7 +128,12 @@ impl Engine {
         }
         let present = started + due.len();
         if present < size {
-            self.wait_for_the_rest(id, &due, &PodEvent::GangIncomplete { present, size }, now);
+            let present = present + unready.len();
+            let event = match unready.first().filter(|_| present >= size) {
+                Some(pod) => PodEvent::GangNotReady(pod.id.name()),
+                None => PodEvent::GangIncomplete { present, size },
+            };
+            self.wait_for_the_rest(id, &due, &event, now);
             return None;
         }
         let details = self.cache.pod(first.uid())?.workload.as_ref()?.details.as_ref()?;

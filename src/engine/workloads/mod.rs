@@ -336,6 +336,12 @@ impl Engine {
         (request.first() == uid).then_some(request)
     }
 
+    /// The pods of this pod's gang, or the executors of its application.
+    pub fn members_beside(&self, pod: &Pod) -> impl Iterator<Item = &Pod> {
+        let members = self.workloads.of(pod).into_iter().flat_map(|workload| &workload.members);
+        members.filter_map(|uid| self.cache.pod(uid))
+    }
+
     /// The pod that requests quota for this pod's queued workload, and gets its Events.
     pub fn first_of_workload(&self, uid: &PodUid) -> Option<&PodUid> {
         self.queued_workload_of(uid).map(|(request, _)| request.first())

@@ -7,7 +7,7 @@ use crate::engine::backoff::{self, Backoff, later};
 use crate::engine::effect::{EffectKind, Outcome, Reply};
 use crate::engine::queue::Timer;
 use crate::engine::{Engine, PodEvent};
-use crate::model::{Pod, PodUid};
+use crate::model::{Pod, PodUid, ResourceVersion};
 use crate::policy::WholeApplication;
 use crate::spark::{NoSize, Size, Stated, TASK_GROUPS};
 use crate::workload::{Request, StepOutputs, denial_of_executors, step_outputs};
@@ -22,7 +22,8 @@ pub struct Preparation {
     has_resources: bool,
     is_in_flight: bool,
     backoff: Option<Backoff>,
-    since: Option<Timestamp>,
+    /// When to stop waiting for the ConfigMap.
+    deadline: Option<Timestamp>,
 }
 
 #[derive(Clone, Default)]
@@ -65,7 +66,6 @@ impl Engine {
         outcome: Outcome,
         now: Timestamp,
     ) {
-        let is_simulation = self.is_simulation;
         let Some(preparation) = self.preparation_after_answer(driver) else { return };
         if let Sizing::Late(_) = preparation.size {
             preparation.size = match outcome {
@@ -82,12 +82,9 @@ impl Engine {
                 preparation.backoff = Some(Backoff::after(last, backoff::LONGEST, now));
                 Sizing::Forbidden(cause)
             }
-            // A simulation cannot wait for the ConfigMap to come.
-            Outcome::Unknown(cause) if is_simulation => {
-                Sizing::Unreadable(NoSize::Unanswered(cause))
-            }
             Outcome::Unknown(cause) => {
-                preparation.backoff = Some(Backoff::after(last, SLOWEST_POLL, now));
+                let is_late = preparation.deadline.is_some_and(|deadline| deadline <= now);
+                preparation.backoff = (!is_late).then(|| Backoff::after(last, SLOWEST_POLL, now));
                 Sizing::NotYet(cause)
             }
             Outcome::Ok(_) | Outcome::Conflict => {
@@ -205,6 +202,20 @@ impl Engine {
         }
     }
 
+    /// A leader allows the whole of `sizingWait`, since its first reads may fail for any reason. A simulation
+    /// goes by how long the leader has waited. No ConfigMap comes for a pod that is only being explained.
+    fn deadline_for_conf(
+        &self,
+        driver: &Pod,
+        whole: WholeApplication,
+        now: Timestamp,
+    ) -> Timestamp {
+        if driver.version == ResourceVersion::NOT_STORED {
+            return now;
+        }
+        later(if self.is_simulation { driver.created.into() } else { now }, whole.sizing_wait)
+    }
+
     /// The size of the driver's executors. `None` while it is being read.
     fn size(
         &mut self,
@@ -214,8 +225,9 @@ impl Engine {
         now: Timestamp,
     ) -> Option<Size> {
         let (details, stated) = (driver.workload.as_ref()?.details.as_ref()?, stated_by(driver));
-        let (preparation, wait) = (self.preparation(id)?, whole.unwrap_or_default().sizing_wait);
-        let is_late = now >= later(*preparation.since.get_or_insert(now), wait);
+        let deadline = self.deadline_for_conf(driver, whole.unwrap_or_default(), now);
+        let preparation = self.preparation(id)?;
+        let is_late = now >= *preparation.deadline.get_or_insert(deadline);
         // Annotations that give the size say nothing of where the executors go.
         let sources = details.size_sources.as_ref().filter(|sources| {
             !stated.is_complete() || sources.template.is_some() || sources.application.is_some()

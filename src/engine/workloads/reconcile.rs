@@ -77,7 +77,8 @@ impl Engine {
         self.counts.work +=
             self.workloads.all.get(&id).map_or(0, |workload| workload.members.len() as u64);
         self.resume(&id, now);
-        let had_quota = self.regroup(&id, now);
+        let mut had_quota = self.check_dry_run(&id, now);
+        had_quota |= self.regroup(&id, now);
         let workload = self.workloads.all.get(&id).into_iter();
         let pods = workload.flat_map(|one| one.driver.iter().chain(&one.members));
         let waiting = pods.filter(|uid| self.awaits_workload(uid));
@@ -86,7 +87,6 @@ impl Engine {
         {
             self.adopt_order(&id, first, now);
         }
-        self.check_dry_run(&id, now);
         let gang = self.gang_request(&id, now);
         let request = self.driver_request(&id, now).or(gang);
         self.check_restored_grant(&id, request.as_ref(), now);

@@ -6,7 +6,7 @@ use maud::{Markup, html};
 
 use super::parts::{more, percent};
 use crate::explain::queues::{Limit, QueueSummary};
-use crate::model::Quantity;
+use crate::model::{Quantity, Resources};
 use crate::quota::Standing;
 
 const SHOWN: usize = 200;
@@ -61,6 +61,7 @@ fn meters(queue: &QueueSummary) -> Markup {
         @if !unlimited.is_empty() && queue.used.pods > Quantity::ZERO {
             div.meter.quiet { (unlimited.join(" and ")) ", with no limit" }
         }
+        @if queue.booked != Resources::default() { div.meter.quiet { "and " (queue.booked.in_words()) " booked" } }
         @if !queue.guaranteed.is_empty() { div.meter.quiet { "guaranteed " (queue.guaranteed.in_words()) } }
     }
 }
