@@ -5,12 +5,19 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Cache, Hold, HoldAccess, NodeInfo, UsableBy};
+use super::{Cache, Hold, HoldAccess, NodeInfo, Progress, UsableBy};
 use crate::model::{Pod, WorkloadId};
 
 impl Cache {
     pub fn hold_access(&self, pod: &Pod, now: Timestamp) -> HoldAccess {
-        HoldAccess::new(&self.holds, pod, now)
+        let (mut access, uid) = (HoldAccess::new(&self.holds, pod, now), &pod.id.uid);
+        if !self.holds.is_empty()
+            && !pod.is_gated()
+            && self.progress(uid) == Some(Progress::Guessed)
+        {
+            access.has_room_on = self.position(uid).and_then(|node| Some(self.node_info(node)?.id));
+        }
+        access
     }
 
     /// Whether any node has room that is spoken for, and that the scheduler would take to be free.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use smol_str::SmolStr;
 
+use super::NodeId;
 use crate::model::{MemberRole, NodeName, Pod, PodUid, ReservationId, Resources, WorkloadId};
 use crate::quota::Entitlement;
 use crate::reservation::{Tick, timestamp};
@@ -74,6 +75,9 @@ pub struct NodeHold {
 #[derive(Clone, Default)]
 pub struct HoldAccess {
     own: Vec<UsableBy>,
+    /// The node on which berth has found room for a pod that is past the gate. A waiter's hold there
+    /// gathers other room than that.
+    pub(super) has_room_on: Option<NodeId>,
     pub priority: i32,
     pub entitlement: Entitlement,
     /// When the pod's open period of a Reservation ends.
@@ -136,8 +140,9 @@ impl HoldAccess {
         self.own.contains(hold)
     }
 
-    pub fn may_use(&self, hold: &NodeHold) -> bool {
+    pub fn may_use(&self, hold: &NodeHold, node: NodeId) -> bool {
         self.owns(&hold.usable_by)
+            || matches!(hold.usable_by, UsableBy::Waiter(_)) && self.has_room_on == Some(node)
             || matches!(&hold.usable_by, UsableBy::Stage(period) if self.goes_before(period))
             || hold.yields.is_some_and(|yields| self.is_yielded_to(yields))
     }

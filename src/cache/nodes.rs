@@ -58,7 +58,7 @@ impl NodeInfo {
     /// What is held here that a pod with this access may not use.
     pub fn held_against(&self, access: &HoldAccess) -> Resources {
         let mut held = Resources::default();
-        for hold in self.holds.iter().filter(|hold| !access.may_use(hold)) {
+        for hold in self.holds.iter().filter(|hold| !access.may_use(hold, self.id)) {
             held.add(&hold.amount);
         }
         held

@@ -174,7 +174,7 @@ pub fn of_room(engine: &Engine, placer: &Placer<'_>) -> Vec<Application> {
         {
             nodes.insert(&node.name);
             *lacks.entry(resource.into()).or_default() += 1;
-            for hold in info.holds.iter().filter(|hold| !placer.access.may_use(hold)) {
+            for hold in info.holds.iter().filter(|hold| !placer.access.may_use(hold, info.id)) {
                 holds.entry(&hold.usable_by).or_default().add(&hold.amount);
             }
         }
