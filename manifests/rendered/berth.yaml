@@ -135,7 +135,7 @@ rules:
   - apiGroups: [""]
     resources: [resourcequotas]
     verbs: [list]
-  # To know which Jobs an eviction could fail.
+  # To know which Jobs an eviction could fail, and how many of a gang's pods have succeeded.
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [list, watch]

@@ -89,7 +89,7 @@ impl Doctor<'_> {
             })
             .collect();
         if self.is_any_still_gated(&free[..free.len().min(NAMED)]).await? {
-            let fix = "see that berth has a leader, and look in its log for failed writes";
+            let fix = "see that berth has a leader; `berth explain POD` says if the API server refuses it something";
             faults.push(fault(
                 format!("nothing holds back {}, yet the gate is still there", some_pods(&free)),
                 fix,

@@ -38,6 +38,9 @@ impl Engine {
             if let Some(pod) = self.pods.get_mut(&uid) {
                 pod.write = WriteState::default();
                 pod.emitted = Vec::new();
+                if let Some(class) = &pod.parked_in {
+                    self.parked.search_again(class);
+                }
                 self.warn_of_options(&uid);
                 self.report_hold_of(&uid);
                 self.want_volumes(&uid);

@@ -75,6 +75,31 @@ impl Explanation {
         }
     }
 
+    /// A simulation takes each of berth's requests to succeed, so only Events show one that is refused.
+    /// These are those of a gated pod and of the pods that wait with it, the oldest first.
+    pub fn heed_refused_request(&mut self, events: &[RecordedEvent]) {
+        let last = events.iter().rev().find_map(|event| Some((event.wait()?, event)));
+        let is_refusal = |event: &RecordedEvent| {
+            use Reason::{GangRefused, ReleaseRefused, ResourceNotCreated, SizeForbidden};
+            matches!(
+                event.reason.parse(),
+                Ok(GangRefused | ReleaseRefused | ResourceNotCreated | SizeForbidden)
+            )
+        };
+        let Some((reason, event)) = last.filter(|(_, event)| is_refusal(event)) else { return };
+        let message = event.in_words();
+        if let Some(wait) = &mut self.wait {
+            return wait.details.push(message);
+        }
+        (self.outcome, self.node) = (Outcome::Waits, None);
+        self.other_nodes.clear();
+        self.wait =
+            Some(Waiting { reason, details: vec![message], place: None, queue_length: None });
+        if let Some(gang) = &mut self.gang {
+            gang.nodes.clear();
+        }
+    }
+
     /// `neighbours` are the pods of its namespace, and `events` come oldest first.
     pub fn recorded(object: &PodObject, neighbours: &[Pod], events: &[RecordedEvent]) -> Self {
         let pod = Pod::from(object.clone());

@@ -82,6 +82,7 @@ impl Simulation {
             into.outcome = Outcome::Unschedulable;
             into.notes.push(format!("the scheduler said: {failure}"));
             into.notes.extend(unbound.released.as_ref().map(how_released));
+            into.notes.append(&mut messages);
         } else {
             let is_asked = release.is_none()
                 && object.spec.is_marked()

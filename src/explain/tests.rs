@@ -164,3 +164,37 @@ proptest! {
         }
     }
 }
+
+/// What a copy of the engine says of a pod that exists.
+fn explain_live(world: &World, name: &str) -> Explanation {
+    let (stored, now) = (&world.api.pods[name], world.now);
+    let mut simulation = Simulation::new(world.engine.clone(), now);
+    simulation.engine.reconsider(stored.facts.clone(), now);
+    let effects = simulation.engine.simulate(Some(&stored.facts.id.uid), now);
+    let mut said = Explanation::default();
+    let effects = effects.into_iter().map(|(_, effect)| effect).collect();
+    simulation.conclude(&stored.sample.object(), effects, &mut said);
+    said
+}
+
+#[test]
+fn held_room_is_mentioned_to_its_pod_and_to_one_that_it_has_since_come_to_keep_out() {
+    let queues =
+        "partitions: [{queues: [{name: q0}, {name: q1, resources: {guaranteed: {vcore: 4}}}]}]";
+    let mut world = World::new([node("n0", 3)]);
+    world.reload(compile(&[("queues.yaml", queues)]).policy.unwrap());
+    let bound = |pod: Sample| pod.with(json!({"spec": {"schedulingGates": null}})).on("n0");
+    (0..3).for_each(|n| world.create(bound(admitted(n, (0, 1, 0)))));
+    world.create(admitted(3, (0, 1, 0)));
+    world.settle(1);
+    world.create(admitted(4, (0, 3, 1)));
+    world.settle(1);
+    world.fail_for("p4", "1 Insufficient cpu");
+    world.settle(1);
+    world.delete("p0");
+    world.settle(2);
+    let details = explain_live(&world, "p3").wait.unwrap().details.join(" ");
+    assert!(details.contains("berth keeps"), "{details}");
+    let notes = explain_live(&world, "p4").notes;
+    assert!(notes.contains(&engine::PodEvent::GatheringRoom.to_string()), "{notes:?}");
+}

@@ -132,6 +132,16 @@ impl Cluster {
             self.simulate(&mut simulation, None).await;
             simulation.describe_gang(&pod, &mut explanation);
         }
+        if pod.is_gated() && pod.version != ResourceVersion::NOT_STORED && !self.is_live() {
+            let is_in_gang = explanation.gang.is_some();
+            let gang = simulation.engine.members_beside(&pod).filter(|_| is_in_gang);
+            let own: foldhash::HashSet<_> =
+                gang.chain([&pod]).map(|pod| pod.id.uid.clone()).collect();
+            // The answer stands without them, for a user who may not read Events.
+            let mut events = self.berths_events(&pod.id.namespace).await.unwrap_or_default();
+            events.retain(|event| own.contains(&event.about));
+            explanation.heed_refused_request(&events);
+        }
         let mut told = foldhash::HashSet::default();
         explanation.notes.retain(|note| told.insert(note.clone()));
         Ok(explanation)

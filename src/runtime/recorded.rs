@@ -38,11 +38,19 @@ impl Cluster {
                 }
             }
         };
-        let events = self.events(namespace, "source=berth,involvedObject.kind=Pod").await?;
-        let events: Vec<_> = events.into_iter().map(|(_, event)| event).collect();
+        let events = self.berths_events(namespace).await?;
         let neighbours: Vec<_> = neighbours.into_iter().map(Pod::from).collect();
         Ok(Explanation { workload, ..Explanation::recorded(&pod, &neighbours, &events) }
             .with_refusal(refusal.as_ref()))
+    }
+
+    /// Those about pods, the oldest first.
+    pub(super) async fn berths_events(
+        &self,
+        namespace: &Namespace,
+    ) -> Result<Vec<RecordedEvent>, LookupFailed> {
+        let events = self.events(namespace, "source=berth,involvedObject.kind=Pod").await?;
+        Ok(events.into_iter().map(|(_, event)| event).collect())
     }
 
     /// The newest `FailedCreate` Event of the workload, if it still lacks a pod. A pod that was denied

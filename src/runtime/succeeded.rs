@@ -33,7 +33,7 @@ struct ListedPods {
 
 struct JobCount {
     uid: Uid,
-    /// The submitter that is stamped on its template.
+    /// The submitter that is stamped on its template, if it was made under queues.
     user: Option<UserName>,
     counted: usize,
     uncounted: BTreeSet<Uid>,
@@ -74,7 +74,9 @@ impl Succeeded {
             pods.iter().map(|(owner, listed)| (owner.clone(), listed.count)).collect();
         let jobs = self.jobs.get(&(gang.namespace.clone(), gang.app.clone())).into_iter().flatten();
         // Another user's Job with the same id is no part of the gang.
-        for job in jobs.filter(|job| *job.uid == *gang.app || job.user == gang.user) {
+        let is_own =
+            |job: &&JobCount| *job.uid == *gang.app || job.user.is_none() || job.user == gang.user;
+        for job in jobs.filter(is_own) {
             let owner = Some(job.uid.clone());
             let tracked = pods.get(&owner).into_iter().flat_map(|listed| &listed.still_tracked);
             let late = tracked.filter(|uid| !job.uncounted.contains(*uid)).count();

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use crate::harness::{
-    Extender, NODES, Object, PODS, Plane, Version, annotation, is_gated, name_of, node, node_of,
-    nodes, pod, pods, run, wait_until,
+    Extender, NODES, Object, PODS, Plane, Version, annotation, berth, is_gated, name_of, node,
+    node_of, nodes, pod, pods, run, wait_until,
 };
 
 pub const JOBS: &str = "/apis/batch/v1/namespaces/default/jobs";
@@ -113,6 +113,14 @@ fn a_gang_with_one_refused_member_starts_nothing_and_says_why(version: Version) 
     plane.burst("other", gang("other", 3, |pod| pod));
     assert!(plane.pods("g").iter().all(is_gated));
     wait_until("the nominations to go", || !plane.pods("g").iter().any(is_nominated));
+    plane.api.post(NODES, &node("spare", 3).0).json();
+    // The reason may be another for a moment, while the other gang has the room.
+    wait_until("`berth explain` to give the refusal", || {
+        let explain = run(berth()
+            .args(["explain", "g-1", "--kubeconfig"])
+            .arg(plane.path("admin.kubeconfig")));
+        explain.ok().contains("frozen by finance")
+    });
 
     plane.api.delete(&configuration);
     plane.api.delete(&format!("{PODS}?labelSelector=set%3Dother"));

@@ -38,7 +38,7 @@ fn a_new_queue_file_names_who_is_denied_moved_and_over_a_limit() {
         "job/ingest in analytics, 12 pods limit queue root.etl uses 72 cpu and may use 50, so a new pod would wait (queues.yaml:6)",
         "job/notebook in analytics, 1 pod denied no queue",
         "root.users.bo becomes root.rest (queues.yaml:4)",
-        "it can never start: it needs 120 cpu, and the limit of queue root.ml is 100 (queues.yaml:9)",
+        "a new run could never start: it needs 120 cpu, and the limit of queue root.ml is 100 (queues.yaml:9)",
         "compared with the installed policy",
     ]);
     assert!(
@@ -130,7 +130,7 @@ fn what_a_template_does_not_show_is_taken_from_its_pods_and_its_namespace() {
     let snapshot = json!({"kind": "List", "items": items}).to_string();
     preview(&[("all.json", &snapshot), ("q.yaml", queues)], "--snapshot all.json --queues q.yaml")
         .assert_says(&[
-            "it can never start: it needs 100m cpu, and the limit of queue root.small is 50m",
+            "a new run could never start: it needs 100m cpu, and the limit of queue root.small is 50m",
             "a new pod would wait, as the namespace's annotation",
             "This affects 2 of 3",
         ]);

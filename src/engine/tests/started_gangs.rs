@@ -1,9 +1,12 @@
 //! The pods that still wait once some of their gang have started.
 
+use jiff::SignedDuration;
+
 use super::gangs::{bind_released, gang, nominee, of_gang, run_until};
 use super::workloads::{WHOLE, gated, member, running, world};
+use crate::engine::{Input, Outcome, Reply};
 use crate::model::{WorkloadId, keys};
-use crate::samples::node;
+use crate::samples::{node, pod};
 use crate::sim::World;
 
 /// A gang of two runs on `a`, which is full. Its third pod waits for quota.
@@ -121,4 +124,26 @@ fn a_spare_pod_does_not_take_the_place_of_the_first_of_several_that_fail_togethe
         world.settle(1);
         assert_eq!(gated(&world), left);
     }
+}
+
+#[test]
+fn a_replacement_joins_a_gang_that_started_before_its_namespace_had_queues() {
+    let mut world = world([node("a", 2)], WHOLE, Some(9));
+    let unqueued = pod("g0").annotate(keys::GANG_SIZE, "2").annotate(keys::APP_ID, "g");
+    world.create(unqueued.on("a"));
+    world.create(of_gang("replacement", "g", 2));
+    world.settle(5);
+    assert_eq!(gated(&world), "");
+}
+
+#[test]
+fn pods_that_succeeded_and_lost_their_owner_do_not_count_for_another_owners() {
+    let mut world = world([node("a", 2)], WHOLE, None);
+    world.create(of_gang("g0", "g", 2));
+    world.deliver(usize::MAX);
+    world.now += SignedDuration::from_secs(5);
+    let (id, _) = world.engine.step(world.now).remove(0);
+    world.apply(Input::Done(id, Outcome::Ok(Reply::Finished([(None, 2)].into()))));
+    world.settle(1);
+    assert_eq!(world.reasons("g0"), ["GangIncomplete"]);
 }

@@ -10,7 +10,7 @@ use crate::engine::effect::{EffectKind, Outcome, Reply};
 use crate::engine::pod::Spare;
 use crate::engine::queue::Timer;
 use crate::engine::{Engine, PodEvent};
-use crate::model::{MemberRole, Pod, PodUid, QueueOrder, Uid};
+use crate::model::{MemberRole, Pod, PodUid, QueueOrder, Uid, UserName, WorkloadId};
 use crate::workload::{Request, Started};
 
 /// How long a gang may take to be created before it is called incomplete.
@@ -60,14 +60,21 @@ impl Engine {
         let Finished::Counted(counts) = &workload.gathering.as_ref()?.finished else { return None };
         let has_seen_it_run =
             |uid| self.gated(uid).is_none_or(|own| !own.awaits_workload || own.spare.is_some());
-        if workload.members.iter().any(has_seen_it_run) || counts.keys().all(Option::is_none) {
-            return Some(counts.values().sum());
-        }
         let waiting =
             workload.members.iter().filter_map(|uid| self.cache.pod(uid)?.unbound.as_ref());
-        let owners: BTreeSet<_> =
-            waiting.map(|pod| &pod.owner).filter(|owner| owner.is_some()).collect();
-        Some(owners.into_iter().filter_map(|owner| counts.get(owner)).sum())
+        let mut owners: BTreeSet<_> = waiting.map(|pod| &pod.owner).collect();
+        if counts.keys().any(Option::is_some) {
+            owners.remove(&None);
+        }
+        let is_running = workload.members.iter().any(has_seen_it_run);
+        let own = counts.iter().filter(|(owner, _)| is_running || owners.contains(owner));
+        Some(own.map(|(_, count)| count).sum())
+    }
+
+    /// The gang's pods that were admitted before their namespace had queues, and so have no submitter.
+    fn gang_from_before_queues(&self, id: &Id) -> Option<&Workload> {
+        let unqueued = WorkloadId { user: Some(UserName::default()), ..WorkloadId::clone(id) };
+        self.workloads.all.get(&unqueued).filter(|_| id.user.is_some() && unqueued != **id)
     }
 
     /// What the gang has to start together, if it is complete. Once enough of it has started, later
@@ -82,8 +89,12 @@ impl Engine {
         }
         let pods = || workload.members.iter().filter_map(|uid| self.cache.pod(uid));
         let size = self.gang_size(workload)?;
-        let (waiting, started): (Vec<&Pod>, Vec<&Pod>) =
+        let (waiting, mut started): (Vec<&Pod>, Vec<&Pod>) =
             pods().partition(|pod| self.awaits_workload(&pod.id.uid));
+        let unqueued = self.gang_from_before_queues(id);
+        let earlier =
+            unqueued.iter().flat_map(|gang| &gang.members).filter_map(|uid| self.cache.pod(uid));
+        started.extend(earlier.filter(|pod| !pod.is_gated()));
         let (unready, ready): (Vec<&Pod>, Vec<&Pod>) = waiting
             .iter()
             .partition(|pod| pod.has_other_gates() || self.awaits_volumes(&pod.id.uid));
@@ -100,8 +111,8 @@ impl Engine {
         });
 
         // Replacements go to the domain of the pods that still run.
-        let survivors =
-            (!started.is_empty()).then(|| Started { domain: self.recorded_domain(workload) });
+        let domain = || self.recorded_domain(workload).or_else(|| self.recorded_domain(unqueued?));
+        let survivors = (!started.is_empty()).then(|| Started { domain: domain() });
         let running = started.len();
         let first = due.first()?.clone();
         let (due, of_other_payers): (Vec<_>, Vec<_>) =

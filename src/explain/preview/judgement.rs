@@ -170,7 +170,7 @@ impl Judgement {
             let message = match &limit.resource {
                 _ if least == Quantity::ZERO || needed.max(least) <= *max => continue,
                 Some(name) if least > *max => format!(
-                    "it can never start: it needs {at_once} {name}, \
+                    "a new run could never start: it needs {at_once} {name}, \
                      and the limit of {subject} is {allowed}"
                 ),
                 Some(name) if is_counted => format!(
