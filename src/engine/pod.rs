@@ -92,6 +92,8 @@ pub struct Gated {
     /// The annotations to write as the pod is released.
     pub annotations: Annotations,
     pub last_wait: Wait,
+    /// Its gang's last release went on without it.
+    pub is_left_behind: bool,
     /// Set once its gang has let it go by itself.
     pub spare: Option<Spare>,
 }

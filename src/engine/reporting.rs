@@ -62,6 +62,8 @@ impl Engine {
         for uid in self.quota.unreported.split_off(self.quota.unreported.len() - count) {
             if let Some(limit) = self.limit_ahead_of(&uid) {
                 self.emit(&uid, PodEvent::WaitingInLine(format!("quota in {limit}")));
+                // With a record of a hold, a new leader would let it pass the line.
+                self.record_wait(&uid, now);
             } else if self.quota.stage_of(&uid) == Some(Stage::Waiting)
                 && !self.borrow_held_quota(&uid, now)
             {

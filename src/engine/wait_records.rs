@@ -70,6 +70,7 @@ impl Engine {
         let uid = &pod.id.uid;
         let mut gains = WaitRecord { quota: None, ..stored.clone() };
         gains.is_spare = tracked.gated().is_some_and(|own| own.spare == Some(Spare::AfterSuccess));
+        gains.is_left_behind |= tracked.gated().is_some_and(|own| own.is_left_behind);
         let waiter = match pod.workload_id().filter(|_| self.awaits_workload(uid)) {
             Some(id) if self.request_led_by(uid).is_some() || *stored != WaitRecord::default() => {
                 gains.quota = self.quota_to_record(id, uid, stored);
@@ -92,7 +93,9 @@ impl Engine {
         if let Some(attempt) = self.late_holds.attempt_for(&waiter) {
             gains.has_hold = attempt.is_held();
             gains.hold_lifted_until = attempt.lifted_until(now);
-        } else if matches!(waiter, Waiter::Pod(_)) && !self.late_holds.needs_review {
+        } else if self.is_in_line_for_quota(uid)
+            || matches!(waiter, Waiter::Pod(_)) && !self.late_holds.needs_review
+        {
             // A workload loses its hold for a moment at each trial, and a write would cause another trial.
             gains.has_hold = false;
         }

@@ -9,6 +9,7 @@ use super::{Labels, ResourceVersion, Resources, keys};
 /// This is the stored format of `berth.dev/waiting`. A workload's record is on its first pod.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
+#[allow(clippy::struct_excessive_bools, reason = "each is true or false apart from the others")]
 pub struct WaitRecord {
     /// The `resourceVersion` that gives the pod its place among those of the same second. Writing this
     /// record raises the pod's own, so the record is kept for as long as the pod waits.
@@ -32,6 +33,9 @@ pub struct WaitRecord {
     /// Whether enough of its gang has succeeded for it to go by itself.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_spare: bool,
+    /// Whether its gang's release went on without it, so that a new leader has none to finish.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_left_behind: bool,
 }
 
 impl WaitRecord {

@@ -49,6 +49,7 @@ impl Engine {
         }
         for uid in members.iter().chain(&driver) {
             self.await_workload_again(uid, now);
+            self.leave_behind(uid);
         }
         self.forget_admission_of_gang_that_has_gone(id);
         was_admitted

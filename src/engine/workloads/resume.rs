@@ -62,6 +62,7 @@ impl Engine {
                 members.push(uid.clone());
             } else {
                 self.cache.forget(uid);
+                self.leave_behind(uid);
             }
         }
         self.record_admission(id, &members, record);
@@ -75,11 +76,23 @@ impl Engine {
         let records = started.iter().filter_map(|pod| pod.workload.as_ref()?.admission.as_deref());
         let record = records.max_by_key(|record| (record.newest, record.until))?.clone();
         gated.retain(|pod| Some(pod.created.into()) <= record.newest && !pod.has_other_gates());
-        // One that should have a nomination and has none was taken out of the release.
-        gated.retain(|pod| nominee(pod).is_some() || !self.is_nominated_ahead(pod));
+        let is_left_behind =
+            |pod: &Pod| pod.wait_record().is_some_and(|record| record.is_left_behind);
+        gated.retain(|pod| {
+            nominee(pod).is_some() || !(self.is_nominated_ahead(pod) || is_left_behind(pod))
+        });
         gated.sort_by_cached_key(|pod| (nominee(pod).is_none(), pod.queue_order()));
         gated.truncate(self.gang_size(workload)?.saturating_sub(started.len()));
         Some((record, gated.into_iter().cloned().collect()))
+    }
+
+    /// Has it recorded that the pod is no part of its gang's release, unless its lack of a nomination shows that.
+    pub(super) fn leave_behind(&mut self, uid: &PodUid) {
+        let is_in_doubt = self.cache.pod(uid).is_some_and(|pod| !self.is_nominated_ahead(pod));
+        if let Some(gated) = self.gated_mut(uid).filter(|_| is_in_doubt) {
+            gated.is_left_behind = true;
+            self.activate(uid);
+        }
     }
 
     fn is_nominated_ahead(&self, pod: &Pod) -> bool {
