@@ -327,6 +327,9 @@ impl Engine {
             return false;
         };
         self.spend(0);
+        if matches!(task, Task::Workload(_)) {
+            self.try_started_gangs_before(&order, now);
+        }
         match task {
             Task::Pod => self.sync_pod(order.uid(), now),
             Task::Workload(id) => self.place_workload(&id, now),

@@ -36,8 +36,8 @@ pub struct QuotaState {
     pub recovery: Recovery,
     /// Pods on which an earlier leader recorded quota or a hold, and whose records are yet to be looked at.
     pub recorded: BTreeSet<QueueOrder>,
-    /// Those that have been, and the rest of started gangs that need no quota. They are tried on the nodes before any other.
-    pub tried_first: BTreeSet<QueueOrder>,
+    /// Those that have been, and are yet to be tried on the nodes.
+    pub restored: BTreeSet<QueueOrder>,
     /// Pods that have begun to wait for quota, and have had no Event about it.
     pub unreported: IndexSet<PodUid>,
     /// How many of each namespace's pods were told at once, since the last [`super::Input::Expire`].
@@ -62,7 +62,7 @@ impl QuotaState {
         self.cache.may_grant()
             || self.cache.tree.has_guarantee_changed
             || self.recovery.has_work()
-            || !(self.recorded.is_empty() && self.tried_first.is_empty())
+            || !(self.recorded.is_empty() && self.restored.is_empty())
             || !self.unreported.is_empty()
     }
 

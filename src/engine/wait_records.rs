@@ -32,6 +32,10 @@ impl Engine {
                 wanted.ladder_start = Some(start);
             }
         }
+        // Any write, such as a dry run's nomination, would cost a workload its place among those of its second.
+        if pod.version > tracked.order.version() && self.request_led_by(uid).is_some() {
+            wanted.first_version.get_or_insert(tracked.order.version());
+        }
         if wanted == stored {
             return;
         }

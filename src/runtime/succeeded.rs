@@ -96,7 +96,9 @@ pub async fn count(client: &Client, gang: &WorkloadId) -> Result<Reply, Outcome>
     let ended = ListParams::default().fields("status.phase=Succeeded");
     let pods = pages(client, namespace, ended).map_ok(|pod| all.add_pod(&pod));
     pods.try_collect::<()>().await.map_err(failed)?;
-    let jobs = pages(client, namespace, ListParams::default()).map_ok(|job| all.add_job(job));
+    // A namespace can have thousands of Jobs that have yet to start.
+    let with_success = ListParams::default().fields("status.successful!=0");
+    let jobs = pages(client, namespace, with_success).map_ok(|job| all.add_job(job));
     match jobs.try_collect::<()>().await {
         // Whoever runs `berth explain` need not be allowed to list Jobs.
         Err(kube::Error::Api(status)) if status.is_forbidden() => {}

@@ -35,6 +35,7 @@ crate::on_each_version!(
     a_leader_that_is_killed_at_any_point_leaves_no_gang_in_part,
     a_gang_with_one_refused_member_starts_nothing_and_says_why,
     gangs_with_rules_of_their_own_start_whole_or_not_at_all,
+    a_jobs_pod_that_has_succeeded_counts_after_it_is_deleted,
 );
 
 /// The nodes have room for the gang or for a rival queue's older pods, and not for both.
@@ -266,10 +267,8 @@ fn the_manuals_gangs_wait_whole_and_start_whole() {
 }
 
 /// Kubernetes deletes a finished pod when its node goes, as after a scale-down.
-#[test]
-#[ignore = "needs the control plane: use tests/run"]
-fn a_jobs_pod_that_has_succeeded_counts_after_it_is_deleted() {
-    let plane = Plane::start(Version::V1_34, nodes([4]));
+fn a_jobs_pod_that_has_succeeded_counts_after_it_is_deleted(version: Version) {
+    let plane = Plane::start(version, nodes([4]));
     let _running =
         (plane.install(&[]), plane.scheduler(Extender::None), plane.controller_manager("job"));
     let mut job = job("train", 3, 3);

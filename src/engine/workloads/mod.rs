@@ -24,7 +24,7 @@ mod tenant;
 mod tenant_claims;
 mod waves;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -167,6 +167,8 @@ pub struct Workloads {
     /// The workloads that lack only nodes, oldest first.
     short_of_nodes: BTreeMap<QueueOrder, Id>,
     kept_out: IndexMap<Id, KeptOut>,
+    /// The first pods of the rest of started gangs that need no quota, until they have been tried.
+    started_and_untried: BTreeSet<QueueOrder>,
     /// How often a node has been added, deleted or edited.
     node_edits: u64,
     /// For `berth explain`, a gang is given no time to gather.

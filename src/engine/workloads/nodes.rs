@@ -11,7 +11,7 @@ use crate::cache::NodeId;
 use crate::engine::backoff::later;
 use crate::engine::queue::Timer;
 use crate::engine::{Engine, PodEvent};
-use crate::model::{PodSelector, Resources};
+use crate::model::{PodSelector, QueueOrder, Resources};
 use crate::place::Snapshot;
 use crate::quota::Entitlement;
 use crate::workload::Request;
@@ -100,6 +100,24 @@ impl Engine {
         });
         let let_in: Vec<_> = let_in.map(|(id, _)| id.clone()).collect();
         self.workloads.changed.extend(let_in);
+    }
+
+    /// At equal priority the rest of a started gang comes first, so it needs its claim before `next`
+    /// is tried, though that may be older.
+    pub(in crate::engine) fn try_started_gangs_before(
+        &mut self,
+        next: &QueueOrder,
+        now: Timestamp,
+    ) {
+        let comes_first = |first: &&QueueOrder| first.priority() >= next.priority();
+        while let Some(first) =
+            self.workloads.started_and_untried.first().filter(comes_first).cloned()
+        {
+            self.workloads.started_and_untried.remove(&first);
+            if first != *next {
+                self.follow_grant(first.uid(), now);
+            }
+        }
     }
 
     pub(in crate::engine) fn place_workload(&mut self, id: &Id, now: Timestamp) {

@@ -45,12 +45,12 @@ impl Engine {
     pub(in crate::engine) fn restore_next_record(&mut self, now: Timestamp) -> bool {
         if let Some(order) = self.quota.recorded.pop_first() {
             self.restore_grant(order.uid(), now);
-            self.quota.tried_first.insert(order);
-        } else if let Some(order) = self.quota.tried_first.pop_first() {
+            self.quota.restored.insert(order);
+        } else if let Some(order) = self.quota.restored.pop_first() {
             // One that had a hold and no quota needs the quota to be tried, and so to get its hold again.
             self.grant_if_it_fits(order.uid(), now);
             // Its claim and its hold have to be there before any other pod is decided.
-            if !self.quota.is_waiting(order.uid()) {
+            if self.quota.stage_of(order.uid()) == Some(Stage::Charged) {
                 self.follow_grant(order.uid(), now);
             }
         } else {

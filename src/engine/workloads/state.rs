@@ -30,9 +30,8 @@ impl Engine {
                 let gathering = workload.gathering.get_or_insert_default();
                 gathering.fit_if_empty = None;
                 gathering.lack = None;
-                // Its claim outranks those of older gangs, so it has to be made before they are tried.
                 if request.started.is_some() && self.quota.stage_of(request.first()).is_none() {
-                    self.quota.tried_first.insert(request.order.clone());
+                    self.workloads.started_and_untried.insert(request.order.clone());
                 }
                 workload.state = WorkloadState::Queued(
                     request.into(),
