@@ -189,6 +189,10 @@ impl Engine {
             }
             NodeChange::Room { node, is_freed } => {
                 self.make_way_on(node, now);
+                // A pod that waits for a placeholder to go may now fit beside it.
+                if is_freed {
+                    self.wake_blocked_pods();
+                }
                 self.room_changed_for_workloads(node, is_freed, now);
                 self.node_changed_for_reservations(node, is_freed, now);
             }

@@ -135,7 +135,7 @@ impl Engine {
         waits
     }
 
-    pub(super) fn wake_blocked_pods(&mut self) {
+    pub(in crate::engine) fn wake_blocked_pods(&mut self) {
         for uid in std::mem::take(&mut self.orders.blocked) {
             self.activate(&uid);
         }

@@ -132,6 +132,15 @@ impl Engine {
         matches!(self.queued_workload_of(uid), Some((_, WaitReason::Quota(wait))) if !wait.is_requesting)
     }
 
+    /// Whether an older workload of the same user, namespace and queue has yet to get its quota.
+    pub(super) fn is_behind_own_workload(&self, id: &Id) -> bool {
+        let Some(request) = self.workloads.request_of(id) else { return false };
+        self.quota.cache.member(request.first()).map(Member::assignment).is_some_and(|own| {
+            let line = Line::Payer(id.namespace.clone(), own.queue.clone(), own.user.name.clone());
+            self.workloads.quota_lines.first_ahead(&line, &request.order).is_some()
+        })
+    }
+
     /// The queue in which an older workload is short of quota, if the pod's own is behind that one.
     pub(in crate::engine) fn limit_ahead_of(&self, uid: &PodUid) -> Option<QueuePath> {
         let (request, WaitReason::Quota(wait)) = self.queued_workload_of(uid)? else { return None };

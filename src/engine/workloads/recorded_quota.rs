@@ -99,11 +99,12 @@ impl Engine {
         fits.then(|| (id.clone(), quota.beyond(&pod.requests)))
     }
 
-    /// Whether a borrower with a restored grant is on its first trial. That only gives it its claim,
-    /// since the queues that are owed room have had no turn yet.
+    /// Whether a workload with a restored grant gets only its claim from its first trial, since those
+    /// that come before it have had no turn yet: queues that are owed room, or its own older workloads.
     pub(super) fn may_only_claim(&self, id: &Id, entitlement: Entitlement) -> bool {
         let restored = self.workloads.all.get(id).filter(|own| own.restored_until.is_some());
-        entitlement == Entitlement::Borrower && restored.is_some_and(|own| !own.has_been_tried())
+        restored.is_some_and(|own| !own.has_been_tried())
+            && (entitlement == Entitlement::Borrower || self.is_behind_own_workload(id))
     }
 
     /// Takes a restored grant back, unless the same pod asks for the workload's quota in time.
