@@ -254,7 +254,7 @@ impl Metrics {
         let set = |family: &ByQueue, count: Quantity| {
             family.get_or_create(&vec![label.clone()]).set(count.approximate());
         };
-        set(&self.queue_waiting_pods, queue.pods_short_of_quota);
+        set(&self.queue_waiting_pods, Quantity::units(queue.pods_short_of_quota));
         set(&self.queue_applications, Quantity::units(queue.applications));
         if let Some(max) = queue.max_applications {
             set(&self.queue_max_applications, Quantity::units(max.get()));

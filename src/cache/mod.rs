@@ -8,6 +8,7 @@ mod changes;
 mod devices;
 mod disruptions;
 mod entry;
+mod gangs;
 mod held_room;
 mod holds;
 mod node_set;
@@ -61,6 +62,7 @@ pub struct Cache {
     groups: HashMap<Arc<Group>, HashMap<NodeId, Peers>>,
     /// For each group that spreads, a pod like its last bound one that is yet to be placed.
     templates: HashMap<Arc<Group>, Arc<Pod>>,
+    pub gangs: gangs::Gangs,
     selected: selected::Selected,
     devices: devices::Devices,
     pub disruptions: disruptions::Disruptions,
@@ -217,6 +219,7 @@ impl Cache {
         {
             self.templates.insert(group, Arc::new(template));
         }
+        self.gangs.identify(&mut pod);
         self.pool.share(&mut pod);
         let epoch = self.epoch;
         // A new list mostly repeats what we know, and so does a running pod's new status.
@@ -247,10 +250,11 @@ impl Cache {
     }
 
     /// Counts `pod` on `node` until the watch says what became of it, in place of any earlier node.
-    pub fn assume(&mut self, pod: Pod, node: NodeName, progress: Progress, now: Timestamp) {
+    pub fn assume(&mut self, mut pod: Pod, node: NodeName, progress: Progress, now: Timestamp) {
         if self.deleted.contains_key(&pod.id.uid) || pod.unbound.is_none() {
             return;
         }
+        self.gangs.identify(&mut pod);
         let epoch = self.epoch;
         self.update(&pod.id.uid.clone(), |entry| {
             let mut entry = Entry::with_newer(entry, pod, epoch, now);
@@ -342,6 +346,9 @@ impl Cache {
             entry.map(|entry| Membership::of(&entry.pod)).unwrap_or_default()
         };
         let old = self.pods.remove(uid);
+        if let Some(old) = &old {
+            self.gangs.remove(&old.pod);
+        }
         let (before, belonged) = (old.as_ref().and_then(Entry::claim), membership(old.as_ref()));
         if let Some(requests) = old.as_ref().and_then(Entry::lasting_without_node) {
             self.lasting_without_node.subtract(requests);
@@ -362,6 +369,7 @@ impl Cache {
             self.assumed.swap_remove(uid);
         }
         if let Some(entry) = new {
+            self.gangs.add(&entry.pod);
             self.pods.insert(entry);
         }
         self.changes.pods.insert(uid.clone());

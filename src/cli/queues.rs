@@ -45,8 +45,15 @@ impl Queues {
             cluster.has_queues(),
             "the policy has no queues; give them with --config or --queues"
         );
-        let (engine, effects) = cluster.settled().await;
-        warn_of_unsized_drivers(&effects);
+        let settled = cluster.settled().await;
+        warn_of_unsized_drivers(&settled.effects);
+        if let Some(failure) = settled.unread_events {
+            output::eprint(output::plain(&format!(
+                "warning: the figures take every pod that fits to start, even if berth is refused \
+                 its release: {failure}"
+            )));
+        }
+        let engine = settled.simulation.engine;
         let all = queues::summaries(&engine);
         let Some(name) = &self.queue else {
             return if self.report.is_json() {

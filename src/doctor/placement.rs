@@ -9,8 +9,9 @@ use super::survey::PodSurvey;
 use super::{Doctor, Fault, Findings, NAMED, fault, some_of, some_pods};
 use crate::engine::{Effect, EffectKind, Engine, Update};
 use crate::model::object::PodObject;
-use crate::model::{PodRef, Taint, WorkloadName};
+use crate::model::{Pod, PodRef, Taint, WorkloadName};
 use crate::place::Balance;
+use crate::runtime::Settled;
 use crate::runtime::explain::ExplainError;
 
 pub fn skipped(survey: &PodSurvey) -> Vec<Fault> {
@@ -55,10 +56,16 @@ impl Doctor<'_> {
 
     /// A pod may wait at the gate. It is stuck if it could be released and has not been, or never can be.
     pub(super) async fn stuck(&self) -> Findings {
-        let mut simulation = self.cluster.simulation();
+        let Settled { simulation, effects, .. } = self.cluster.settled().await;
         let long_ago = Some(simulation.now.checked_sub(self.grace)?);
         let (mut free, mut hopeless) = (Vec::new(), BTreeMap::new());
-        let effects = self.cluster.simulate(&mut simulation, None).await;
+        for event in simulation.refusals.values() {
+            let is_old = |pod: &&Pod| Some(pod.created.into()) <= long_ago;
+            if let Some(pod) = simulation.engine.cache().pod(&event.about).filter(is_old) {
+                let first = || Hopeless { why: event.in_words(), pods: Vec::new() };
+                hopeless.entry(&*event.reason).or_insert_with(first).pods.push(pod.id.clone());
+            }
+        }
         for Effect { pod, kind } in effects {
             let unbound =
                 simulation.engine.cache().pod(&pod.uid).and_then(|pod| pod.unbound.as_deref());
@@ -89,7 +96,7 @@ impl Doctor<'_> {
             })
             .collect();
         if self.is_any_still_gated(&free[..free.len().min(NAMED)]).await? {
-            let fix = "see that berth has a leader; `berth explain POD` says if the API server refuses it something";
+            let fix = "see that berth has a leader, and read that replica's log";
             faults.push(fault(
                 format!("nothing holds back {}, yet the gate is still there", some_pods(&free)),
                 fix,

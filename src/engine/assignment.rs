@@ -5,18 +5,37 @@
 
 use std::sync::Arc;
 
+use super::effect::Annotations;
 use super::quota::QuotaState;
-use crate::model::{Assignment, NamespaceFacts, Pod, QueueInfo, User};
+use crate::model::{Assignment, NamespaceFacts, Pod, QueueInfo, User, keys};
 use crate::quota::{LimitsRecord, Stage, Submission};
 
+/// Stands in for the author of a pod that admission put in no queue.
+fn stand_in(pod: &Pod, queue_info: &QueueInfo) -> User {
+    if queue_info.is_from_template {
+        User::of_unstamped_workload(&pod.id.namespace, &queue_info.service_account)
+    } else {
+        User::nobody()
+    }
+}
+
 impl QuotaState {
-    /// The assignment that the engine settled on, if the pod does not say so already.
-    pub fn correction(&self, pod: &Pod) -> Option<Assignment> {
+    /// The annotations to write with the pod's release, if it does not say what the engine settled on.
+    pub fn correction(&self, pod: &Pod) -> Option<Annotations> {
         let assignment = self.cache.member(&pod.id.uid)?.assignment();
         let queue_info = pod.queue_info.as_ref()?;
-        let is_recorded = queue_info.recorded_queue.as_ref() == Some(&assignment.queue)
-            && queue_info.user.as_ref() == Some(&assignment.user);
-        (!is_recorded).then(|| assignment.clone())
+        let has_queue = queue_info.recorded_queue.as_ref() == Some(&assignment.queue);
+        Some(match &queue_info.user {
+            Some(user) if has_queue && *user == assignment.user => return None,
+            Some(_) => assignment.record().collect(),
+            // With a stand-in for a submitter, its author's later pods would be another gang.
+            None if assignment.user.name == stand_in(pod, queue_info).name => {
+                assignment.record_queue().into()
+            }
+            None => {
+                assignment.record().chain([(keys::ASSIGNED_APP, Some((*pod.app).into()))]).collect()
+            }
+        })
     }
 
     /// A pod that is still at the gate follows its application's oldest pod. One that is past it
@@ -27,11 +46,7 @@ impl QuotaState {
         queue_info: &QueueInfo,
         namespace: &NamespaceFacts,
     ) -> Assignment {
-        let user = queue_info.user.clone().unwrap_or_else(|| {
-            let unstamped =
-                || User::of_unstamped_workload(&namespace.name, &queue_info.service_account);
-            queue_info.is_from_template.then(unstamped).unwrap_or_else(User::nobody).into()
-        });
+        let user = queue_info.user.clone().unwrap_or_else(|| stand_in(pod, queue_info).into());
         let first_pod = self.cache.first_pod(&namespace.name, &pod.app, &user);
         // A first pod that only waits in the recovery queue has no queue for others to follow.
         let first_pod = first_pod.filter(|first_pod| {
@@ -39,8 +54,11 @@ impl QuotaState {
         });
         let followed = first_pod.map(|first_pod| first_pod.assignment().clone());
         let is_gated = pod.is_gated();
+        let has_only_its_queue = |followed: &Assignment| {
+            queue_info.user.is_none() && queue_info.recorded_queue.as_ref() == Some(&followed.queue)
+        };
         let known = match followed {
-            Some(followed) if is_gated => Some(followed),
+            Some(followed) if is_gated || has_only_its_queue(&followed) => Some(followed),
             followed => self.recorded_assignment(queue_info, &user).or(followed),
         };
         known.unwrap_or_else(|| {

@@ -155,7 +155,8 @@ impl Engine {
         }
         let gated = self.gated(&pod.id.uid)?;
         let terms = (terms != *own).then_some(terms);
-        let mut annotations = gated.annotations.clone();
+        let mut annotations = self.quota.correction(pod).unwrap_or_default();
+        annotations.extend_from_slice(&gated.annotations);
         if let Some(terms) = &terms {
             annotations.push((keys::NARROWED, narrowing::record(own, terms)));
         }
@@ -182,7 +183,6 @@ impl Engine {
                 .filter(|_| placer.options.locality.has_ladder())
                 .map(|choice| choice.level),
             waited: (gated.last_wait, now.duration_since(unbound.created.unwrap_or(now))),
-            assignment: self.quota.correction(pod),
             annotations,
         }))
     }

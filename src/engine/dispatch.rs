@@ -22,6 +22,7 @@ impl Engine {
             Timer::Workload(id) => self.workloads.mark_changed(&id),
             Timer::QuotaLine(id) => self.workloads.recheck_quota_wait(&id),
             Timer::SharedLimits => self.recheck_shared_limits(now),
+            Timer::ExceededLimits => self.recheck_grants(),
             Timer::Reservation(id) => self.reservations.mark_changed(&id),
             Timer::Entitlements => self.retry_workloads_whose_entitlement_changed(now),
             Timer::Orders => self.orders.note_change(),

@@ -10,8 +10,8 @@ use super::event::PodEvent;
 use super::wait::Wait;
 use crate::model::options::Level;
 use crate::model::{
-    Assignment, NodeName, NodeSelectorTerm, OwnerReference, PlaceholderId, PlaceholderShape,
-    PodRef, Release, ResourceVersion, Resources, SizeSources, Uid, WorkloadId,
+    NodeName, NodeSelectorTerm, OwnerReference, PlaceholderId, PlaceholderShape, PodRef, Release,
+    ResourceVersion, Resources, SizeSources, Uid, WorkloadId,
 };
 use crate::preemption::{Proposals, Search};
 use crate::spark::{NoSize, Size};
@@ -84,8 +84,6 @@ pub struct Ungate {
     pub level: Option<Level>,
     /// What the pod waited for last, and its age.
     pub waited: (Wait, SignedDuration),
-    /// The queue and user that the engine settled on, if admission guessed otherwise.
-    pub assignment: Option<Assignment>,
     pub annotations: Annotations,
 }
 

@@ -196,6 +196,12 @@ impl std::fmt::Display for ReservationName {
 }
 
 impl Reason {
+    /// Whether the Event says that the API server has refused berth a request.
+    pub fn is_refusal(self) -> bool {
+        use Reason::{GangRefused, ReleaseRefused, ResourceNotCreated, SizeForbidden};
+        matches!(self, GangRefused | ReleaseRefused | ResourceNotCreated | SizeForbidden)
+    }
+
     /// What a gated pod waits for, if that is what the Event says.
     pub fn wait(self) -> Option<Wait> {
         Some(match self {

@@ -34,10 +34,11 @@ impl Engine {
     /// Chooses and assumes in one call, since the binding reaches the watch only later.
     pub fn filter<'a>(
         &mut self,
-        pod: Pod,
+        mut pod: Pod,
         candidates: &[CandidateNode<'a>],
         now: Timestamp,
     ) -> Verdict<'a> {
+        self.cache.gangs.identify(&mut pod);
         let uid = pod.id.uid.clone();
         let verdict = place::filter(self.snapshot(now), &pod, candidates);
         if self.refused.swap_remove(&uid).is_some() {

@@ -40,6 +40,7 @@ mod scale_down;
 mod simulate;
 #[cfg(test)]
 mod tests;
+mod unadmitted;
 mod volumes;
 mod wait;
 mod wait_records;
@@ -101,7 +102,8 @@ pub struct Engine {
     cache: Cache,
     /// A follower keeps the cache and the quota, and decides nothing.
     is_leader: bool,
-    /// Set on a copy whose effects are never sent, and for which no time passes.
+    /// Set on a copy whose effects are never sent, and for which no time passes. It orders no nodes,
+    /// and takes every placeholder to make way at once.
     is_simulation: bool,
     /// Changed pods that are yet to be observed, the next one last.
     unobserved: Vec<PodUid>,
@@ -262,7 +264,10 @@ impl Engine {
             has_work.then_some(now),
             dispatch,
             self.queue.next_timer(),
-            self.orders.next_review().filter(|_| self.is_leader).map(|due| due.max(now)),
+            self.orders
+                .next_review()
+                .filter(|_| self.is_leader && !self.is_simulation)
+                .map(|due| due.max(now)),
             self.workloads.next_turn(now).filter(|_| self.is_leader),
             self.quota.approvals.next_end(),
         ];

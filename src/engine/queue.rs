@@ -36,6 +36,8 @@ pub enum Timer {
     QuotaLine(Arc<WorkloadId>),
     /// A workload may no longer hold others back, from a shared limit or from nodes.
     SharedLimits,
+    /// A pod has been charged without a grant, which may have put a queue over a limit.
+    ExceededLimits,
     Reservation(ReservationId),
     Orders,
     /// A plan to preempt, named by the first pod of its claimant.

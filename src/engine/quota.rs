@@ -11,11 +11,12 @@ use super::backoff::later;
 use super::effect::EffectKind;
 use super::queue::Timer;
 use super::recovery::Recovery;
+use super::workloads::RECHECK;
 use crate::model::{
-    Assignment, BadQuota, IndexMap, IndexSet, Namespace, NamespaceFacts, Pod, PodUid, Quantity,
-    QueueInfo, QueueOrder, QueuePath, keys,
+    Assignment, BadQuota, IndexMap, IndexSet, Namespace, Pod, PodUid, Quantity, QueueOrder,
+    QueuePath, keys,
 };
-use crate::policy::{Policy, Queues};
+use crate::policy::Policy;
 use crate::quota::{Affiliation, LimitUse, Member, QuotaCache, Shortfall, Stage};
 
 /// How long past its grace period a pod that will not go still holds quota.
@@ -99,17 +100,6 @@ impl QuotaState {
     }
 }
 
-/// Whether a running pod that berth's webhook never saw is charged to a queue.
-fn counts_without_admission(
-    queues: &Queues,
-    queue_info: &QueueInfo,
-    namespace: &NamespaceFacts,
-) -> bool {
-    !queue_info.looks_exempt
-        && queues.selects(namespace)
-        && !keys::SYSTEM_NAMESPACES.contains(&&*namespace.name)
-}
-
 impl Engine {
     /// The namespace's malformed quota annotation, if that keeps this pod waiting.
     pub(super) fn unreadable_limit(&self, pod: &Pod) -> Option<BadQuota> {
@@ -125,12 +115,9 @@ impl Engine {
 
     /// `None` if the pod counts against no queue.
     fn quota_stage(&mut self, uid: &PodUid, now: Timestamp) -> Option<Stage> {
-        let (queues, pod) = (self.policy.queues.as_ref()?, self.cache.pod(uid)?);
+        let pod = self.cache.pod(uid)?;
         let queue_info = pod.queue_info.as_deref()?;
-        let namespace = self.cache.objects().namespace_or_name(&pod.id.namespace);
-        if queue_info.user.is_none()
-            && (pod.node.is_none() || !counts_without_admission(queues, queue_info, &namespace))
-        {
+        if queue_info.user.is_none() && !self.counts_without_admission(pod, queue_info) {
             return None;
         }
         if let Some(deleted) = queue_info.deleted {
@@ -138,8 +125,10 @@ impl Engine {
                 .filter(|at| pod.node.is_some() && *at > now)?;
             self.queue.wake_at(lapses, Timer::QuotaLapse(uid.clone()));
         }
-        let is_granted =
-            self.quota.stage_of(uid) == Some(Stage::Charged) || self.preemptions.has_plan(uid);
+        // A pod may have been given its node by the time that its namespace gets queues.
+        let has_node = || self.cache.position(uid).is_some();
+        let is_granted = self.preemptions.has_plan(uid)
+            || self.quota.stage_of(uid).map_or_else(has_node, |own| own == Stage::Charged);
         let awaits_reservation = self.gated(uid).is_some_and(|gated| gated.awaits_reservation);
         Some(if !pod.is_gated() || is_granted {
             Stage::Charged
@@ -178,7 +167,14 @@ impl Engine {
         let namespace = self.cache.objects().namespace_or_name(&pod.id.namespace);
         let known = self.quota.cache.member(uid).map(|member| member.assignment().clone());
         let is_member = known.is_some();
-        let assignment = known.unwrap_or_else(|| self.quota.settle(pod, queue_info, &namespace));
+        let of_gang = self.assignment_from_gang(pod).cloned();
+        let is_admitted = queue_info.user.is_some() || of_gang.is_some();
+        let assignment =
+            known.or(of_gang).unwrap_or_else(|| self.quota.settle(pod, queue_info, &namespace));
+        // No rule places the pod, so it is under no limit, and nothing says that it may not start.
+        if !is_admitted && pod.node.is_none() && assignment.queue.is_recovery() {
+            return self.quota.cache.remove(uid);
+        }
         let (queue, tree) = (assignment.queue.clone(), &self.quota.cache.tree);
 
         // Two writes, since a later record of the limits replaces one that is still waiting.
@@ -239,6 +235,9 @@ impl Engine {
             for record in records {
                 self.send(id.clone(), EffectKind::Annotate(record));
             }
+        }
+        if is_new_charge && !is_member && !is_admitted {
+            self.queue.wake_at(later(now, RECHECK), Timer::ExceededLimits);
         }
         if is_new_charge {
             self.recheck_quota_of_late_holds();

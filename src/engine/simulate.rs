@@ -2,9 +2,10 @@
 
 use jiff::Timestamp;
 
+use super::backoff::{self, Backoff};
 use super::effect::{Effect, EffectId, EffectKind, Outcome, Reply, Ungate};
 use super::pod::WriteState;
-use super::{Engine, Input};
+use super::{Engine, Input, Wait};
 use crate::cache::WatchEvent;
 use crate::model::{Pod, PodUid};
 
@@ -14,7 +15,6 @@ impl Engine {
         self.is_simulation = true;
         self.lanes = self.lanes.unlimited();
         self.cache.abandon_pod_list();
-        self.orders.freeze();
         self.skip_dry_runs();
         self.catch_up(now);
         if !std::mem::replace(&mut self.is_leader, true) {
@@ -50,6 +50,17 @@ impl Engine {
                 }
             }
             self.cache.changes.mark_pod(uid);
+        }
+    }
+
+    /// Makes this copy leave the pod, or its workload, where the leader does while the API server
+    /// refuses it a request for them.
+    pub fn expect_refusal(&mut self, uid: &PodUid, wait: Wait, now: Timestamp) {
+        let workload = self.cache.pod(uid).and_then(Pod::workload_id);
+        if let Some(id) = workload.filter(|_| wait == Wait::Application) {
+            self.workloads.expect_refusal(id);
+        } else if let Some(pod) = self.pods.get_mut(uid) {
+            pod.write.backoff = Some(Backoff::after(None, backoff::LONGEST, now));
         }
     }
 

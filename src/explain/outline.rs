@@ -25,7 +25,7 @@ pub fn in_words(wait: Wait) -> &'static str {
         Wait::Volume => "its volumes",
         Wait::Node => "a node",
         Wait::Preemption => "other pods to leave the room that is kept for it",
-        Wait::Release => "its turn to be released",
+        Wait::Release => "berth to remove its gate",
     }
 }
 

@@ -32,7 +32,7 @@ pub struct QueueSummary {
     pub waiting_pods: usize,
     pub waiting: Resources,
     #[serde(skip)]
-    pub pods_short_of_quota: Quantity,
+    pub pods_short_of_quota: u64,
     /// The creation time of the oldest pod that waits for quota or for room.
     pub waiting_since: Option<Timestamp>,
 }
@@ -118,7 +118,7 @@ impl QueueSummary {
             limits: queue.limits().into_iter().map(Into::into).collect(),
             waiting_pods: 0,
             waiting: Resources::default(),
-            pods_short_of_quota: queue.waiting.pods,
+            pods_short_of_quota: 0,
             waiting_since: None,
         }
     }
@@ -152,6 +152,7 @@ pub fn summaries(engine: &Engine) -> Vec<QueueSummary> {
         for name in queue_of(engine, pod).into_iter().flat_map(QueuePath::lineage) {
             let Some(queue) = all.get_mut(name) else { continue };
             queue.waiting_pods += 1;
+            queue.pods_short_of_quota += u64::from(wait == Wait::Quota);
             queue.waiting.add(&pod.requests);
             queue.waiting_since = queue.waiting_since.into_iter().chain(since).min();
         }
@@ -159,6 +160,29 @@ pub fn summaries(engine: &Engine) -> Vec<QueueSummary> {
     let mut all: Vec<_> = all.into_values().collect();
     all.sort_by(|one, other| one.name.split('.').cmp(other.name.split('.')));
     all
+}
+
+/// The pending pods of some queues, queue by queue. One that has quota is ahead of the line, and one
+/// that does not wait for any is behind it.
+fn in_order(engine: &Engine, is_wanted: impl Fn(&QueuePath) -> bool) -> Vec<(&Pod, Wait)> {
+    let quotas = engine.quotas();
+    let is_here = |(pod, _): &(&Pod, Wait)| queue_of(engine, pod).is_some_and(&is_wanted);
+    let mut waiting: Vec<_> = pending(engine).filter(is_here).collect();
+    waiting.sort_by_cached_key(|&(pod, wait)| {
+        let first = engine.first_of_workload(&pod.id.uid).unwrap_or(&pod.id.uid);
+        let has_quota = quotas.member(first).is_some_and(|own| own.stage == Stage::Charged);
+        let rank = quotas.rank_of(first).filter(|_| wait == Wait::Quota);
+        (queue_of(engine, pod), !has_quota, rank.is_none(), rank, pod.queue_order())
+    });
+    waiting
+}
+
+/// The pod's place among those that wait for quota in its queue, from 1, and how many those are.
+pub(super) fn place_in_line(engine: &Engine, pod: &Pod) -> Option<(usize, usize)> {
+    let queue = queue_of(engine, pod)?;
+    let mut line = in_order(engine, |other| other == queue);
+    line.retain(|(_, wait)| *wait == Wait::Quota);
+    Some((1 + line.iter().position(|(other, _)| other.id == pod.id)?, line.len()))
 }
 
 /// The applications of the queue, and of the queues below it.
@@ -177,15 +201,8 @@ pub fn applications(engine: &Engine, queue: &QueuePath) -> QueueApplications {
         (std::cmp::Reverse(share), one.namespace.clone(), one.name.clone())
     });
 
-    let is_here = |pod: &&Pod| queue_of(engine, pod).is_some_and(|own| own.is_within(queue));
-    let mut waiting: Vec<_> = pending(engine).map(|(pod, _)| pod).filter(is_here).collect();
-    // One that has quota is ahead of the line, and one that does not ask for any yet is behind it.
-    waiting.sort_by_cached_key(|pod| {
-        let has_quota = quotas.member(&pod.id.uid).is_some_and(|own| own.stage == Stage::Charged);
-        let rank = quotas.rank_of(&pod.id.uid);
-        (queue_of(engine, pod), !has_quota, rank.is_none(), rank, pod.queue_order())
-    });
-    let line = by_application(engine, waiting.into_iter().map(|pod| (pod, &*pod.requests)));
+    let waiting = in_order(engine, |own| own.is_within(queue));
+    let line = by_application(engine, waiting.into_iter().map(|(pod, _)| (pod, &*pod.requests)));
     let line = line.into_iter().map(|(application, first)| WaitingApplication {
         application,
         reason: if first.is_gated() { engine.wait_of(first) } else { Wait::Node },

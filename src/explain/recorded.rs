@@ -23,7 +23,7 @@ pub struct RecordedEvent {
 }
 
 impl RecordedEvent {
-    fn wait(&self) -> Option<Wait> {
+    pub(super) fn wait(&self) -> Option<Wait> {
         // One reason serves the lines for quota and for nodes.
         if self.message == PodEvent::in_line_for_nodes().to_string() {
             return Some(Wait::Application);
@@ -31,11 +31,15 @@ impl RecordedEvent {
         self.reason.parse::<Reason>().ok()?.wait()
     }
 
+    pub(super) fn is_refusal(&self) -> bool {
+        self.reason.parse().is_ok_and(Reason::is_refusal)
+    }
+
     pub fn is_berths_denial(&self) -> bool {
         self.message.contains(r#".berth.dev" denied the request"#)
     }
 
-    fn in_words(&self) -> String {
+    pub fn in_words(&self) -> String {
         let text = without_gate_prefix(&self.message);
         self.time.map_or(text.clone(), |time| format!("{text} (as of {time:.0})"))
     }
@@ -72,31 +76,6 @@ impl Explanation {
                 denial,
                 ..Self::default()
             },
-        }
-    }
-
-    /// A simulation takes each of berth's requests to succeed, so only Events show one that is refused.
-    /// These are those of a gated pod and of the pods that wait with it, the oldest first.
-    pub fn heed_refused_request(&mut self, events: &[RecordedEvent]) {
-        let last = events.iter().rev().find_map(|event| Some((event.wait()?, event)));
-        let is_refusal = |event: &RecordedEvent| {
-            use Reason::{GangRefused, ReleaseRefused, ResourceNotCreated, SizeForbidden};
-            matches!(
-                event.reason.parse(),
-                Ok(GangRefused | ReleaseRefused | ResourceNotCreated | SizeForbidden)
-            )
-        };
-        let Some((reason, event)) = last.filter(|(_, event)| is_refusal(event)) else { return };
-        let message = event.in_words();
-        if let Some(wait) = &mut self.wait {
-            return wait.details.push(message);
-        }
-        (self.outcome, self.node) = (Outcome::Waits, None);
-        self.other_nodes.clear();
-        self.wait =
-            Some(Waiting { reason, details: vec![message], place: None, queue_length: None });
-        if let Some(gang) = &mut self.gang {
-            gang.nodes.clear();
         }
     }
 

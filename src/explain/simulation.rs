@@ -1,13 +1,14 @@
 //! Filling in an explanation from what a copy of the engine does.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
 use super::{
-    Explanation, Locality, OtherNodes, Outcome, Waiting, holders, how_released, other_gates,
-    without_gate_prefix,
+    Explanation, Locality, OtherNodes, Outcome, RecordedEvent, Waiting, holders, how_released,
+    other_gates, queues, without_gate_prefix,
 };
+use crate::cache::Waiter;
 use crate::engine::{Effect, EffectKind, Engine, PodEvent, Update, Wait};
 use crate::model::object::PodObject;
 use crate::model::options::Level;
@@ -22,12 +23,40 @@ const EXAMPLES: usize = 5;
 pub struct Simulation {
     pub engine: Engine,
     pub now: Timestamp,
+    /// For each pod or workload, the Event in which berth says that it is being refused a request.
+    pub refusals: BTreeMap<Waiter, RecordedEvent>,
+}
+
+fn waiters_of(pod: &Pod) -> [Option<Waiter>; 2] {
+    [Some(Waiter::Pod(pod.id.uid.clone())), pod.workload_id().cloned().map(Waiter::Workload)]
 }
 
 impl Simulation {
     pub fn new(mut engine: Engine, now: Timestamp) -> Self {
         engine.begin_simulation(now);
-        Self { engine, now }
+        Self { engine, now, refusals: BTreeMap::new() }
+    }
+
+    /// A simulation takes each of berth's requests to succeed, so only Events show one that is refused.
+    /// These are one namespace's, the oldest first.
+    pub fn heed_refusals(&mut self, events: Vec<RecordedEvent>) {
+        let mut latest = BTreeMap::new();
+        for event in events {
+            let pod = self.engine.cache().pod(&event.about).filter(|pod| pod.is_gated());
+            let Some((pod, wait)) = pod.zip(event.wait()) else { continue };
+            // A release is refused to one pod, and anything else to its whole workload.
+            let [own, workload] = waiters_of(pod);
+            let (about, other) =
+                if wait == Wait::Release { (own, workload) } else { (workload, own) };
+            for waiter in about.iter().chain(&other) {
+                latest.remove(waiter);
+            }
+            latest.extend(about.filter(|_| event.is_refusal()).map(|about| (about, (wait, event))));
+        }
+        for (waiter, (wait, event)) in latest {
+            self.engine.expect_refusal(&event.about, wait, self.now);
+            self.refusals.insert(waiter, event);
+        }
     }
 
     /// Says so if a limit could never hold all of a workload's pods at once.
@@ -140,8 +169,10 @@ impl Simulation {
 
     fn waiting(&self, pod: &Pod, messages: &[String]) -> Waiting {
         let (uid, reason) = (&pod.id.uid, self.engine.wait_of(pod));
-        let (place, queue_length) = self.engine.quotas().place_in_line(uid).unzip();
+        let (place, queue_length) = queues::place_in_line(&self.engine, pod).unzip();
         let mut details: Vec<_> = messages.iter().map(|text| without_gate_prefix(text)).collect();
+        let refusal = waiters_of(pod).into_iter().find_map(|waiter| self.refusals.get(&waiter?));
+        details.extend(refusal.map(RecordedEvent::in_words));
         // Only the pods that could go with the gang's first get an Event.
         let is_in_gang = matches!(pod.workload_role(), Some(MemberRole::Gang(_)));
         if reason == Wait::Application && is_in_gang && details.is_empty() {

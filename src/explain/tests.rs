@@ -3,9 +3,10 @@
 use proptest::prelude::*;
 use serde_json::json;
 
-use super::{Explanation, Outcome, RecordedEvent, Simulation};
+use super::{Explanation, Outcome, RecordedEvent, Simulation, queues};
 use crate::engine::{self, EffectKind, Input, Reply, Wait};
-use crate::model::keys;
+use crate::model::{ReservationId, Resources, keys};
+use crate::reservation::{BookedStage, Booking, Period, Shifts};
 use crate::samples::{Sample, compile, node, pod, seeded};
 use crate::sim::World;
 
@@ -115,14 +116,99 @@ fn room_that_is_held_for_a_waiting_gang_counts_as_held_by_it() {
 }
 
 #[test]
-fn a_gang_in_line_for_quota_is_said_to_wait_for_quota() {
+fn room_that_is_held_for_a_booking_counts_as_held_by_its_reservation() {
+    let mut world = beside_a_resident(QUEUES);
+    let booking = Booking {
+        owner: "ana".into(),
+        queue: "root.q0".into(),
+        accepted: world.now,
+        stages: vec![BookedStage::new("s", Resources::from_pairs("cpu=1").unwrap())],
+        periods: vec![Period { stage: 0, span: 10..1000, count: 4 }],
+        shifts: Shifts::Listed(vec![0]),
+        recurs: false,
+    };
+    world.book(ReservationId { namespace: "default".into(), name: "r".into() }, Some(booking));
+    world.settle(11);
+    let said = explain(&world, &admitted(0, (0, 2, 1)));
+    assert_eq!(holders(&said), ["reservation/r", "resident"]);
+}
+
+#[test]
+fn a_gang_is_told_of_the_nodes_that_are_ordered_for_it() {
+    let mut world = beside_a_resident(QUEUES);
+    let last = gang(&mut world, "large", 8, 1);
+    world.create(last);
+    let is_told = |world: &World| {
+        let details = explain_live(world, "large-2").wait.unwrap().details;
+        details.contains(&engine::PodEvent::NodesOrdered(8).to_string())
+    };
+    world.settle(1);
+    assert!(!is_told(&world));
+    world.settle(300);
+    world.settle(1);
+    assert!(is_told(&world));
+}
+
+#[test]
+fn a_refusal_counts_until_a_later_event_gives_another_reason() {
+    use engine::PodEvent::{GangRefused, ReleaseRefused, WaitingForRoom};
+    let refused = || ("g-2", GangRefused("g-2".into(), String::new()));
+    for (events, left) in [
+        (vec![("g-1", WaitingForRoom(2)), refused()], "g-1 g-2"),
+        (vec![refused(), ("g-1", WaitingForRoom(2))], ""),
+        (vec![("g-1", ReleaseRefused(String::new()))], "g-1"),
+    ] {
+        let mut world = beside_a_resident(QUEUES);
+        let last = gang(&mut world, "g", 2, 0);
+        world.create(last);
+        world.deliver(usize::MAX);
+        let mut simulation = Simulation::new(world.engine.clone(), world.now);
+        let recorded = events.into_iter().map(|(pod, event)| RecordedEvent {
+            about: pod.into(),
+            reason: event.reason().into(),
+            message: event.to_string(),
+            time: None,
+        });
+        simulation.heed_refusals(recorded.collect());
+        simulation.engine.simulate(None, world.now);
+        let mut waiting: Vec<_> =
+            simulation.engine.waiting().map(|(pod, _)| pod.id.name().to_string()).collect();
+        waiting.sort();
+        assert_eq!(waiting.join(" "), left);
+    }
+}
+
+#[test]
+fn a_gang_in_line_behind_another_waits_for_quota_and_has_a_place() {
     let mut world = beside_a_resident(QUEUES);
     world.create(admitted(9, (0, 1, 0)));
-    let last = gang(&mut world, "large", 5, 0);
-    world.create(last);
-    let last = gang(&mut world, "small", 2, 0);
-    let last = last.with(json!({"metadata": {"creationTimestamp": world.now}}));
-    assert_eq!(explain(&world, &last).wait.unwrap().reason, Wait::Quota);
+    for (name, size) in [("large", 5), ("small", 2)] {
+        let last = gang(&mut world, name, size, 0);
+        world.create(last);
+    }
+    world.settle(1);
+    world.create(admitted(8, (0, 5, 0)));
+    world.settle(1);
+    let wait = explain_live(&world, "small-2").wait.unwrap();
+    assert_eq!((wait.reason, wait.place, wait.queue_length), (Wait::Quota, Some(6), Some(8)));
+    assert_eq!(queues::summaries(&world.engine)[0].pods_short_of_quota, 8);
+    let line = queues::applications(&world.engine, &"root.q0".into()).line;
+    let names: Vec<_> = line.iter().map(|one| &*one.application.name).collect();
+    assert_eq!(names, ["large", "small", "p8"]);
+}
+
+#[test]
+fn a_pod_that_has_come_to_lack_quota_as_well_as_a_node_is_said_to_wait_for_quota() {
+    let mut world = beside_a_resident(QUEUES);
+    let asks_for = |pod: Sample| pod.annotate(keys::MAX_PER_NODE, "1").owned_by("Job", "job");
+    world.create(pod("other").on("n"));
+    world.create(asks_for(admitted(0, (0, 5, 0))));
+    world.settle(1);
+    assert_eq!(explain_live(&world, "p0").wait.unwrap().reason, Wait::Node);
+    world.create(admitted(1, (0, 1, 0)));
+    world.settle(1);
+    let said = explain_live(&world, "p0");
+    assert_eq!((holders(&said), said.wait.as_ref().unwrap().reason), (vec!["p1"], Wait::Quota));
 }
 
 fn racked(n: usize, cpu: u32) -> Sample {

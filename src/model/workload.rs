@@ -20,14 +20,16 @@ const MAX_RECORDED_NODES: usize = 2000;
 pub struct WorkloadId {
     pub namespace: Namespace,
     pub app: AppId,
-    /// Set for a gang, so that nobody can join another user's by using its id. A Spark application
-    /// has none, as its driver creates the executors under its own account.
+    /// Set for a gang, so that nobody can join another user's by using its id. It is empty in a namespace
+    /// without queues. A Spark application has none, as its driver creates the executors under its own account.
     pub user: Option<UserName>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct WorkloadMember {
     pub id: Arc<WorkloadId>,
+    /// Who made a gang's pod, if its namespace had queues then.
+    pub submitter: Option<UserName>,
     pub role: MemberRole,
     pub admission: Option<Box<AdmissionRecord>>,
     pub eviction: Option<GangEviction>,
@@ -102,6 +104,16 @@ pub struct GangEviction {
     pub until: Timestamp,
 }
 
+impl WorkloadId {
+    /// Whether pods with these ids are in one gang, which they are if either has no submitter.
+    pub fn joins(&self, other: &Self) -> bool {
+        let users = self.user.as_ref().zip(other.user.as_ref());
+        (&self.namespace, &self.app) == (&other.namespace, &other.app)
+            && (self.user == other.user
+                || users.is_some_and(|(one, other)| one.is_empty() || other.is_empty()))
+    }
+}
+
 impl AdmissionRecord {
     pub fn record(&self) -> SmolStr {
         let nodes = self.nodes.clone().into_iter().take(MAX_RECORDED_NODES).collect();
@@ -155,6 +167,7 @@ impl WorkloadMember {
         };
         let has_details = spec.has_our_gate() && role != MemberRole::Executor;
         Some(Arc::new(Self {
+            submitter: user.clone().filter(|user: &UserName| !user.is_empty()),
             id: Arc::new(WorkloadId { namespace: namespace.clone(), app, user }),
             role,
             admission: recorded(metadata, keys::HELD),

@@ -9,7 +9,7 @@ use super::shortfall::Demand;
 use super::tree::{Payer, Tree};
 use super::waiting::{AppRank, Head, Waiting};
 use super::{AppRef, Member, Stage};
-use crate::model::{QueueOrder, QueuePath, Resources};
+use crate::model::{QueueOrder, Resources};
 
 /// The same id under another user is another application, so borrowing an id gains nothing.
 #[derive(Clone, Default)]
@@ -41,11 +41,6 @@ impl Applications {
 
     pub fn get_mut(&mut self, member: &Member, payer: &Payer) -> Option<&mut Application> {
         self.0.get_mut(payer)?.get_mut(&member.id()).map(Box::as_mut)
-    }
-
-    pub fn in_queue<'a>(&'a self, queue: &'a QueuePath) -> impl Iterator<Item = &'a Application> {
-        let of_queue = self.0.iter().filter(move |(payer, _)| payer.queue == *queue);
-        of_queue.flat_map(|(_, applications)| applications.values().map(Box::as_ref))
     }
 
     /// Counts a pod in. Returns the copy of its payer that all applications share.
@@ -91,8 +86,16 @@ impl Application {
         Some(*rank)
     }
 
-    pub fn waiting_pods(&self) -> impl Iterator<Item = &QueueOrder> {
-        self.waiting.iter().flat_map(|waiting| waiting.by_cost.values().flatten())
+    /// Its rank if the highest priority among its waiting pods is this.
+    pub fn rank_with(&self, priority: i32, tree: &Tree, payer: &Payer) -> AppRank {
+        let order = tree.get(&payer.queue).map(|queue| queue.settings.order).unwrap_or_default();
+        let by_policy =
+            if order.fair { tree.share(&payer.queue, &self.used) } else { self.submitted };
+        let mut rank: AppRank = [-i128::from(priority), by_policy, self.submitted];
+        if order.priority_second {
+            rank.swap(0, 1);
+        }
+        rank
     }
 
     pub fn start(&mut self, tree: &mut Tree, payer: &Payer) {
@@ -154,13 +157,7 @@ impl Application {
         let Some(priority) = heads().map(|(_, order)| order.priority()).max() else {
             return Vec::new();
         };
-        let order = tree.get(&payer.queue).map(|queue| queue.settings.order).unwrap_or_default();
-        let by_policy =
-            if order.fair { tree.share(&payer.queue, &self.used) } else { self.submitted };
-        let mut rank: AppRank = [-i128::from(priority), by_policy, self.submitted];
-        if order.priority_second {
-            rank.swap(0, 1);
-        }
+        let rank = self.rank_with(priority, tree, payer);
         let demand = |cost: &Resources| Demand {
             payer: payer.clone(),
             cost: cost.clone(),

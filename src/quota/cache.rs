@@ -112,7 +112,10 @@ impl QuotaCache {
     /// The place of the pod's application among those that wait for quota in its queue. Lower goes first.
     pub fn rank_of(&self, uid: &PodUid) -> Option<AppRank> {
         let (member, payer) = self.members.get(uid)?;
-        self.applications.get(member, payer)?.rank()
+        let application = self.applications.get(member, payer)?;
+        // A gang that is in line behind another does not ask for quota yet.
+        let if_it_asked = || application.rank_with(member.order.priority(), &self.tree, payer);
+        Some(application.rank().unwrap_or_else(if_it_asked))
     }
 
     /// The oldest pod of each user among those with the id, oldest first.
@@ -275,19 +278,6 @@ impl QuotaCache {
     /// The first pod of each kind that is short of a limit, in no order.
     pub fn firsts_short_of_quota(&self) -> impl Iterator<Item = &QueueOrder> {
         self.waiting.parked_firsts()
-    }
-
-    /// A waiting pod's place among those of its queue, from 1, and how many those are.
-    pub fn place_in_line(&self, uid: &PodUid) -> Option<(usize, usize)> {
-        let queue = &self.member(uid)?.assignment().queue;
-        let mut line = Vec::new();
-        for application in self.applications.in_queue(queue) {
-            if let Some(rank) = application.rank() {
-                line.extend(application.waiting_pods().map(|order| (rank, order)));
-            }
-        }
-        let own = line.iter().find(|(_, order)| order.uid() == uid)?;
-        Some((line.iter().filter(|other| *other <= own).count(), line.len()))
     }
 
     pub fn may_grant(&self) -> bool {

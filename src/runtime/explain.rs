@@ -126,21 +126,13 @@ impl Cluster {
             server.and_then(|owner| simulation.engine.cache().objects().game_server(&owner.uid));
         explanation.describe_asks(&object, next.game_server.as_ref().or(server));
         block_in_place(|| simulation.engine.reconsider(pod.clone(), simulation.now));
+        // The answer stands without them, for a user who may not read Events.
+        self.heed_refusals(&mut simulation).await.ok();
         let effects = self.simulate(&mut simulation, Some(&pod.id.uid)).await;
         simulation.conclude(&object, effects, &mut explanation);
         if explanation.gang.is_some() && explanation.outcome == explain::Outcome::Placed {
             self.simulate(&mut simulation, None).await;
             simulation.describe_gang(&pod, &mut explanation);
-        }
-        if pod.is_gated() && pod.version != ResourceVersion::NOT_STORED && !self.is_live() {
-            let is_in_gang = explanation.gang.is_some();
-            let gang = simulation.engine.members_beside(&pod).filter(|_| is_in_gang);
-            let own: foldhash::HashSet<_> =
-                gang.chain([&pod]).map(|pod| pod.id.uid.clone()).collect();
-            // The answer stands without them, for a user who may not read Events.
-            let mut events = self.berths_events(&pod.id.namespace).await.unwrap_or_default();
-            events.retain(|event| own.contains(&event.about));
-            explanation.heed_refused_request(&events);
         }
         let mut told = foldhash::HashSet::default();
         explanation.notes.retain(|note| told.insert(note.clone()));

@@ -61,6 +61,7 @@ use leader::Leadership;
 pub use leader::labelled_as_leader;
 use lease::Candidate;
 use publish::replicas::PolicyStatus;
+pub use simulate::Settled;
 pub use watch::Outage;
 
 /// How many of the largest groups the page and the metrics look at.

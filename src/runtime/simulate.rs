@@ -1,10 +1,12 @@
 //! Stepping a copy of the engine. Its reads go to the API server, and its writes go nowhere.
 
+use std::collections::BTreeSet;
+
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use tokio::task::block_in_place;
 
-use super::{Cluster, succeeded, volumes, workloads};
+use super::{Cluster, LookupFailed, succeeded, volumes, workloads};
 use crate::engine::{Effect, EffectId, EffectKind, Engine, Input, Outcome, Reply};
 use crate::explain::Simulation;
 use crate::model::PodUid;
@@ -14,18 +16,45 @@ use crate::model::PodUid;
 const READS: usize = 4;
 const READS_AT_ONCE: usize = 16;
 
+/// A copy of the engine that has done all that a leader would do now.
+pub struct Settled {
+    pub simulation: Simulation,
+    pub effects: Vec<Effect>,
+    pub unread_events: Option<LookupFailed>,
+}
+
 impl Cluster {
     pub fn simulation(&self) -> Simulation {
         Simulation::new(self.engine.read(Clone::clone), Timestamp::now())
     }
 
-    /// A copy of the engine that has done all that a leader would do now, and its effects. What a pod
-    /// waits for is not written on it, so a cluster that was read once has to work that out.
-    pub async fn settled(&self) -> (Engine, Vec<Effect>) {
+    /// What a pod waits for is not written on it, so a cluster that was read once has to work that out.
+    pub async fn settled(&self) -> Settled {
         let _only_one = self.simulating.lock().await;
         let mut simulation = block_in_place(|| self.simulation());
+        let unread_events = self.heed_refusals(&mut simulation).await.err();
         let effects = self.simulate(&mut simulation, None).await;
-        (simulation.engine, effects)
+        Settled { simulation, effects, unread_events }
+    }
+
+    /// Reads the Events of each namespace that has gated pods. If some cannot be read, it takes in the
+    /// others and returns one failure. A running berth has its refusals in its engine.
+    pub(super) async fn heed_refusals(
+        &self,
+        simulation: &mut Simulation,
+    ) -> Result<(), LookupFailed> {
+        if self.is_live() {
+            return Ok(());
+        }
+        let waiting = simulation.engine.waiting().map(|(pod, _)| pod.id.namespace.clone());
+        let namespaces: BTreeSet<_> = waiting.collect();
+        let read = async |namespace| self.berths_events(&namespace).await;
+        let mut lists = stream::iter(namespaces).map(read).buffered(READS_AT_ONCE);
+        let mut outcome = Ok(());
+        while let Some(events) = lists.next().await {
+            outcome = outcome.and(events.map(|events| simulation.heed_refusals(events)));
+        }
+        outcome
     }
 
     /// Returns the effects that the engine would have. It stops early once `subject` is released.
@@ -34,7 +63,7 @@ impl Cluster {
         simulation: &mut Simulation,
         subject: Option<&PodUid>,
     ) -> Vec<Effect> {
-        let Simulation { engine, now } = simulation;
+        let Simulation { engine, now, .. } = simulation;
         let mut all = Vec::new();
         for _ in 0..READS {
             let effects = block_in_place(|| engine.start_reads(*now));

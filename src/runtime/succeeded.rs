@@ -8,33 +8,34 @@ use std::sync::Arc;
 use futures::TryStreamExt;
 use kube::Client;
 use kube::api::ListParams;
+use smol_str::SmolStr;
 
 use super::api::describe;
 use super::pages::pages;
 use crate::engine::{Outcome, Reply};
 use crate::model::object::{JobProgress, PodObject};
-use crate::model::{AppId, Namespace, Pod, Uid, UserName, WorkloadId, keys};
+use crate::model::{AppId, Namespace, Pod, Uid, WorkloadId, keys};
 
 /// The Job controller keeps this on a pod until it has noted the pod's end.
 const JOB_TRACKING: &str = "batch.kubernetes.io/job-tracking";
 
 #[derive(Default)]
 pub struct Succeeded {
-    /// By gang, and by the UID of the pods' controller.
-    pods: BTreeMap<Arc<WorkloadId>, BTreeMap<Option<Uid>, ListedPods>>,
+    pods: BTreeMap<(Namespace, AppId), Vec<ListedPod>>,
     jobs: BTreeMap<(Namespace, AppId), Vec<JobCount>>,
 }
 
-#[derive(Default)]
-struct ListedPods {
-    count: usize,
-    still_tracked: BTreeSet<Uid>,
+struct ListedPod {
+    gang: Arc<WorkloadId>,
+    controller: Option<Uid>,
+    /// Its UID, if its Job has yet to note its end.
+    still_tracked: Option<Uid>,
 }
 
 struct JobCount {
     uid: Uid,
-    /// The submitter that is stamped on its template, if it was made under queues.
-    user: Option<UserName>,
+    /// The gang that its template names.
+    gang: WorkloadId,
     counted: usize,
     uncounted: BTreeSet<Uid>,
 }
@@ -46,21 +47,25 @@ impl Succeeded {
             && let Some(gang) = Pod::from(pod.clone()).workload_id()
         {
             let metadata = &pod.metadata;
-            let owner = metadata.controller().map(|owner| owner.uid.clone());
-            let listed = self.pods.entry(gang.clone()).or_default().entry(owner).or_default();
-            listed.count += 1;
-            if metadata.finalizers.iter().any(|name| name == JOB_TRACKING) {
-                listed.still_tracked.insert(metadata.uid.clone());
-            }
+            let is_tracked = metadata.finalizers.iter().any(|name| name == JOB_TRACKING);
+            self.pods.entry((gang.namespace.clone(), gang.app.clone())).or_default().push(
+                ListedPod {
+                    gang: gang.clone(),
+                    controller: metadata.controller().map(|owner| owner.uid.clone()),
+                    still_tracked: is_tracked.then(|| metadata.uid.clone()),
+                },
+            );
         }
     }
 
     pub fn add_job(&mut self, JobProgress { metadata, spec, status }: JobProgress) {
         let (template, uncounted) = (spec.template.metadata, status.uncounted_terminated_pods);
         let app = template.application().unwrap_or_else(|| (*metadata.uid).into());
-        self.jobs.entry((metadata.namespace.or_default(), app)).or_default().push(JobCount {
+        let user = template.annotations.get(keys::USER).map_or("", SmolStr::as_str).into();
+        let gang = WorkloadId { namespace: metadata.namespace.or_default(), app, user: Some(user) };
+        self.jobs.entry((gang.namespace.clone(), gang.app.clone())).or_default().push(JobCount {
             uid: metadata.uid,
-            user: template.annotations.get(keys::USER).map(|user| user.as_str().into()),
+            gang,
             counted: status.succeeded,
             uncounted: uncounted.succeeded.into_iter().collect(),
         });
@@ -68,18 +73,19 @@ impl Succeeded {
 
     /// The counts, by the UID of the pods' controller.
     pub fn of(&self, gang: &WorkloadId) -> BTreeMap<Option<Uid>, usize> {
-        let no_pods = BTreeMap::new();
-        let pods = self.pods.get(gang).unwrap_or(&no_pods);
-        let mut counts: BTreeMap<_, _> =
-            pods.iter().map(|(owner, listed)| (owner.clone(), listed.count)).collect();
-        let jobs = self.jobs.get(&(gang.namespace.clone(), gang.app.clone())).into_iter().flatten();
+        let key = (gang.namespace.clone(), gang.app.clone());
+        let pods = self.pods.get(&key).into_iter().flatten().filter(|pod| pod.gang.joins(gang));
+        let (mut counts, mut tracked) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
+        for pod in pods {
+            *counts.entry(pod.controller.clone()).or_default() += 1;
+            tracked.entry(&pod.controller).or_default().extend(&pod.still_tracked);
+        }
         // Another user's Job with the same id is no part of the gang.
-        let is_own =
-            |job: &&JobCount| *job.uid == *gang.app || job.user.is_none() || job.user == gang.user;
-        for job in jobs.filter(is_own) {
+        let is_own = |job: &&JobCount| *job.uid == *gang.app || job.gang.joins(gang);
+        for job in self.jobs.get(&key).into_iter().flatten().filter(is_own) {
             let owner = Some(job.uid.clone());
-            let tracked = pods.get(&owner).into_iter().flat_map(|listed| &listed.still_tracked);
-            let late = tracked.filter(|uid| !job.uncounted.contains(*uid)).count();
+            let tracked = tracked.get(&owner).into_iter().flatten();
+            let late = tracked.filter(|uid| !job.uncounted.contains(**uid)).count();
             let in_all = job.counted + job.uncounted.len() + late;
             if in_all > counts.get(&owner).copied().unwrap_or(0) {
                 counts.insert(owner, in_all);
@@ -147,5 +153,12 @@ mod tests {
             assert_eq!(total(pods, "ana", status), 3, "{status}");
         }
         assert_eq!(total(&[member("p")], "bo", &noted), 1, "another user's Job");
+    }
+
+    #[test]
+    fn a_pod_from_before_its_namespace_had_queues_counts() {
+        let unqueued = member("p").with(json!({"metadata": {"annotations": {keys::USER: null}}}));
+        let of_bo = member("q").annotate(keys::USER, "bo");
+        assert_eq!(total(&[unqueued, of_bo], "ana", &json!({})), 1);
     }
 }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::cache::{Kind, WatchEvent};
 use crate::engine::{Effect, EffectKind, Outcome, Reply};
 use crate::model::object::BudgetObject;
-use crate::model::{Budget, Node, NodeSelectorTerm, Pod, ResourceVersion, WorkloadId, keys};
+use crate::model::{AppId, Budget, Node, NodeSelectorTerm, Pod, ResourceVersion, keys};
 use crate::samples::Sample;
 use crate::spark::Size;
 use crate::wire::placeholder;
@@ -32,7 +32,7 @@ pub struct ApiServer {
     /// Whether an admission policy refuses new placeholders.
     pub refuses_placeholders: bool,
     /// How many pods of each gang have run to their end.
-    pub finished: BTreeMap<WorkloadId, usize>,
+    pub finished: BTreeMap<AppId, usize>,
     /// Drivers' sizes, by the name of their ConfigMap.
     pub sizes: BTreeMap<String, Size>,
     /// The node affinity of each claim's volume.
@@ -258,7 +258,7 @@ impl ApiServer {
         Some(match kind {
             EffectKind::CountFinished(gang) => {
                 let of_owner =
-                    self.finished.get(gang).map(|count| (Some((*gang.app).into()), *count));
+                    self.finished.get(&gang.app).map(|count| (Some((*gang.app).into()), *count));
                 Outcome::Ok(Reply::Finished(of_owner.into_iter().collect()))
             }
             EffectKind::ReadVolumes(claims) => {

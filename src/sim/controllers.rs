@@ -119,7 +119,7 @@ impl Run {
     pub fn finish(&mut self, name: &str) {
         let pod: &Pod = &self.world.api.pods[name].facts;
         if let Some(gang) = pod.workload_id() {
-            *self.world.api.finished.entry((**gang).clone()).or_default() += 1;
+            *self.world.api.finished.entry(gang.app.clone()).or_default() += 1;
         }
         self.log(format_args!("finish {name}"));
         self.world.delete(name);

@@ -73,6 +73,11 @@ impl Run {
         self.put_node(node);
     }
 
+    pub fn relabel_namespaces(&mut self) {
+        self.settings.is_selected = self.settings.is_selected.map(|is_selected| !is_selected);
+        self.reload();
+    }
+
     pub fn inject_fault(&mut self) {
         let node = self
             .rng

@@ -34,7 +34,7 @@ impl Run {
             "{name} leaves its gang for {own:?}"
         );
         // Once enough of it has succeeded, the rest are no gang.
-        let is_spare = self.world.api.finished.contains_key(&**pod.workload_id().unwrap());
+        let is_spare = self.world.api.finished.contains_key(&pod.workload_id().unwrap().app);
         assert!(
             own.map_or(is_spare, |(key, _)| relaxes || key == "berth.dev/rack"),
             "{name} is not kept in a rack"
@@ -48,7 +48,7 @@ impl Run {
             let bound: Vec<_> = self.members(owner).filter(|pod| pod.node.is_some()).collect();
             let Some(id) = bound.first().and_then(|pod| pod.workload_id()) else { continue };
             let needed = (owner.replicas as usize)
-                .saturating_sub(self.world.api.finished.get(&**id).copied().unwrap_or(0));
+                .saturating_sub(self.world.api.finished.get(&id.app).copied().unwrap_or(0));
             if bound.len() < needed && self.members(owner).count() >= needed {
                 names.extend(bound.iter().map(|pod| pod.id.name().to_string()));
             }

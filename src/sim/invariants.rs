@@ -35,7 +35,8 @@ impl Run {
 
     /// After every release that lands.
     pub fn check_limits(&self) {
-        if self.settings.maxima.is_some() {
+        // What has started without queues can be over their limits.
+        if self.settings.maxima.is_some() && self.settings.is_selected.is_none() {
             for (queue, max) in self.highest_maxima.by_queue() {
                 assert!(self.cpu_used_in(queue) <= cpus(max), "{queue} is over its limit of {max}");
             }
@@ -117,11 +118,10 @@ impl Run {
             "{name} has two updates in flight"
         );
         let stage = engine.quotas().member(&pod.id.uid).map(|member| member.stage);
-        assert_eq!(
-            stage,
-            self.settings.maxima.map(|_| Stage::Charged),
-            "{name} is released before its charge"
-        );
+        if self.settings.is_selected != Some(false) || stage.is_some() {
+            let charged = self.settings.maxima.map(|_| Stage::Charged);
+            assert_eq!(stage, charged, "{name} is released before its charge");
+        }
         assert!(
             !owner.is_gang() || owner.created >= owner.replicas,
             "{name} goes before its gang is complete"

@@ -7,7 +7,7 @@ use super::second_opinion::waits;
 use super::setup::Maxima;
 use crate::cache::{Cache, Hold, UsableBy, WatchEvent};
 use crate::engine::{Effect, Engine, Input, Standing};
-use crate::model::{Pod, Release, Resources};
+use crate::model::{Assignment, Pod, Release, Resources};
 use crate::place::{self, CandidateNode, Verdict};
 
 impl Run {
@@ -59,7 +59,10 @@ impl Run {
         let engine = &self.world.engine;
         // Other gated pods may have quota, and holds may have quota and room.
         let is_alone = self.pods().all(|other| other.id == pod.id || other.node.is_some());
+        // A pod whose release was under way as its namespace got queues has none written on it.
+        let has_no_queue = |pod: &Pod| !pod.is_gated() && !is_in_queue(pod, "root");
         if !is_alone
+            || self.settings.is_selected.is_some() && self.pods().any(has_no_queue)
             || engine.cache().holds().next().is_some()
             || self.pods().any(|pod| pod.workload.is_some())
         {
@@ -122,10 +125,11 @@ impl Run {
         }
         for pod in self.pods().filter(|pod| !pod.is_gated()) {
             let charge = |engine: &Engine| {
-                engine
-                    .quotas()
-                    .member(&pod.id.uid)
-                    .map(|member| (member.stage, member.assignment().clone()))
+                let member = engine.quotas().member(&pod.id.uid)?;
+                let Assignment { queue, user, .. } = member.assignment().clone();
+                // A pod that never had the gate may have followed a first pod that has gone since.
+                let is_recorded = pod.queue_info.as_ref()?.user.is_some();
+                Some((member.stage, queue, is_recorded.then_some(user)))
             };
             assert_eq!(charge(engine), charge(&fresh), "of {}", pod.id.name());
             let is_nominated = pod

@@ -11,7 +11,7 @@ use smol_str::SmolStr;
 use super::World;
 use super::owners::Owner;
 use super::preemption_invariants::Plans;
-use super::setup::{Maxima, Settings};
+use super::setup::{Maxima, Scenario, Settings};
 use crate::cache::Objects;
 use crate::engine::{Effect, EffectKind, Input, Outcome, Update};
 use crate::model::{PodUid, ResourceVersion};
@@ -63,14 +63,10 @@ pub struct Report {
 }
 
 impl Run {
-    /// Panics if an invariant breaks. With `preemption`, the seed gives a cluster with larger guarantees,
-    /// and budgets.
-    pub fn from_seed(seed: u64, preemption: Option<PreemptionMode>, log: Log) -> Report {
+    /// Panics if an invariant breaks.
+    pub fn from_seed(seed: u64, scenario: Scenario, log: Log) -> Report {
         let mut rng = Rng::with_seed(seed);
-        let mut settings = Settings::random(&mut rng);
-        if let Some(mode) = preemption {
-            settings = settings.with_preemption(mode, &mut rng);
-        }
+        let settings = Settings::random(scenario, &mut rng);
         let mut run = Self {
             world: World::new([]),
             settings,
@@ -117,6 +113,7 @@ impl Run {
                 let index = self.rng.usize(..self.owners.len());
                 self.reconcile_owner(index);
             }
+            17 if self.settings.is_selected.is_some() => self.relabel_namespaces(),
             17..35 => self.world.deliver(self.rng.usize(1..12)),
             35..55 => self.step(),
             55..77 => self.answer_an_effect(),

@@ -13,8 +13,19 @@ pub const LEAVES: [&str; 3] = ["root.solo", "root.shared.left", "root.shared.rig
 pub const ZONE: &str = "topology.kubernetes.io/zone";
 pub const LOCALITY_WAIT: i64 = 3;
 
+#[derive(Clone, Copy)]
+pub enum Scenario {
+    Usual,
+    /// A cluster with larger guarantees, and budgets.
+    Preemption(PreemptionMode),
+    /// The namespaces get queues and lose them again.
+    Relabelling,
+}
+
 #[derive(Clone, Debug)]
 pub struct Settings {
+    /// Whether the queues select the namespaces. `None` if they always do.
+    pub is_selected: Option<bool>,
     pub via: Via,
     /// `None` if there are no queues.
     pub maxima: Option<Maxima>,
@@ -65,8 +76,9 @@ impl Maxima {
 }
 
 impl Settings {
-    pub fn random(rng: &mut Rng) -> Self {
-        Self {
+    pub fn random(scenario: Scenario, rng: &mut Rng) -> Self {
+        let usual = Self {
+            is_selected: None,
             via: [Via::Gate, Via::Both, Via::Extender][rng.usize(..3)],
             maxima: (rng.u8(..4) > 0).then(|| Maxima::random(rng)),
             cluster_limit: rng.u8(..4) > 0,
@@ -75,11 +87,18 @@ impl Settings {
             reclaim: [Reclaim::Never, Reclaim::Replaceable, Reclaim::Evict][rng.usize(..3)],
             orders_nodes: rng.bool(),
             preemption: None,
+        };
+        match scenario {
+            Scenario::Usual => usual,
+            Scenario::Preemption(mode) => usual.with_preemption(mode, rng),
+            Scenario::Relabelling => {
+                Self { is_selected: Some(rng.bool()), maxima: Some(Maxima::random(rng)), ..usual }
+            }
         }
     }
 
     /// With queues, and guarantees that are large enough for a gang.
-    pub fn with_preemption(mut self, mode: PreemptionMode, rng: &mut Rng) -> Self {
+    fn with_preemption(mut self, mode: PreemptionMode, rng: &mut Rng) -> Self {
         self.solo_guarantee = rng.u32(2..9);
         self.preemption =
             Some(Preempting { mode, guarantee: rng.u32(..6), min_run_time: 3 * rng.u32(..2) });
@@ -145,6 +164,9 @@ impl Settings {
             let partition = json!({"placementrules": [{"name": "provided"}], "queues": [root]});
             files.push(("queues.yaml", json!({"partitions": [partition]}).to_string()));
             config = config.with(json!({"queues": {"clusterLimit": self.cluster_limit}}));
+            if self.is_selected == Some(false) {
+                config = config.with(json!({"queues": {"namespaceLabels": {"queued": "yes"}}}));
+            }
             if let Some(Preempting { mode, min_run_time, .. }) = self.preemption {
                 let (mode, time) = (format!("{mode:?}"), format!("{min_run_time}s"));
                 config = config.with(json!({"queues": {"preemption": mode, "minRunTime": time}}));

@@ -5,6 +5,7 @@ use std::panic::catch_unwind;
 use parking_lot::Mutex;
 
 use super::run::{Log, Run};
+use super::setup::Scenario;
 use crate::policy::PreemptionMode;
 
 /// Seeds that have failed. They are run whatever the range is.
@@ -33,7 +34,7 @@ fn seeds(usual: u64) -> Range<u64> {
 
 /// Runs the seeds on every core. Returns the reasons of the Events, if there were enough seeds to expect all.
 fn run_seeds(
-    preemption: Option<PreemptionMode>,
+    scenario: Scenario,
     usual: u64,
     regressions: &[u64],
 ) -> Option<BTreeSet<&'static str>> {
@@ -47,7 +48,7 @@ fn run_seeds(
     let reasons = Mutex::new(BTreeSet::new());
     let failing = |share: &[u64]| -> Vec<u64> {
         let fails = |seed: &u64| {
-            let report = catch_unwind(|| Run::from_seed(*seed, preemption, log));
+            let report = catch_unwind(|| Run::from_seed(*seed, scenario, log));
             let report = report.inspect_err(|_| eprintln!("that was seed {seed}"));
             report.map(|report| reasons.lock().extend(report.reasons)).is_err()
         };
@@ -99,13 +100,21 @@ fn every_invariant_holds_under_every_fault() {
         "WaitingInLine",
         "WillBeReclaimed",
     ];
-    assert_all_seen(run_seeds(None, 500, REGRESSIONS), &expected);
+    assert_all_seen(run_seeds(Scenario::Usual, 500, REGRESSIONS), &expected);
 }
 
 #[test]
 fn preemption_keeps_guarantees_budgets_and_gangs_and_comes_to_an_end() {
-    let seen = run_seeds(Some(PreemptionMode::Evict), 200, PREEMPTION_REGRESSIONS);
+    let seen = run_seeds(Scenario::Preemption(PreemptionMode::Evict), 200, PREEMPTION_REGRESSIONS);
     assert_all_seen(seen, &["CannotPreempt", "Preempted", "Preempting"]);
+}
+
+#[test]
+fn pods_and_gangs_come_to_rest_when_namespaces_get_queues_and_lose_them() {
+    assert_all_seen(
+        run_seeds(Scenario::Relabelling, 100, &[234, 371, 970, 1259]),
+        &["WaitingForQuota"],
+    );
 }
 
 #[test]
@@ -113,7 +122,7 @@ fn an_audit_writes_exactly_what_no_preemption_does() {
     let mut reports = 0;
     for seed in seeds(40) {
         let [never, audit] = [PreemptionMode::Never, PreemptionMode::Audit]
-            .map(|mode| Run::from_seed(seed, Some(mode), Log::Quiet));
+            .map(|mode| Run::from_seed(seed, Scenario::Preemption(mode), Log::Quiet));
         assert_eq!(never.trace, audit.trace, "seed {seed}");
         reports += usize::from(audit.reasons.contains("WouldPreempt"));
     }
@@ -125,9 +134,12 @@ fn an_audit_writes_exactly_what_no_preemption_does() {
 fn one_seed_gives_one_trace() {
     let mut traces = BTreeSet::new();
     for seed in 0..40 {
-        let [first, second] = [(); 2].map(|()| {
-            Run::from_seed(seed, (seed % 2 == 0).then_some(PreemptionMode::Evict), Log::Quiet)
-        });
+        let scenario = if seed % 2 == 0 {
+            Scenario::Preemption(PreemptionMode::Evict)
+        } else {
+            Scenario::Usual
+        };
+        let [first, second] = [(); 2].map(|()| Run::from_seed(seed, scenario, Log::Quiet));
         assert_eq!(first.trace, second.trace, "seed {seed}");
         traces.insert(first.trace);
     }

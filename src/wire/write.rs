@@ -12,7 +12,7 @@ use crate::engine::{PodEvent, Ungate, Update};
 use crate::model::object::Metadata;
 use crate::model::options::Level;
 use crate::model::target::REQUIRED;
-use crate::model::{Assignment, OwnerReference, PodRef, Release, ResourceVersion, keys};
+use crate::model::{OwnerReference, PodRef, Release, ResourceVersion, keys};
 use crate::reservation::resource::{API_VERSION, KIND, Status};
 
 /// The most that the API server takes in an Event's message.
@@ -75,9 +75,7 @@ fn ungating(ungate: &Ungate) -> Value {
         }},
         "spec": {"schedulingGates": null},
     });
-    for (key, value) in
-        ungate.assignment.iter().flat_map(Assignment::record).chain(ungate.annotations.clone())
-    {
+    for (key, value) in &ungate.annotations {
         body["metadata"]["annotations"][key] = json!(value);
     }
     if let Some(terms) = &ungate.terms {

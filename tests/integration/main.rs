@@ -33,6 +33,7 @@ mod preview_agreement;
 mod quotas;
 mod real_nodes;
 mod recovery;
+mod refusals;
 mod replicas;
 mod reservations;
 mod room;

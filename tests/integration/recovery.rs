@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::gangs::gang;
 use crate::harness::{
     Berth, Extender, PODS, Plane, Version, annotation, berth, is_gated, name_of, node_of, nodes,
     pod, pods, run, wait_for, wait_until,
@@ -138,6 +139,41 @@ fn an_older_deployment_with_no_queue_keeps_its_replicas_and_gets_no_more() {
         }
         assert_eq!(plane.pods("web").iter().filter(|pod| is_gated(pod)).count(), 2);
     });
+}
+
+#[test]
+#[ignore = "needs the control plane: use tests/run"]
+fn a_gang_that_waits_when_its_namespace_is_labelled_keeps_to_the_limit_and_stays_whole() {
+    let plane = Plane::start(Version::V1_34, nodes([8]));
+    plane.write(
+        "queues.yaml",
+        "partitions: [{placementrules: [{name: tag, value: namespace}],
+                       queues: [{name: default, submitacl: '*', resources: {max: {vcore: 3}}}]}]",
+    );
+    let policy = "queues: {file: queues.yaml, namespaceLabels: {berth.dev/enforce: 'true'}}";
+    let _berth = plane.install(&["--config", &plane.write("berth.yaml", policy)]);
+    let _scheduler = plane.scheduler(Extender::None);
+    plane.burst("running", pods("running", 1, |pod| pod.cpu("1")));
+    let mut members = gang("g", 3, |pod| pod);
+    let last = members.pop().unwrap();
+    plane.api.post_all(PODS, members);
+    plane.event("g-0", "GangIncomplete");
+
+    let label = json!({"metadata": {"labels": {"berth.dev/enforce": "true"}}});
+    plane.api.merge("/api/v1/namespaces/default", &label);
+    wait_until("berth to see the label", || {
+        annotation(&plane.pod("running-0"), "assigned-queue").is_some()
+    });
+    assert!(annotation(&plane.create(&last), "user").is_some());
+    wait_until("the gang to ask for quota", || {
+        let events = plane.items("/api/v1/namespaces/default/events");
+        events.iter().any(|event| event["reason"] == "WaitingForQuota")
+    });
+    assert!(plane.pods("g").iter().all(is_gated));
+    plane.delete("running-0");
+    for pod in plane.all_bound("g") {
+        assert_eq!(annotation(&pod, "assigned-queue"), Some("root.default"));
+    }
 }
 
 #[test]

@@ -122,8 +122,6 @@ pub struct Orders {
     has_new_binding: bool,
     needs_review: bool,
     last_review: Option<Timestamp>,
-    /// A simulation orders nothing, and takes every placeholder to make way at once.
-    is_frozen: bool,
 }
 
 impl Order {
@@ -183,13 +181,9 @@ impl Orders {
         self.open.values_mut().for_each(|order| order.is_stale = true);
     }
 
-    pub fn freeze(&mut self) {
-        self.is_frozen = true;
-    }
-
     pub fn next_review(&self) -> Option<Timestamp> {
         let due = self.last_review.map_or(Timestamp::MIN, |last| later(last, REVIEW_PERIOD));
-        (self.needs_review && !self.is_frozen).then_some(due)
+        self.needs_review.then_some(due)
     }
 
     /// Whether a placeholder could be what keeps a pod from a node.

@@ -87,7 +87,7 @@ impl Engine {
         name: &NodeName,
         now: Timestamp,
     ) -> bool {
-        let info = self.cache.node_info(name).filter(|_| !self.orders.is_frozen);
+        let info = self.cache.node_info(name).filter(|_| !self.is_simulation);
         let Some((info, pod)) = info.zip(self.cache.pod(uid)) else { return false };
         let Some(node) = info.node() else { return false };
         let mut taken = Resources::default();

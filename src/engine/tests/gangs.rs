@@ -260,7 +260,7 @@ fn succeeded_pods_count_only_for_their_own_run_whose_last_pods_stay_together() {
     for (owner, expected) in [("g", "bbb"), ("next-night", "")] {
         let mut world = world(racks(), WHOLE, None);
         let id = of_gang("done", "g", 4).facts().workload_id().cloned().unwrap();
-        world.api.finished.insert((*id).clone(), 4);
+        world.api.finished.insert(id.app.clone(), 4);
         for n in 0..3 {
             let pod = of_gang(&format!("g{n}"), "g", 4).owned_by("Job", owner);
             world.create(pod.annotate(keys::TOGETHER, "rack"));

@@ -5,8 +5,8 @@ use jiff::SignedDuration;
 use super::gangs::{bind_released, gang, nominee, of_gang, run_until};
 use super::workloads::{WHOLE, gated, member, running, world};
 use crate::engine::{Input, Outcome, Reply};
-use crate::model::{WorkloadId, keys};
-use crate::samples::{node, pod};
+use crate::model::keys;
+use crate::samples::node;
 use crate::sim::World;
 
 /// A gang of two runs on `a`, which is full. Its third pod waits for quota.
@@ -40,7 +40,7 @@ fn a_spare_pod_waits_for_a_whole_gang_once_the_running_ones_have_failed() {
 fn the_last_pod_of_a_gang_goes_alone_though_those_that_succeeded_are_deleted_before_a_restart() {
     let mut world = gang_with_a_spare();
     let id = world.api.pods["spare"].facts.workload_id().unwrap().clone();
-    world.api.finished.insert(WorkloadId::clone(&id), 2);
+    world.api.finished.insert(id.app.clone(), 2);
     for name in ["g0", "g1"] {
         world.create(running(&format!("after-{name}"), "other", "b"));
         world.delete(name);
@@ -124,16 +124,6 @@ fn a_spare_pod_does_not_take_the_place_of_the_first_of_several_that_fail_togethe
         world.settle(1);
         assert_eq!(gated(&world), left);
     }
-}
-
-#[test]
-fn a_replacement_joins_a_gang_that_started_before_its_namespace_had_queues() {
-    let mut world = world([node("a", 2)], WHOLE, Some(9));
-    let unqueued = pod("g0").annotate(keys::GANG_SIZE, "2").annotate(keys::APP_ID, "g");
-    world.create(unqueued.on("a"));
-    world.create(of_gang("replacement", "g", 2));
-    world.settle(5);
-    assert_eq!(gated(&world), "");
 }
 
 #[test]

@@ -10,7 +10,7 @@ use crate::engine::effect::{EffectKind, Outcome, Reply};
 use crate::engine::pod::Spare;
 use crate::engine::queue::Timer;
 use crate::engine::{Engine, PodEvent};
-use crate::model::{MemberRole, Pod, PodUid, QueueOrder, Uid, UserName, WorkloadId};
+use crate::model::{MemberRole, Pod, PodUid, QueueOrder, Uid};
 use crate::workload::{Request, Started};
 
 /// How long a gang may take to be created before it is called incomplete.
@@ -71,10 +71,16 @@ impl Engine {
         Some(own.map(|(_, count)| count).sum())
     }
 
-    /// The gang's pods that were admitted before their namespace had queues, and so have no submitter.
-    fn gang_from_before_queues(&self, id: &Id) -> Option<&Workload> {
-        let unqueued = WorkloadId { user: Some(UserName::default()), ..WorkloadId::clone(id) };
-        self.workloads.all.get(&unqueued).filter(|_| id.user.is_some() && unqueued != **id)
+    /// A pod with a plan to preempt stays first. Recording the plan raises its `resourceVersion`, which
+    /// breaks ties, so the next leader could otherwise put another pod first.
+    fn in_order(&self, pods: &[&Pod]) -> Vec<QueueOrder> {
+        let with_order = |pod: &&Pod| {
+            let has_plan = self.preemptions.has_plan(&pod.id.uid)
+                || pod.unbound.as_ref().is_some_and(|own| own.preempting.is_some());
+            Some((!has_plan, self.pods.get(&pod.id.uid)?.order.clone()))
+        };
+        let ordered: BTreeSet<_> = pods.iter().filter_map(with_order).collect();
+        ordered.into_iter().map(|(_, order)| order).collect()
     }
 
     /// What the gang has to start together, if it is complete. Once enough of it has started, later
@@ -89,30 +95,16 @@ impl Engine {
         }
         let pods = || workload.members.iter().filter_map(|uid| self.cache.pod(uid));
         let size = self.gang_size(workload)?;
-        let (waiting, mut started): (Vec<&Pod>, Vec<&Pod>) =
+        let (waiting, started): (Vec<&Pod>, Vec<&Pod>) =
             pods().partition(|pod| self.awaits_workload(&pod.id.uid));
-        let unqueued = self.gang_from_before_queues(id);
-        let earlier =
-            unqueued.iter().flat_map(|gang| &gang.members).filter_map(|uid| self.cache.pod(uid));
-        started.extend(earlier.filter(|pod| !pod.is_gated()));
         let (unready, ready): (Vec<&Pod>, Vec<&Pod>) = waiting
             .iter()
             .partition(|pod| pod.has_other_gates() || self.awaits_volumes(&pod.id.uid));
-        let ready = ready.iter().filter_map(|pod| self.pods.get(&pod.id.uid));
-        let mut due: Vec<QueueOrder> = ready.map(|pod| pod.order.clone()).collect();
-        // A pod with a plan to preempt stays first. Recording the plan raises its
-        // `resourceVersion`, which breaks ties, so the next leader could otherwise put another pod
-        // first.
-        due.sort_by_cached_key(|order| {
-            let unbound = self.cache.pod(order.uid()).and_then(|pod| pod.unbound.as_ref());
-            let has_plan = self.preemptions.has_plan(order.uid())
-                || unbound.is_some_and(|own| own.preempting.is_some());
-            (!has_plan, order.clone())
-        });
+        let due = self.in_order(&ready);
 
         // Replacements go to the domain of the pods that still run.
-        let domain = || self.recorded_domain(workload).or_else(|| self.recorded_domain(unqueued?));
-        let survivors = (!started.is_empty()).then(|| Started { domain: domain() });
+        let survivors =
+            (!started.is_empty()).then(|| Started { domain: self.recorded_domain(workload) });
         let running = started.len();
         let first = due.first()?.clone();
         let (due, of_other_payers): (Vec<_>, Vec<_>) =

@@ -173,6 +173,8 @@ pub struct Workloads {
     node_edits: u64,
     /// For `berth explain`, a gang is given no time to gather.
     skips_gathering: bool,
+    /// In a simulation, the workloads for which the API server is refusing the leader a request.
+    refused: IndexSet<Id>,
     pub is_draining: bool,
 }
 
@@ -207,6 +209,11 @@ impl Workloads {
 
     pub fn skip_gathering(&mut self) {
         self.skips_gathering = true;
+    }
+
+    pub fn expect_refusal(&mut self, id: &Id) {
+        self.refused.insert(id.clone());
+        self.mark_changed(id);
     }
 
     pub fn members(&self, id: &Id) -> impl Iterator<Item = &PodUid> {

@@ -13,7 +13,9 @@ use super::{Id, Payer, WaitReason, Workloads};
 use crate::engine::Engine;
 use crate::engine::backoff::later;
 use crate::engine::queue::{Task, Timer};
-use crate::model::{IndexMap, Namespace, Pod, PodUid, QueueOrder, QueuePath, Resources, UserName};
+use crate::model::{
+    Assignment, IndexMap, Namespace, Pod, PodUid, QueueOrder, QueuePath, Resources, UserName,
+};
 use crate::quota::{LimitId, Member, Shortfall, Stage};
 use crate::workload::Request;
 
@@ -28,6 +30,12 @@ pub enum Line {
     /// The first workloads of several payers, behind one that is short of this limit. Once that one
     /// fits, all of them request quota again, and the queues' order decides between them.
     Limit(LimitId),
+}
+
+impl Line {
+    fn of_payer(id: &Id, Assignment { queue, user, .. }: &Assignment) -> Self {
+        Self::Payer(id.namespace.clone(), queue.clone(), user.name.clone())
+    }
 }
 
 #[derive(Clone, Default, PartialEq)]
@@ -136,8 +144,10 @@ impl Engine {
     pub(super) fn is_behind_own_workload(&self, id: &Id) -> bool {
         let Some(request) = self.workloads.request_of(id) else { return false };
         self.quota.cache.member(request.first()).map(Member::assignment).is_some_and(|own| {
-            let line = Line::Payer(id.namespace.clone(), own.queue.clone(), own.user.name.clone());
-            self.workloads.quota_lines.first_ahead(&line, &request.order).is_some()
+            self.workloads
+                .quota_lines
+                .first_ahead(&Line::of_payer(id, own), &request.order)
+                .is_some()
         })
     }
 
@@ -264,11 +274,7 @@ impl Engine {
         }
 
         let (assignment, all) = (member.assignment(), &self.workloads.quota_lines);
-        let mut lines = vec![Line::Payer(
-            id.namespace.clone(),
-            assignment.queue.clone(),
-            assignment.user.name.clone(),
-        )];
+        let mut lines = vec![Line::of_payer(id, assignment)];
         // The rest of a gang waits behind none, since they may need the quota that its running pods have.
         let has_started = self.workloads.request_of(id).is_some_and(|own| own.started.is_some());
         if !has_started && all.first_ahead(&lines[0], order).is_some() {

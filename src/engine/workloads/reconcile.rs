@@ -76,6 +76,7 @@ impl Engine {
         self.spend(0);
         self.counts.work +=
             self.workloads.all.get(&id).map_or(0, |workload| workload.members.len() as u64);
+        self.share_assignment_in_gang(&id, now);
         self.resume(&id, now);
         let mut had_quota = self.check_dry_run(&id, now);
         had_quota |= self.regroup(&id, now);
@@ -87,8 +88,12 @@ impl Engine {
         {
             self.adopt_order(&id, first, now);
         }
-        let gang = self.gang_request(&id, now);
-        let request = self.driver_request(&id, now).or(gang);
+        let request = if self.workloads.refused.contains(&id) {
+            None
+        } else {
+            let gang = self.gang_request(&id, now);
+            self.driver_request(&id, now).or(gang)
+        };
         self.check_restored_grant(&id, request.as_ref(), now);
         self.set_request(&id, request, now);
         if had_quota {

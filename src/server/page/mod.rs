@@ -34,8 +34,11 @@ pub async fn overview(
             .into_response();
     }
     let nodes = cluster.engine.admission_view().objects.nodes().len();
-    let settled =
-        if cluster.is_live() { None } else { Some(Handle::new(cluster.settled().await.0)) };
+    let settled = if cluster.is_live() {
+        None
+    } else {
+        Some(Handle::new(cluster.settled().await.simulation.engine))
+    };
     let engine = settled.as_ref().unwrap_or(&cluster.engine);
     let main = tokio::task::block_in_place(|| {
         let all_queues = engine.read(summaries);

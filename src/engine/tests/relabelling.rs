@@ -1,0 +1,137 @@
+//! Pods and gangs that exist while their namespace gets queues, or loses them.
+
+use super::workloads::{WHOLE, gated, member, world};
+use crate::model::keys;
+use crate::samples::{Sample, compile, node, pod};
+use crate::sim::World;
+
+/// `root.q` takes every pod, and has `max` CPUs.
+fn select(world: &mut World, is_selected: bool, max: u32) {
+    let selector =
+        if is_selected { "{clusterLimit: true}" } else { "{namespaceLabels: {queued: 'yes'}}" };
+    let queues = format!(
+        "partitions: [{{placementrules: [{{name: fixed, value: root.q}}], \
+         queues: [{{name: q, submitacl: '*', resources: {{max: {{vcore: {max}}}}}}}]}}]"
+    );
+    let policy = format!("{WHOLE}\nqueues: {selector}");
+    let compiled = compile(&[("berth.yaml", &policy), ("queues.yaml", &queues)]);
+    world.reload(compiled.policy.unwrap_or_else(|| panic!("{:?}", compiled.diagnostics)));
+    world.settle(1);
+}
+
+fn unqueued(name: &str) -> Sample {
+    pod(name).gated().annotate(keys::APP_ID, "g")
+}
+
+fn of_two(pod: Sample) -> Sample {
+    pod.annotate(keys::GANG_SIZE, "2")
+}
+
+/// Each story has to hold whether or not a new leader takes over at `restart`.
+fn with_and_without_restarts(story: impl Fn(&dyn Fn(&mut World))) {
+    story(&|_| ());
+    story(&World::restart);
+}
+
+#[test]
+fn pods_that_wait_when_their_namespace_gets_queues_keep_to_its_limit() {
+    let one_per_node = |pod: Sample| pod.annotate(keys::MAX_PER_NODE, "1").owned_by("Job", "j");
+    for asks in [&one_per_node as &dyn Fn(Sample) -> Sample, &of_two] {
+        with_and_without_restarts(|restart| {
+            let mut world = world([], WHOLE, None);
+            select(&mut world, false, 2);
+            for name in ["p0", "p1"] {
+                world.create(asks(unqueued(name)));
+            }
+            world.settle(5);
+            world.create(pod("running").on("a"));
+            world.create(pod("running-too").on("a"));
+            select(&mut world, true, 2);
+            restart(&mut world);
+            for name in ["a", "b"] {
+                world.put_node(node(name, 9));
+            }
+            world.settle(5);
+            assert_eq!(gated(&world), "p0 p1");
+
+            world.delete("running");
+            world.delete("running-too");
+            world.settle(5);
+            assert_eq!(gated(&world), "");
+            assert_eq!(world.annotation("p1", keys::ASSIGNED_QUEUE), Some("root.q"));
+            restart(&mut world);
+            world.create(member("next", "other"));
+            world.settle(1);
+            assert_eq!(gated(&world), "next", "they count before they are bound");
+        });
+    }
+}
+
+#[test]
+fn a_waiting_pod_that_no_rule_places_still_starts() {
+    let mut world = world([node("a", 2)], WHOLE, Some(1));
+    for name in ["p0", "p1"] {
+        world.create(of_two(unqueued(name)));
+    }
+    world.settle(5);
+    assert_eq!(gated(&world), "");
+}
+
+#[test]
+fn a_waiting_gang_is_completed_by_a_pod_from_the_other_side_of_the_change() {
+    for gets_queues in [true, false] {
+        with_and_without_restarts(|restart| {
+            let mut world = world([node("a", 9)], WHOLE, None);
+            let mut pods = [of_two(unqueued("plain")), of_two(member("queued", "g"))];
+            pods.rotate_left(usize::from(!gets_queues));
+            let [first, second] = pods;
+            select(&mut world, !gets_queues, 1);
+            world.create(first);
+            world.settle(5);
+            select(&mut world, gets_queues, 1);
+            world.create(second);
+            restart(&mut world);
+            world.settle(5);
+            assert_eq!(gated(&world), "plain queued", "together they are over the limit");
+
+            select(&mut world, gets_queues, 2);
+            assert_eq!(gated(&world), "");
+            assert_eq!(world.annotation("plain", keys::USER), Some("ana"));
+            assert_eq!(world.annotation("plain", keys::ASSIGNED_APP), Some("g"));
+        });
+    }
+}
+
+#[test]
+fn a_replacement_joins_a_gang_that_started_on_the_other_side_of_the_change() {
+    let running = |annotations: &[(&str, &str)]| {
+        let own = of_two(pod("g0")).annotate(keys::APP_ID, "g").on("a");
+        annotations.iter().fold(own, |pod, (key, value)| pod.annotate(key, value))
+    };
+    for (running, replacement, max) in [
+        (running(&[]), member("replacement", "g"), Some(9)),
+        (running(&[(keys::USER, "ana")]), unqueued("replacement"), None),
+    ] {
+        let mut world = world([node("a", 2)], WHOLE, max);
+        world.create(running);
+        world.create(of_two(replacement));
+        world.settle(5);
+        assert_eq!(gated(&world), "");
+    }
+}
+
+#[test]
+fn a_gang_that_waits_for_nodes_gives_its_quota_back_when_ungated_pods_exceed_the_limit() {
+    let mut world = world([node("a", 2)], WHOLE, None);
+    select(&mut world, true, 3);
+    world.create(pod("p0").on("a"));
+    for name in ["g0", "g1"] {
+        world.create(of_two(member(name, "g")));
+    }
+    world.settle(5);
+    assert_eq!(world.reasons("g0"), ["WaitingForRoom"]);
+    world.create(pod("p1").on("a"));
+    world.settle(0);
+    world.settle(1);
+    assert!(world.reasons("g0").contains(&"WaitingForQuota"));
+}
