@@ -64,12 +64,13 @@ impl Preview {
         };
         let proposal =
             Proposal { policy, enforce: self.enforce, user: self.flags.submitter.user() };
-        let preview = Cluster::preview(
+        let preview = Box::pin(Cluster::preview(
             stored.map(compile).transpose()?,
             proposal,
             self.flags.via.get(),
             dump,
-        )?;
+        ))
+        .await?;
         if self.flags.report.is_json() { output::json(&preview) } else { show(&preview) }?;
         let denied = preview.workloads.iter().filter(|one| one.is_denied()).count();
         ensure!(denied == 0, "the pods of {} would be denied", Counted(denied, "workload"));

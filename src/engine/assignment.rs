@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::effect::Annotations;
 use super::quota::QuotaState;
-use crate::model::{Assignment, NamespaceFacts, Pod, QueueInfo, User, keys};
+use crate::model::{Assignment, NamespaceFacts, Pod, QueueInfo, User};
 use crate::quota::{LimitsRecord, Stage, Submission};
 
 /// Stands in for the author of a pod that admission put in no queue.
@@ -32,10 +32,18 @@ impl QuotaState {
             None if assignment.user.name == stand_in(pod, queue_info).name => {
                 assignment.record_queue().into()
             }
-            None => {
-                assignment.record().chain([(keys::ASSIGNED_APP, Some((*pod.app).into()))]).collect()
-            }
+            None => assignment.record_with(&pod.app).collect(),
         })
+    }
+
+    /// A pod that no placement rule took is placed again, as the rules may have changed. And a release
+    /// that an earlier leader sent can land with another user than this one chose.
+    pub fn has_outdated_assignment(&self, pod: &Pod) -> bool {
+        let Some(member) = self.cache.member(&pod.id.uid) else { return false };
+        let Assignment { queue, user, .. } = member.assignment();
+        let recorded = pod.queue_info.as_ref().and_then(|info| info.user.as_ref());
+        member.stage == Stage::Idle && queue.is_recovery()
+            || !pod.is_gated() && recorded.is_some_and(|recorded| recorded.name != user.name)
     }
 
     /// A pod that is still at the gate follows its application's oldest pod. One that is past it

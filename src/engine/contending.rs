@@ -51,6 +51,15 @@ impl Engine {
             && !self.contenders.contains(uid)
     }
 
+    /// Whether a node may have room for the pod's class, whose first pod lacks the quota to try.
+    pub(super) fn is_behind_pod_without_quota(&self, uid: &PodUid) -> bool {
+        let class = self.pods.get(uid).and_then(|pod| pod.parked_in.as_ref());
+        let first =
+            class.filter(|_| !self.contenders.is_empty()).and_then(|own| self.parked.first_of(own));
+        first.is_some_and(|first| self.contenders.contains(first) && self.quota.is_short(first))
+            && self.is_set_aside(uid)
+    }
+
     /// Has the first pod of a parked class tried again, since a node may have room for it now.
     pub(super) fn wake(&mut self, order: &QueueOrder) {
         let uid = order.uid();

@@ -41,7 +41,8 @@ impl Engine {
         self.cache.gangs.identify(&mut pod);
         let uid = pod.id.uid.clone();
         let verdict = place::filter(self.snapshot(now), &pod, candidates);
-        if self.refused.swap_remove(&uid).is_some() {
+        // A pod that is refused again stays parked, or its hold would be lifted and set at each attempt.
+        if self.refused.swap_remove(&uid).is_some() && !matches!(verdict, Verdict::Refused(_)) {
             self.unpark(&uid);
         }
         if let Verdict::Refused(nodes) = &verdict

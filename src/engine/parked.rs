@@ -209,6 +209,10 @@ impl Parked {
         parked.pods.keys().next().map(QueueOrder::uid)
     }
 
+    pub fn first_of(&self, class: &EquivalenceClass) -> Option<&PodUid> {
+        self.0.get(class)?.pods.keys().next().map(QueueOrder::uid)
+    }
+
     /// Returns whether a class has earned a hold by being passed.
     pub fn note_passing(&mut self, passer: &Passer<'_>) -> bool {
         let mut is_earned = false;

@@ -13,8 +13,8 @@ use super::volumes::UnreadVolumes;
 use super::wait::Wait;
 use crate::model::options::Locality;
 use crate::model::{
-    Assignment, Group, MemberRole, NodeName, Pod, PodRef, QueueOrder, Release, ResourceVersion,
-    UnboundPod, keys,
+    Group, MemberRole, NodeName, Pod, PodRef, QueueOrder, Release, ResourceVersion, UnboundPod,
+    keys,
 };
 
 #[derive(Clone)]
@@ -96,8 +96,6 @@ pub struct Gated {
     pub is_left_behind: bool,
     /// Set once its gang has let it go by itself.
     pub spare: Option<Spare>,
-    /// For a pod that admission put in no queue, the queue and user of the rest of its gang.
-    pub assignment_from_gang: Option<Box<Assignment>>,
 }
 
 /// Why a gang's pod need not wait for others.

@@ -13,8 +13,8 @@ use super::queue::Timer;
 use super::recovery::Recovery;
 use super::workloads::RECHECK;
 use crate::model::{
-    Assignment, BadQuota, IndexMap, IndexSet, Namespace, Pod, PodUid, Quantity, QueueOrder,
-    QueuePath, keys,
+    Assignment, BadQuota, IndexMap, IndexSet, MemberRole, Namespace, Pod, PodUid, Quantity,
+    QueueOrder, QueuePath, keys,
 };
 use crate::policy::Policy;
 use crate::quota::{Affiliation, LimitUse, Member, QuotaCache, Shortfall, Stage};
@@ -151,11 +151,7 @@ impl Engine {
         }
         self.quota.recovery.forget(uid);
         self.note_change_of_quota_for_late_holds(now);
-        // A pod that no placement rule took is placed again, as the rules may have changed.
-        let lacks_queue = |member: &Member| {
-            member.stage == Stage::Idle && member.assignment().queue.is_recovery()
-        };
-        if self.quota.cache.member(uid).is_some_and(lacks_queue) {
+        if self.cache.pod(uid).is_some_and(|pod| self.quota.has_outdated_assignment(pod)) {
             self.quota.cache.remove(uid);
         }
         let stage = self.quota_stage(uid, now);
@@ -167,23 +163,26 @@ impl Engine {
         let namespace = self.cache.objects().namespace_or_name(&pod.id.namespace);
         let known = self.quota.cache.member(uid).map(|member| member.assignment().clone());
         let is_member = known.is_some();
-        let of_gang = self.assignment_from_gang(pod).cloned();
-        let is_admitted = queue_info.user.is_some() || of_gang.is_some();
+        let of_workload = self.assignment_from_workload(pod).cloned();
+        let (is_admitted, follows_workload) = (queue_info.user.is_some(), of_workload.is_some());
         let assignment =
-            known.or(of_gang).unwrap_or_else(|| self.quota.settle(pod, queue_info, &namespace));
+            known.or(of_workload).unwrap_or_else(|| self.quota.settle(pod, queue_info, &namespace));
         // No rule places the pod, so it is under no limit, and nothing says that it may not start.
-        if !is_admitted && pod.node.is_none() && assignment.queue.is_recovery() {
+        if !is_admitted && !follows_workload && pod.node.is_none() && assignment.queue.is_recovery()
+        {
             return self.quota.cache.remove(uid);
         }
         let (queue, tree) = (assignment.queue.clone(), &self.quota.cache.tree);
 
         // Two writes, since a later record of the limits replaces one that is still waiting.
         let mut records = Vec::new();
-        if !is_member
-            && stage == Stage::Charged
-            && queue_info.recorded_queue.as_ref() != Some(&queue)
-        {
-            records.push(assignment.record_queue().to_vec());
+        if !is_member && stage == Stage::Charged {
+            // The pod that it follows may go before it does. An executor goes with its driver.
+            if follows_workload && pod.workload_role() != Some(MemberRole::Executor) {
+                records.push(assignment.record_with(&pod.app).collect());
+            } else if queue_info.recorded_queue.as_ref() != Some(&queue) {
+                records.push(assignment.record_queue().to_vec());
+            }
         }
         if tree.is_draining(&queue) {
             let limits = tree.record_limits(&assignment, &namespace);
@@ -236,7 +235,7 @@ impl Engine {
                 self.send(id.clone(), EffectKind::Annotate(record));
             }
         }
-        if is_new_charge && !is_member && !is_admitted {
+        if is_new_charge && !is_admitted {
             self.queue.wake_at(later(now, RECHECK), Timer::ExceededLimits);
         }
         if is_new_charge {

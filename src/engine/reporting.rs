@@ -134,13 +134,18 @@ impl Engine {
     }
 
     fn repeat_wait_report(&mut self, uid: &PodUid, now: Timestamp) {
-        let wait = self.cache.pod(uid).filter(|pod| pod.is_gated()).map(|pod| self.wait_of(pod));
+        let wait =
+            self.cache.pod(uid).filter(|pod| pod.is_gated()).map(|pod| self.last_found_wait(pod));
+        let shortfall =
+            self.is_behind_pod_without_quota(uid).then(|| self.shortfall_of(uid)).flatten();
         let Some(pod) = self.pods.get_mut(uid) else { return };
         // The report is dropped once the pod is released, or waits for something else.
         pod.wait_report
             .take_if(|report| wait.is_none_or(|wait| *report.wait.get_or_insert(wait) != wait));
         let Some(report) = &mut pod.wait_report else { return };
-        let reason = Reason::from(&report.event);
+        let of_class = shortfall.map(PodEvent::WaitingForQuota);
+        let event = of_class.as_ref().unwrap_or(&report.event);
+        let reason = Reason::from(event);
         let mut pause = SLOWEST_CORRECTION;
         if let Some(sent) = &mut report.last_sent {
             let period = if sent.reason == reason { REPEAT_PERIOD } else { sent.pause };
@@ -150,7 +155,7 @@ impl Engine {
             pause = pause.min(sent.pause * 2);
         }
         report.last_sent = Some(SentReport { reason, at: Some(now), pause });
-        let event = match report.event.clone() {
+        let event = match event.clone() {
             PodEvent::WaitingForQuota(old) => {
                 PodEvent::WaitingForQuota(self.shortfall_of(uid).unwrap_or(old))
             }

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::backoff::{self, Backoff};
 use super::effect::{Effect, EffectId, EffectKind, Outcome, Reply, Ungate};
 use super::pod::WriteState;
-use super::{Engine, Input, Wait};
+use super::{Engine, Input, PodEvent, Wait};
 use crate::cache::WatchEvent;
 use crate::model::{Pod, PodUid};
 
@@ -40,6 +40,11 @@ impl Engine {
                 pod.emitted = Vec::new();
                 if let Some(class) = &pod.parked_in {
                     self.parked.search_again(class);
+                }
+                let report = pod.wait_report.as_ref().map(|report| report.event.clone());
+                if let Some(refusal @ PodEvent::ReleaseRefused(_)) = report {
+                    self.expect_refusal(&uid, Wait::Release, now);
+                    self.emit(&uid, refusal);
                 }
                 self.warn_of_options(&uid);
                 self.report_hold_of(&uid);

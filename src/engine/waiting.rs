@@ -32,6 +32,15 @@ impl Engine {
     }
 
     pub fn wait_of(&self, pod: &Pod) -> Wait {
+        if self.is_behind_pod_without_quota(&pod.id.uid) {
+            Wait::Quota
+        } else {
+            self.last_found_wait(pod)
+        }
+    }
+
+    /// What the pod waited for when it was last looked at itself.
+    pub(super) fn last_found_wait(&self, pod: &Pod) -> Wait {
         if pod.has_other_gates() {
             return Wait::OtherGate;
         }

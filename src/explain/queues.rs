@@ -170,9 +170,12 @@ fn in_order(engine: &Engine, is_wanted: impl Fn(&QueuePath) -> bool) -> Vec<(&Po
     let mut waiting: Vec<_> = pending(engine).filter(is_here).collect();
     waiting.sort_by_cached_key(|&(pod, wait)| {
         let first = engine.first_of_workload(&pod.id.uid).unwrap_or(&pod.id.uid);
-        let has_quota = quotas.member(first).is_some_and(|own| own.stage == Stage::Charged);
+        let member = quotas.member(first);
+        let has_quota = member.is_some_and(|own| own.stage == Stage::Charged);
         let rank = quotas.rank_of(first).filter(|_| wait == Wait::Quota);
-        (queue_of(engine, pod), !has_quota, rank.is_none(), rank, pod.queue_order())
+        // A workload's pods stand together, behind its first.
+        let order = (member.map(|own| &own.order), *first != pod.id.uid, pod.queue_order());
+        (queue_of(engine, pod), !has_quota, rank.is_none(), rank, order)
     });
     waiting
 }

@@ -211,6 +211,48 @@ fn a_pod_that_has_come_to_lack_quota_as_well_as_a_node_is_said_to_wait_for_quota
     assert_eq!((holders(&said), said.wait.as_ref().unwrap().reason), (vec!["p1"], Wait::Quota));
 }
 
+#[test]
+fn pods_that_had_no_node_all_wait_for_quota_once_there_is_room() {
+    let mut world = beside_a_resident(QUEUES);
+    for n in 0..5 {
+        world.create(pod(&format!("filler{n}")).on("n"));
+        let asks = admitted(n, (0, 2, 0)).annotate(keys::MAX_PER_NODE, "9");
+        world.create(asks.owned_by("Job", "job").annotate(keys::ASSIGNED_APP, "job"));
+    }
+    world.settle(1);
+    assert_eq!(queues::summaries(&world.engine)[0].pods_short_of_quota, 0);
+    world.put_node(node("new", 20));
+    world.settle(1);
+    assert_eq!(queues::summaries(&world.engine)[0].pods_short_of_quota, 3);
+    for _ in 0..2 {
+        world.apply(Input::Expire);
+        world.settle(10);
+    }
+    assert_eq!(world.reasons("p4"), ["WaitingForNode", "WaitingForQuota"]);
+}
+
+#[test]
+fn the_leader_says_that_it_is_refused_a_release() {
+    let mut world = beside_a_resident(QUEUES);
+    world.api.refused_pods.insert("p0".into());
+    world.create(admitted(0, (0, 1, 0)));
+    (0..9).for_each(|_| world.settle(1));
+    let wait = explain_live(&world, "p0").wait.unwrap();
+    assert!(wait.details[0].contains("cannot let the pod go"), "{wait:?}");
+}
+
+#[test]
+fn a_gang_keeps_its_place_when_its_first_pod_is_written_to() {
+    let mut world = beside_a_resident(QUEUES);
+    world.create(admitted(9, (0, 4, 0)));
+    let last = gang(&mut world, "g", 3, 0);
+    world.create(last);
+    world.settle(1);
+    world.edit("g-1", |pod| pod.annotate("touched", "yes"));
+    world.deliver(usize::MAX);
+    assert_eq!(explain_live(&world, "g-2").wait.unwrap().place, Some(1));
+}
+
 fn racked(n: usize, cpu: u32) -> Sample {
     node(&format!("n{n}"), cpu).in_rack(&format!("z{}", n % 2), &format!("r{}", n % 4))
 }

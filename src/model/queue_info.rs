@@ -123,6 +123,14 @@ impl Assignment {
     pub fn record(&self) -> impl Iterator<Item = (&'static str, Option<SmolStr>)> + use<> {
         self.record_queue().into_iter().chain(self.user.record())
     }
+
+    /// For a pod that admission put in no queue, and that so lacks the record of its application too.
+    pub fn record_with(
+        &self,
+        app: &AppId,
+    ) -> impl Iterator<Item = (&'static str, Option<SmolStr>)> + use<> {
+        self.record().chain([(keys::ASSIGNED_APP, Some((**app).into()))])
+    }
 }
 
 impl QueueInfo {

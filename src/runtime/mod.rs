@@ -29,6 +29,7 @@ mod resource;
 mod resource_quota;
 mod simulate;
 mod subject;
+mod submissions;
 mod succeeded;
 pub mod uninstall;
 mod volumes;

@@ -59,8 +59,8 @@ impl Run {
         let engine = &self.world.engine;
         // Other gated pods may have quota, and holds may have quota and room.
         let is_alone = self.pods().all(|other| other.id == pod.id || other.node.is_some());
-        // A pod whose release was under way as its namespace got queues has none written on it.
-        let has_no_queue = |pod: &Pod| !pod.is_gated() && !is_in_queue(pod, "root");
+        // A pod from before its namespace had queues may have none written on it.
+        let has_no_queue = |pod: &Pod| !is_in_queue(pod, "root");
         if !is_alone
             || self.settings.is_selected.is_some() && self.pods().any(has_no_queue)
             || engine.cache().holds().next().is_some()

@@ -59,7 +59,9 @@ impl Run {
             );
             assert!(lacks_both || wait == reasons[&pod.id.uid], "the reasons differ\n{}", both());
         }
-        if let Some((own, other)) = holds(leader).zip(holds(fresh)) {
+        // Across a relabelling, a gang's name and a pod's user can come from a pod that has gone since.
+        let is_comparable = self.settings.is_selected.is_none();
+        if let Some((own, other)) = holds(leader).zip(holds(fresh)).filter(|_| is_comparable) {
             assert!(own == other, "the holds differ {own:?} {other:?}\n{}", both());
         }
     }

@@ -191,8 +191,8 @@ fn a_limit_that_leaves_a_deployment_no_room_to_roll_out_is_reported() {
 }
 
 /// The ConfigMap in which the leader stores this policy.
-fn installed(policy: &str) -> Value {
-    let files = json!({"sources": {"config": "berth.yaml"}, "files": {"berth.yaml": policy}});
+fn installed(files: &Value) -> Value {
+    let files = json!({"sources": {"config": "berth.yaml"}, "files": files});
     let mut zipper = GzEncoder::new(Vec::new(), Compression::default());
     serde_json::to_writer(&mut zipper, &files).unwrap();
     let data = json!({"policy.json.gz": BASE64_STANDARD.encode(zipper.finish().unwrap())});
@@ -216,7 +216,8 @@ fn admitted_under(policy: &str, own: &Object) -> Value {
 
 /// The fields in which the pod's successor would differ under another policy, or "denied".
 fn changed_fields(live: &Value, old: &str, new: &str) -> Vec<Value> {
-    let items = json!([node("n0", 4).in_rack("z", "r0").0, installed(old), live]);
+    let items =
+        json!([node("n0", 4).in_rack("z", "r0").0, installed(&json!({"berth.yaml": old})), live]);
     let snapshot = json!({"kind": "List", "items": items}).to_string();
     let files = [("all.json", &*snapshot), ("new.yaml", new)];
     let outcome = preview(&files, "--snapshot all.json --config new.yaml -o json");
@@ -359,4 +360,36 @@ fn a_rule_whose_priority_class_does_not_exist_is_previewed_and_explained_as_a_de
         let reply = plane.api.post(&format!("{PODS}?dryRun=All"), &pod("q").0);
         reply.text.contains("no PriorityClass with name hihg")
     });
+}
+
+#[test]
+fn enforcing_a_namespace_says_what_becomes_of_the_pods_that_it_has() {
+    let queues = "partitions:
+- placementrules: [{name: provided}, {name: user, create: true}]
+  queues:
+  - name: root
+    submitacl: '*'
+    queues: [{name: small, resources: {max: {vcore: 3}}}]";
+    let policy = "queues: {file: queues.yaml, namespaceLabels: {berth.dev/enforce: 'true'}}
+rules: [{name: whole, wholeApplication: {}}]";
+    let small = |name: &str| pod(name).cpu("2").ask("queue", "root.small");
+    let volume = json!({"name": "spark-conf-volume-driver", "configMap": {"name": "conf"}});
+    let driver = small("driver").label("spark-role", "driver").label("spark-app-selector", "x");
+    let conf = json!({"spark.properties": "spark.executor.instances=2"});
+    let items = [
+        json!({"kind": "Namespace", "metadata": {"name": "default"}}),
+        json!({"kind": "ConfigMap", "metadata": {"name": "conf"}, "data": conf}),
+        installed(&json!({"berth.yaml": policy, "queues.yaml": queues})),
+        pod("bare").on("n0").0,
+        small("pending").0,
+        driver
+            .spec(json!({"volumes": [volume], "schedulingGates": [{"name": "berth.dev/wait"}]}))
+            .0,
+    ];
+    let snapshot = json!({"kind": "List", "items": items}).to_string();
+    preview(&[("all.json", &snapshot)], "--snapshot all.json --enforce default").assert_says(&[
+        "queue the pods that exist: none becomes root.nobody",
+        "the pods that exist: queue root.small would need 4 cpu for all that run or wait, and may use 3",
+        "driver: a new run could never start: it needs 4 cpu, and the limit of queue root.small is 3",
+    ]);
 }

@@ -1,17 +1,21 @@
 //! Pods and gangs that exist while their namespace gets queues, or loses them.
 
-use super::workloads::{WHOLE, gated, member, world};
-use crate::model::keys;
+use super::workloads::{WHOLE, driver, gated, member, world};
+use crate::model::{Quantity, keys};
 use crate::samples::{Sample, compile, node, pod};
 use crate::sim::World;
 
 /// `root.q` takes every pod, and has `max` CPUs.
 fn select(world: &mut World, is_selected: bool, max: u32) {
+    select_with(world, is_selected, &format!("resources: {{max: {{vcore: {max}}}}}"));
+}
+
+fn select_with(world: &mut World, is_selected: bool, limit: &str) {
     let selector =
         if is_selected { "{clusterLimit: true}" } else { "{namespaceLabels: {queued: 'yes'}}" };
     let queues = format!(
         "partitions: [{{placementrules: [{{name: fixed, value: root.q}}], \
-         queues: [{{name: q, submitacl: '*', resources: {{max: {{vcore: {max}}}}}}}]}}]"
+         queues: [{{name: q, submitacl: '*', {limit}}}]}}]"
     );
     let policy = format!("{WHOLE}\nqueues: {selector}");
     let compiled = compile(&[("berth.yaml", &policy), ("queues.yaml", &queues)]);
@@ -134,4 +138,38 @@ fn a_gang_that_waits_for_nodes_gives_its_quota_back_when_ungated_pods_exceed_the
     world.settle(0);
     world.settle(1);
     assert!(world.reasons("g0").contains(&"WaitingForQuota"));
+}
+
+#[test]
+fn a_running_gang_and_its_replacement_are_one_application_of_the_replacements_user() {
+    with_and_without_restarts(|restart| {
+        let mut world = world([node("a", 9)], WHOLE, None);
+        select_with(&mut world, true, "maxapplications: 1");
+        world.create(of_two(pod("running")).annotate(keys::APP_ID, "g").on("a"));
+        world.settle(1);
+        world.create(of_two(member("replacement", "g")));
+        restart(&mut world);
+        world.settle(5);
+        assert_eq!(gated(&world), "");
+        assert_eq!(world.annotation("running", keys::USER), Some("ana"));
+    });
+}
+
+#[test]
+fn an_executor_made_while_the_label_is_off_is_charged_once_in_its_drivers_queue() {
+    let mut world = world([node("a", 9)], WHOLE, None);
+    select(&mut world, true, 3);
+    world.create(driver("x", 1));
+    world.settle(1);
+    select(&mut world, false, 3);
+    let executor = pod("x1").label(keys::SPARK_APP, "x").label(keys::SPARK_ROLE, "executor");
+    world.create(executor.on("a"));
+    for is_selected in [false, true] {
+        world.settle(1);
+        select(&mut world, is_selected, 3);
+        let used = &world.engine.quotas().tree.get("root.q").unwrap().used;
+        assert_eq!((used.resources.cpu, used.applications), (Quantity::units(2), 1));
+        assert_eq!(world.annotation("x1", keys::ASSIGNED_QUEUE), Some("root.q"));
+        world.restart();
+    }
 }

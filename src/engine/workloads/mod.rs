@@ -18,6 +18,7 @@ mod reconcile;
 mod recorded_quota;
 mod regroup;
 mod resume;
+mod shared_assignment;
 mod shared_limits;
 mod state;
 mod tenant;
@@ -34,7 +35,7 @@ use super::late_holds::Candidate;
 use super::passing::{Passed, Passer};
 use crate::cache::Waiter;
 use crate::model::{
-    AdmissionRecord, IndexMap, IndexSet, Pod, PodUid, QueueOrder, Resources, WorkloadId,
+    AdmissionRecord, Assignment, IndexMap, IndexSet, Pod, PodUid, QueueOrder, Resources, WorkloadId,
 };
 use crate::quota::Entitlement;
 use crate::workload::Request;
@@ -55,6 +56,8 @@ struct Workload {
     /// What it was last admitted with. It is stored on its pods.
     admission: Option<Box<AdmissionRecord>>,
 
+    /// For a gang's pods that admission put in no queue, the queue and user of one that it did.
+    shared_assignment: Option<Box<Assignment>>,
     payer: Option<Box<Payer>>,
     /// Admitted pods that have to go in order, the next one last.
     in_waves: Vec<PodUid>,
@@ -349,6 +352,16 @@ impl Engine {
     pub fn members_beside(&self, pod: &Pod) -> impl Iterator<Item = &Pod> {
         let members = self.workloads.of(pod).into_iter().flat_map(|workload| &workload.members);
         members.filter_map(|uid| self.cache.pod(uid))
+    }
+
+    /// What the executors request that a driver waits with, or was admitted with.
+    pub fn executors_of(&self, driver: &Pod) -> Option<Resources> {
+        let is_its_own = |workload: &&Workload| workload.driver.as_ref() == Some(&driver.id.uid);
+        let workload = self.workloads.of(driver).filter(is_its_own)?;
+        match workload.request() {
+            Some(request) => Some(request.cost_of_others(&self.cache)),
+            None => workload.admission.as_ref().map(|record| record.each.times(record.count)),
+        }
     }
 
     /// The pod that requests quota for this pod's queued workload, and gets its Events.

@@ -47,7 +47,7 @@ struct BrokenLimit {
 
 /// How much of a workload has to fit its queue.
 pub struct Demand {
-    /// What starts at once: one pod, or a whole gang.
+    /// What starts at once: one pod, a whole gang, or a driver with its executors.
     pub least: Resources,
     /// What all its pods request.
     pub total: Resources,
@@ -60,6 +60,13 @@ pub struct Demand {
 fn in_queue_file(policy: &Policy, line: impl FnOnce(&Lines) -> Option<u64>) -> Option<Origin> {
     let lines = &policy.queues.as_ref()?.config.lines;
     Some(Origin { file: lines.file.clone(), line: line(lines)? })
+}
+
+/// For a dynamic queue, the line of its nearest configured ancestor.
+pub(super) fn origin_of_queue(policy: &Policy, queue: &QueuePath) -> Option<Origin> {
+    in_queue_file(policy, |lines| {
+        queue.lineage().rev().find_map(|path| lines.of_queues.get(path)).copied()
+    })
 }
 
 fn origin_of_denial(denial: &Denial, trace: &Trace, policy: &Policy) -> Option<Origin> {
@@ -190,9 +197,7 @@ impl Judgement {
                 && limit.resource.as_ref().map_or(facts.quota.max_applications.is_some(), |_| {
                     !facts.quota.max.is_empty()
                 });
-            let origin = in_queue_file(engine.policy(), |lines| {
-                queue.lineage().rev().find_map(|path| lines.of_queues.get(path)).copied()
-            });
+            let origin = origin_of_queue(engine.policy(), &queue);
             let (message, origin) = if is_of_namespace {
                 (format!("{message}, by its namespace's annotation"), None)
             } else {

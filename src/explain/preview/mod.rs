@@ -1,7 +1,9 @@
 //! The report of what a new policy would change for each workload.
 
+mod existing;
 mod judgement;
 
+pub use existing::take_as_bound;
 pub use judgement::{Demand, Judgement};
 use serde::Serialize;
 use smol_str::SmolStr;
@@ -74,6 +76,8 @@ pub enum What {
 pub enum When {
     NextPod,
     NextApplication,
+    /// The pods that are there when their namespace gets queues.
+    ExistingPods,
 }
 
 impl WorkloadPreview {
@@ -96,7 +100,9 @@ impl Change {
             What::Denied { message, is_new: true } => ("denied", message.clone()),
             What::Denied { message, .. } => ("denied", format!("as it is now: {message}")),
             What::Admitted => ("admitted", "the installed policy denies it".into()),
-            What::Queue { to: Some(to), .. } if to.is_recovery() => {
+            What::Queue { to: Some(to), .. }
+                if to.is_recovery() && self.when != When::ExistingPods =>
+            {
                 ("queue", "no queue takes it, so it may only replace the pods that it has".into())
             }
             What::Queue { from, to } => {
@@ -117,6 +123,7 @@ impl Change {
         let when = match self.when {
             When::NextPod => "",
             When::NextApplication => "from its next rollout or run: ",
+            When::ExistingPods => "the pods that exist: ",
         };
         (label, format!("{role}{when}{text}"))
     }

@@ -1,0 +1,211 @@
+//! The pods that a workload would submit next, for `berth preview` to judge.
+
+use foldhash::{HashMap, HashSet};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::Cluster;
+use super::inventory::{Inventory, Workload};
+use crate::engine::Engine;
+use crate::explain::preview::{Demand, When};
+use crate::model::object::PodObject;
+use crate::model::{
+    GameServer, MemberRole, Namespace, Pod, PodUid, Quantity, Resources, Role, User, WorkloadKind,
+    WorkloadName, keys,
+};
+use crate::policy::Rule;
+use crate::quota::Stage;
+use crate::webhook::{Original, was_sent};
+use crate::wire::next_pod::{NextPod, as_submitted, remove_setting};
+
+pub type Found<'a> = (&'a Namespace, &'a WorkloadName, &'a Workload);
+
+/// A pod as its creator would submit it.
+pub struct Submission<'a> {
+    pub namespace: &'a Namespace,
+    workload: &'a Workload,
+    pub pod: PodObject,
+    pub json: String,
+    pub game_server: Option<GameServer>,
+    pub creator: User,
+    pub is_creator_assumed: bool,
+    /// How many its owner makes at once, as far as its template says.
+    replicas: u32,
+    surges: bool,
+    /// What the executors of the workload's driver request.
+    pub executors: Option<&'a Resources>,
+    pub occasions: &'static [Occasion],
+}
+
+/// A time at which a workload's pod could be submitted.
+#[derive(Clone, Copy)]
+pub struct Occasion {
+    pub when: When,
+    pub is_new_application: bool,
+}
+
+impl Occasion {
+    const JOINING: Self = Self { when: When::NextPod, is_new_application: false };
+    const STARTING: Self = Self { when: When::NextPod, is_new_application: true };
+    const STARTING_LATER: Self = Self { when: When::NextApplication, is_new_application: true };
+}
+
+/// An application id can join the pods of several workloads, or bare pods.
+pub fn pods_that_share_an_application(engine: &Engine) -> HashSet<PodUid> {
+    let mut applications = HashMap::<_, Vec<_>>::default();
+    for pod in engine.cache().pods_from(0) {
+        let user = pod.queue_info.as_ref().and_then(|info| info.user.as_ref());
+        if let Some(user) = user {
+            let key = (&pod.id.namespace, &pod.app, &user.name);
+            applications.entry(key).or_default().push(pod.id.uid.clone());
+        }
+    }
+    applications.into_values().filter(|pods| pods.len() > 1).flatten().collect()
+}
+
+impl Cluster {
+    /// The pods that the workload would submit next. A built-in controller copies its template. Any
+    /// other may not, so its pods are taken instead, if it has any.
+    pub(super) fn submissions<'a>(
+        &self,
+        inventory: &Inventory,
+        (namespace, name, workload): Found<'a>,
+        user: Option<&User>,
+        accompanied: &HashSet<PodUid>,
+    ) -> Vec<Submission<'a>> {
+        let (samples, kind) = (inventory.samples(namespace, workload), name.known_kind());
+        let is_built_in = kind.is_some_and(WorkloadKind::is_built_in);
+        let has_usable_template = !name.is_pod() && (is_built_in || samples.is_empty());
+        let object = if has_usable_template { inventory.object(namespace, name) } else { None };
+        let surges = kind == Some(WorkloadKind::Deployment)
+            && object.as_ref().is_some_and(|own| {
+                let strategy = &own["spec"]["strategy"];
+                strategy["type"] != "Recreate"
+                    && ![json!(0), json!("0%")].contains(&strategy["rollingUpdate"]["maxSurge"])
+            });
+        let from_template = object.and_then(|object| NextPod::of(object).ok());
+        let has_other_pods = match &workload.pods[..] {
+            [] => false,
+            [(_, only)] => accompanied.contains(only),
+            _ => true,
+        };
+        let submission = |whole: &Value, game_server: Option<GameServer>| {
+            let pod = PodObject::deserialize(whole).ok()?;
+            let role = Role::of(&pod.metadata.labels);
+            let known = is_built_in
+                .then(User::controller_manager)
+                .or_else(|| User::recorded(&pod.metadata.annotations));
+            let own_account = || User::service_account(namespace, pod.spec.service_account());
+            let occasions: &[_] = match role {
+                Some(Role::Executor) => &[Occasion::JOINING],
+                // An application ends with its last pod, so the replacement of an only pod begins a new one.
+                _ if !has_other_pods || role.is_some() => &[Occasion::STARTING],
+                _ => &[Occasion::JOINING, Occasion::STARTING_LATER],
+            };
+            let of_owner = || {
+                let objects = self.engine.admission_view().objects;
+                objects.game_server(&pod.metadata.game_server()?.uid).cloned()
+            };
+            Some(Submission {
+                namespace,
+                workload,
+                json: whole.to_string(),
+                game_server: game_server.or_else(of_owner),
+                is_creator_assumed: known.is_none() && role != Some(Role::Executor),
+                // An executor comes from its driver's account, whoever submitted that.
+                creator: known
+                    .or_else(|| user.filter(|_| role != Some(Role::Executor)).cloned())
+                    .unwrap_or_else(own_account),
+                occasions,
+                replicas: 1,
+                surges,
+                executors: None,
+                pod,
+            })
+        };
+        if let Some(NextPod { mut pod, game_server, replicas, .. }) = from_template {
+            // Its owner's UID is what makes it part of the application that runs.
+            if let Some(sample) = samples.first() {
+                pod["metadata"]["ownerReferences"] = sample["metadata"]["ownerReferences"].clone();
+            }
+            return submission(&pod, game_server)
+                .map(|one| Submission { replicas, ..one })
+                .into_iter()
+                .collect();
+        }
+        let resubmitted = |mut whole: Value| {
+            let live = PodObject::deserialize(&whole).ok()?;
+            as_submitted(&mut whole, &live);
+            let cleared = json!({
+                "metadata": {"uid": null}, "spec": {"schedulingGates": null}, "status": null,
+            });
+            json_patch::merge(&mut whole, &cleared);
+            // A record that a client sent was copied from another pod, and says nothing of this one.
+            let [has_original, has_applied] = [keys::ORIGINAL, keys::APPLIED]
+                .map(|key| was_sent(&whole, &["metadata", "annotations", key]) != Some(true));
+            let records = &live.metadata.annotations;
+            if let Some(original) = Original::recorded(records).filter(|_| has_original) {
+                original.restore(&mut whole);
+            } else if let Some(applied) = records.get(keys::APPLIED).filter(|_| has_applied) {
+                self.remove_settings(&submission(&whole, None)?, applied, &mut whole);
+            }
+            let written = json!({keys::APPLIED: null, keys::SHARED_GROUP: null});
+            json_patch::merge(&mut whole, &json!({"metadata": {"annotations": written}}));
+            submission(&whole, None)
+        };
+        samples.into_iter().filter_map(resubmitted).collect()
+    }
+
+    /// A pod of format version 1 records only which rules changed it, so this takes out what those give now.
+    fn remove_settings(&self, submission: &Submission<'_>, applied: &str, whole: &mut Value) {
+        let (_, trace) = self.admit_in_preview(submission, Occasion::JOINING);
+        let policy = self.engine.policy();
+        let was_applied = |rule: &&Rule| applied.split(',').any(|name| *name == *rule.name);
+        for rule in policy.rules.iter().filter(was_applied) {
+            for injected in trace.injected.iter().filter(|one| one.rule == rule.name) {
+                remove_setting(whole, injected, rule);
+            }
+        }
+    }
+}
+
+impl Submission<'_> {
+    /// The workload's pods of the same role.
+    pub fn alike<'e>(&self, engine: &'e Engine) -> impl Iterator<Item = &'e Pod> {
+        let role = Role::of(&self.pod.metadata.labels);
+        let own = self.workload.pods.iter().filter(move |(own, _)| *own == role);
+        own.filter_map(|(_, uid)| engine.cache().pod(uid))
+    }
+
+    pub fn demand(&self, engine: &Engine) -> Demand {
+        let pod = Pod::from(self.pod.clone());
+        let mut each = Resources::clone(&pod.requests);
+        // A LimitRange or another webhook gives a pod the requests that its template lacks.
+        for (name, amount) in self.alike(engine).take(1).flat_map(|made| made.requests.iter()) {
+            if each.get(name) == Quantity::ZERO {
+                each.set(name, amount);
+            }
+        }
+        let at_once =
+            if let Some(MemberRole::Gang(size)) = pod.workload_role() { size.get() } else { 1 };
+        let present = self.alike(engine).count().try_into().unwrap_or(u32::MAX);
+        let mut members = self.alike(engine).filter_map(|pod| engine.quotas().member(&pod.id.uid));
+        let charged = members.find(|member| member.stage == Stage::Charged);
+        let mut least = each.times(at_once);
+        let namespace = engine.cache().objects().namespace_or_name(self.namespace);
+        if let Some(executors) = self.executors
+            && pod.workload_role() == Some(MemberRole::Driver)
+            && engine.policy().whole_application(&namespace, &self.pod.metadata.labels).is_some()
+        {
+            least.add(executors);
+        }
+        let mut total = each.times(present.max(self.replicas));
+        total.raise_to(&least);
+        Demand {
+            least,
+            total,
+            charged_to: charged.map(|member| member.assignment().queue.clone()),
+            surges: self.surges,
+        }
+    }
+}
