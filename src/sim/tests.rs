@@ -112,7 +112,11 @@ fn preemption_keeps_guarantees_budgets_and_gangs_and_comes_to_an_end() {
 #[test]
 fn pods_and_gangs_come_to_rest_when_namespaces_get_queues_and_lose_them() {
     assert_all_seen(
-        run_seeds(Scenario::Relabelling, 100, &[234, 371, 970, 1259, 5008, 5271, 10625]),
+        run_seeds(
+            Scenario::Relabelling,
+            100,
+            &[234, 371, 970, 1259, 5008, 5271, 10625, 1308, 5342],
+        ),
         &["WaitingForQuota"],
     );
 }

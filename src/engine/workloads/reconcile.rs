@@ -40,6 +40,10 @@ impl Engine {
         if workload.driver.take_if(|driver| driver == uid).is_some() {
             workload.admission = None;
             workload.gathering = None;
+            // An executor may have had its queue only from its driver.
+            if self.policy.queues.is_some() {
+                workload.members.iter().for_each(|uid| self.cache.changes.mark_pod(uid.clone()));
+            }
         }
         if let Some(gathering) = &mut workload.gathering {
             // The pod may have left by finishing.
