@@ -318,11 +318,13 @@ impl Engine {
         let Some(member) = self.quota.cache.member(uid) else { return false };
         let limits = self.quota.cache.tree.limits_over(member.assignment());
         let mut exceeded = limits.iter().filter(|(_, limit)| limit.used > limit.max);
-        exceeded.any(|(queue, limit)| {
-            limit.resource.as_deref().is_none_or(|name| {
+        exceeded.any(|(queue, limit)| match &limit.resource {
+            Some(name) => {
                 let planned = self.preemptions.planned_within(queue).get(name);
                 member.cost.get(name) > Quantity::ZERO && limit.used - planned > limit.max
-            })
+            }
+            // An application that runs without the pod counts anyway, and may always have more pods.
+            None => self.quota.cache.is_only_charge_of_application(uid),
         })
     }
 

@@ -176,14 +176,18 @@ impl Simulation {
         // Only the pods that could go with the gang's first get an Event.
         let is_in_gang = matches!(pod.workload_role(), Some(MemberRole::Gang(_)));
         if reason == Wait::Application && is_in_gang && details.is_empty() {
-            let why = match self.engine.first_of_workload(uid) {
-                Some(_) => {
-                    "its gang has no room for all its pods, \
-                     on the nodes that no older one waits for"
-                }
-                None => "its gang is not complete; only pods of the first's queue and user count",
-            };
-            details.push(why.into());
+            details.push(
+                match (self.engine.first_of_workload(uid), self.engine.refusal_of_gang(pod)) {
+                    (Some(_), _) => "its gang has no room for all its pods, \
+                                 on the nodes that no older one waits for"
+                        .into(),
+                    (None, Some(refusal)) => without_gate_prefix(&refusal.to_string()),
+                    (None, None) => {
+                        "its gang is not complete; only pods of the first's queue and user count"
+                            .into()
+                    }
+                },
+            );
         }
         let is_driver = pod.workload_role() == Some(MemberRole::Driver);
         if reason == Wait::Application && is_driver && details.is_empty() {

@@ -242,6 +242,19 @@ fn the_leader_says_that_it_is_refused_a_release() {
 }
 
 #[test]
+fn the_leader_gives_a_gangs_refusal_for_each_of_its_pods() {
+    let mut world = beside_a_resident(QUEUES);
+    world.api.refused_pods.insert("g-1".into());
+    let last = gang(&mut world, "g", 3, 0);
+    world.create(last);
+    world.settle(0);
+    for name in ["g-1", "g-3"] {
+        let details = explain_live(&world, name).wait.unwrap().details;
+        assert!(details.len() == 1 && details[0].contains("will not let g-1 go"), "{details:?}");
+    }
+}
+
+#[test]
 fn a_gang_keeps_its_place_when_its_first_pod_is_written_to() {
     let mut world = beside_a_resident(QUEUES);
     world.create(admitted(9, (0, 4, 0)));

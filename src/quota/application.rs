@@ -22,7 +22,7 @@ pub struct Application {
     submitted: i128,
     /// From its first charged pod until its last pod of any kind is gone.
     pub running: bool,
-    used: Resources,
+    pub used: Resources,
     /// Boxed, since most applications have no pod that waits.
     waiting: Option<Box<WaitingPods>>,
 }

@@ -118,6 +118,12 @@ impl QuotaCache {
         Some(application.rank().unwrap_or_else(if_it_asked))
     }
 
+    pub fn is_only_charge_of_application(&self, uid: &PodUid) -> bool {
+        self.members.get(uid).is_some_and(|(member, payer)| {
+            self.applications.get(member, payer).is_some_and(|own| own.used == *member.cost)
+        })
+    }
+
     /// The oldest pod of each user among those with the id, oldest first.
     fn oldest_of_each_user(&self, id: &AppRef) -> impl Iterator<Item = &Member> {
         let mut users = BTreeSet::new();

@@ -8,6 +8,7 @@ use super::Cluster;
 use super::inventory::{Inventory, Workload};
 use crate::engine::Engine;
 use crate::explain::preview::{Demand, When};
+use crate::model::WorkloadKind::{Deployment, ReplicaSet, ReplicationController, StatefulSet};
 use crate::model::object::PodObject;
 use crate::model::{
     GameServer, MemberRole, Namespace, Pod, PodUid, Quantity, Resources, Role, User, WorkloadKind,
@@ -48,6 +49,7 @@ impl Occasion {
     const JOINING: Self = Self { when: When::NextPod, is_new_application: false };
     const STARTING: Self = Self { when: When::NextPod, is_new_application: true };
     const STARTING_LATER: Self = Self { when: When::NextApplication, is_new_application: true };
+    const STARTING_OVER: Self = Self { when: When::AfterLastPod, is_new_application: true };
 }
 
 /// An application id can join the pods of several workloads, or bare pods.
@@ -77,7 +79,7 @@ impl Cluster {
         let is_built_in = kind.is_some_and(WorkloadKind::is_built_in);
         let has_usable_template = !name.is_pod() && (is_built_in || samples.is_empty());
         let object = if has_usable_template { inventory.object(namespace, name) } else { None };
-        let surges = kind == Some(WorkloadKind::Deployment)
+        let surges = kind == Some(Deployment)
             && object.as_ref().is_some_and(|own| {
                 let strategy = &own["spec"]["strategy"];
                 strategy["type"] != "Recreate"
@@ -96,10 +98,17 @@ impl Cluster {
                 .then(User::controller_manager)
                 .or_else(|| User::recorded(&pod.metadata.annotations));
             let own_account = || User::service_account(namespace, pod.spec.service_account());
+            // A rollout or a run has a controller of its own, whose UID is the default id.
+            let controller = pod.metadata.controller().map(|owner| (*owner.uid).into());
+            let keeps_its_id = match kind {
+                Some(Deployment) => pod.metadata.application() != controller,
+                kind => matches!(kind, Some(StatefulSet | ReplicaSet | ReplicationController)),
+            };
             let occasions: &[_] = match role {
                 Some(Role::Executor) => &[Occasion::JOINING],
                 // An application ends with its last pod, so the replacement of an only pod begins a new one.
                 _ if !has_other_pods || role.is_some() => &[Occasion::STARTING],
+                _ if keeps_its_id => &[Occasion::JOINING, Occasion::STARTING_OVER],
                 _ => &[Occasion::JOINING, Occasion::STARTING_LATER],
             };
             let of_owner = || {

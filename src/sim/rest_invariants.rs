@@ -59,10 +59,9 @@ impl Run {
         let engine = &self.world.engine;
         // Other gated pods may have quota, and holds may have quota and room.
         let is_alone = self.pods().all(|other| other.id == pod.id || other.node.is_some());
-        // A pod from before its namespace had queues may have none written on it.
-        let has_no_queue = |pod: &Pod| !is_in_queue(pod, "root");
+        // In a relabelling, a pod may have no queue written on it, and there are more kinds of limit.
         if !is_alone
-            || self.settings.is_selected.is_some() && self.pods().any(has_no_queue)
+            || self.settings.is_selected.is_some()
             || engine.cache().holds().next().is_some()
             || self.pods().any(|pod| pod.workload.is_some())
         {

@@ -18,7 +18,7 @@ pub enum Scenario {
     Usual,
     /// A cluster with larger guarantees, and budgets.
     Preemption(PreemptionMode),
-    /// The namespaces get queues and lose them again.
+    /// The namespaces get queues and lose them again. One queue also limits applications and users.
     Relabelling,
 }
 
@@ -150,8 +150,13 @@ impl Settings {
                 if cpus > 0 { Sample(queue).with(guarantee).0 } else { queue }
             };
             let left = guaranteed(limited("left", left), self.guarantee_of("root.shared.left"));
-            let shared = Sample(limited("shared", shared))
-                .with(json!({"queues": [left, {"name": "right"}]}));
+            let mut right = json!({"name": "right"});
+            if self.is_selected.is_some() {
+                let of_each = json!({"users": ["*"], "maxresources": {"vcore": shared - 1}});
+                right =
+                    json!({"name": "right", "maxapplications": 1 + solo % 3, "limits": [of_each]});
+            }
+            let shared = Sample(limited("shared", shared)).with(json!({"queues": [left, right]}));
             let queues = [
                 guaranteed(limited("solo", solo), self.solo_guarantee),
                 shared.0,

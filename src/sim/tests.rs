@@ -23,6 +23,7 @@ const PREEMPTION_REGRESSIONS: &[u64] = &[
     6032, 11971, 14775, 4048, 4837, 5052, 5071, 6110, 6312, 8496, 145, 2164, 8415, 9539, 6512,
     18970,
 ];
+const RELABELLING_REGRESSIONS: &[u64] = &[234, 371, 970, 1259, 5008, 5271, 10625, 1308, 5342];
 
 /// `BERTH_SEEDS=A..B` runs others, and `BERTH_SEEDS=N` prints one seed's effects too.
 fn seeds(usual: u64) -> Range<u64> {
@@ -112,11 +113,7 @@ fn preemption_keeps_guarantees_budgets_and_gangs_and_comes_to_an_end() {
 #[test]
 fn pods_and_gangs_come_to_rest_when_namespaces_get_queues_and_lose_them() {
     assert_all_seen(
-        run_seeds(
-            Scenario::Relabelling,
-            100,
-            &[234, 371, 970, 1259, 5008, 5271, 10625, 1308, 5342],
-        ),
+        run_seeds(Scenario::Relabelling, 100, RELABELLING_REGRESSIONS),
         &["WaitingForQuota"],
     );
 }

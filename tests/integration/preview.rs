@@ -393,3 +393,29 @@ rules: [{name: whole, wholeApplication: {}}]";
         "driver: a new run could never start: it needs 4 cpu, and the limit of queue root.small is 3",
     ]);
 }
+
+#[test]
+fn new_rules_reach_a_stateful_set_only_once_its_pods_have_gone() {
+    let mut items = vec![node("n0", 4).0];
+    for (kind, name) in [("StatefulSet", "db"), ("Job", "run")] {
+        let owner = json!({"apiVersion": "v1", "kind": kind, "name": name, "uid": name, "controller": true});
+        let template = pod("").ask("user", "ana").0;
+        let template = json!({"metadata": template["metadata"], "spec": template["spec"]});
+        items.push(
+            json!({"kind": kind, "metadata": {"name": name}, "spec": {"template": template}}),
+        );
+        items.extend((0..2).map(|n| {
+            let own = pod(format!("{name}-{n}")).ask("user", "ana").ask("assigned-app", name);
+            let own = own.ask("assigned-queue", "root.old").on("n0");
+            own.with(json!({"metadata": {"ownerReferences": [owner]}})).0
+        }));
+    }
+    let queues = "partitions: [{placementrules: [{name: fixed, value: new}],
+                                queues: [{name: old}, {name: new, submitacl: '*'}]}]";
+    let snapshot = json!({"kind": "List", "items": items}).to_string();
+    let files = [("all.json", &*snapshot), ("queues.yaml", queues)];
+    preview(&files, "--snapshot all.json --queues queues.yaml").assert_says(&[
+        "job/run in default, 2 pods queue from its next rollout or run: root.old becomes root.new",
+        "db in default, 2 pods queue if it starts again with no pod left: root.old becomes root.new",
+    ]);
+}

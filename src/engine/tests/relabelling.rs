@@ -173,3 +173,15 @@ fn an_executor_made_while_the_label_is_off_is_charged_once_in_its_drivers_queue(
         world.restart();
     }
 }
+
+#[test]
+fn a_gang_replaces_its_pod_though_its_queue_has_too_many_applications() {
+    let mut world = world([node("a", 9)], WHOLE, None);
+    select_with(&mut world, true, "maxapplications: 1");
+    world.create(pod("other").on("a"));
+    world.create(of_two(pod("running")).annotate(keys::APP_ID, "g").on("a"));
+    world.create(of_two(member("replacement", "g")));
+    world.deliver(usize::MAX);
+    (0..50).for_each(|_| world.step());
+    assert!(world.in_flight.iter().any(|(_, effect)| effect.kind.ungate().is_some()));
+}

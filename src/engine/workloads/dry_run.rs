@@ -186,6 +186,11 @@ impl Engine {
         self.workloads.mark_changed(id);
     }
 
+    /// Why the last dry run of the pod's gang failed.
+    pub fn refusal_of_gang(&self, pod: &Pod) -> Option<&PodEvent> {
+        Some(&self.workloads.of(pod)?.gathering.as_ref()?.refusal.as_ref()?.event)
+    }
+
     /// Whether the gang is still backing off after a failed dry run. If so, its pods are told why.
     pub(super) fn backs_off_after_refusal(
         &mut self,

@@ -76,6 +76,8 @@ pub enum What {
 pub enum When {
     NextPod,
     NextApplication,
+    /// For a workload that stays one application through a rollout.
+    AfterLastPod,
     /// The pods that are there when their namespace gets queues.
     ExistingPods,
 }
@@ -123,6 +125,7 @@ impl Change {
         let when = match self.when {
             When::NextPod => "",
             When::NextApplication => "from its next rollout or run: ",
+            When::AfterLastPod => "if it starts again with no pod left: ",
             When::ExistingPods => "the pods that exist: ",
         };
         (label, format!("{role}{when}{text}"))
