@@ -78,7 +78,6 @@ impl QuotaState {
     /// Undoes the charge of a workload's pod, with whatever it was charged for the other pods.
     pub fn clear_charge(&mut self, uid: &PodUid) {
         self.cache.set(uid, Stage::Idle, &Arc::default());
-        self.cache.take_back(uid);
     }
 
     /// One pod's charge covers another's only if the same limits are on both.

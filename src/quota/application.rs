@@ -20,9 +20,9 @@ pub struct Application {
     pods: u32,
     /// The age of the oldest pod that it has had.
     submitted: i128,
-    /// From its first charged pod until its last pod of any kind is gone.
-    pub running: bool,
-    pub used: Resources,
+    /// How many of its pods are charged. It runs while any is, which a new leader can tell too.
+    pub charged: u32,
+    used: Resources,
     /// Boxed, since most applications have no pod that waits.
     waiting: Option<Box<WaitingPods>>,
 }
@@ -77,7 +77,7 @@ impl Applications {
 impl Application {
     fn new() -> Self {
         let used = Resources::default();
-        Self { pods: 0, submitted: i128::MAX, running: false, used, waiting: None }
+        Self { pods: 0, submitted: i128::MAX, charged: 0, used, waiting: None }
     }
 
     /// `None` if none of its pods waits.
@@ -98,18 +98,6 @@ impl Application {
         rank
     }
 
-    pub fn start(&mut self, tree: &mut Tree, payer: &Payer) {
-        if !std::mem::replace(&mut self.running, true) {
-            tree.charge(payer, |usage| usage.applications += 1);
-        }
-    }
-
-    pub fn stop_if_unused(&mut self, tree: &mut Tree, payer: &Payer) {
-        if self.used == Resources::default() && std::mem::take(&mut self.running) {
-            tree.charge(payer, |usage| usage.applications -= 1);
-        }
-    }
-
     /// Counts the pod in or out at its present stage.
     pub fn count(&mut self, member: &Member, tree: &mut Tree, payer: &Payer, arrives: bool) {
         let Member { cost, order, stage, .. } = member;
@@ -123,7 +111,13 @@ impl Application {
                 if member.lasts {
                     tree.each_upward(&payer.queue, |queue| change(&mut queue.lasting, cost));
                 }
-                self.start(tree, payer);
+                let was_running = self.charged > 0;
+                self.charged = if arrives { self.charged + 1 } else { self.charged - 1 };
+                match (was_running, self.charged > 0) {
+                    (false, true) => tree.charge(payer, |usage| usage.applications += 1),
+                    (true, false) => tree.charge(payer, |usage| usage.applications -= 1),
+                    _ => {}
+                }
             }
             Stage::Waiting => {
                 tree.note_waiting(&payer.queue, cost, order.priority(), arrives);
@@ -161,7 +155,7 @@ impl Application {
         let demand = |cost: &Resources| Demand {
             payer: payer.clone(),
             cost: cost.clone(),
-            starts_application: !self.running,
+            starts_application: self.charged == 0,
         };
         heads().map(|(cost, order)| (demand(cost), (rank, order.clone()))).collect()
     }

@@ -44,14 +44,10 @@ impl QuotaCache {
         let tree = self.tree.reconfigured(config);
         let old = std::mem::replace(self, Self { tree, ..Self::default() });
         self.reordered = old.reordered;
-        for (member, payer) in old.members.into_rows() {
+        for (member, _) in old.members.into_rows() {
             let uid = member.order.uid().clone();
-            let was_running = old.applications.get(&member, &payer).is_some_and(|app| app.running);
             self.insert(member);
             self.set_bound(&uid, !old.unbound.contains_key(&uid));
-            if was_running {
-                self.change(&uid, |_, application, tree, payer| application.start(tree, payer));
-            }
         }
     }
 
@@ -120,7 +116,7 @@ impl QuotaCache {
 
     pub fn is_only_charge_of_application(&self, uid: &PodUid) -> bool {
         self.members.get(uid).is_some_and(|(member, payer)| {
-            self.applications.get(member, payer).is_some_and(|own| own.used == *member.cost)
+            self.applications.get(member, payer).is_some_and(|own| own.charged == 1)
         })
     }
 
@@ -200,10 +196,8 @@ impl QuotaCache {
                 self.by_id.remove(&member.id());
             }
         }
-        let Some(ended) = self.applications.remove_pod(&member, &payer) else { return };
-        if ended.running {
-            self.tree.charge(&payer, |usage| usage.applications -= 1);
-            self.waiting.reopen(&payer.queue);
+        if self.applications.remove_pod(&member, &payer).is_none() {
+            return;
         }
         self.tree.count_namespace(&payer.queue, &member.affiliation.namespace, false);
         self.tree.leave(&payer.queue);
@@ -262,12 +256,10 @@ impl QuotaCache {
         }
     }
 
-    /// Undoes the charge of a pod that never left the gate. If its application has no other, that has
-    /// not started.
+    /// Undoes the charge of a pod that never left the gate.
     pub fn take_back(&mut self, uid: &PodUid) {
         let Some(cost) = self.member(uid).map(|member| member.cost.clone()) else { return };
         self.set(uid, Stage::Idle, &cost);
-        self.change(uid, |_, application, tree, payer| application.stop_if_unused(tree, payer));
     }
 
     /// Whether the pod fits its queues' limits, if Reservations hold only `held` of them.
@@ -299,7 +291,7 @@ impl QuotaCache {
         let Assignment { queue, user, .. } = member.assignment();
         let payer = self.tree.payer(queue, user);
         let application = self.applications.get(member, &payer);
-        let starts_application = !application.is_some_and(|application| application.running);
+        let starts_application = application.is_none_or(|application| application.charged == 0);
         Demand { payer, cost: Resources::clone(&member.cost), starts_application }
     }
 

@@ -274,3 +274,19 @@ fn pods_that_the_scheduler_never_tries_do_not_keep_a_gang_out() {
         assert!(!gated(&world).contains("first"), "behind a gang of {size}");
     }
 }
+
+#[test]
+fn an_application_with_only_gated_pods_left_does_not_count_as_running() {
+    let queues = "partitions: [{queues: [{name: q, maxapplications: 1}]}]";
+    let mut world = World::new([node("a", 9)]);
+    world.reload(compile(&[("queues.yaml", queues)]).policy.unwrap());
+    let gates = json!({"spec": {"schedulingGates": [{"name": keys::GATE}, {"name": "other"}]}});
+    world.create(member("first", "x"));
+    world.create(member("later", "x").with(gates));
+    world.create(member("rival", "y"));
+    world.settle(1);
+    assert_eq!(gated(&world), "later rival");
+    world.delete("first");
+    world.settle(1);
+    assert_eq!(gated(&world), "later");
+}
