@@ -10,15 +10,6 @@ use super::quota::QuotaState;
 use crate::model::{Assignment, NamespaceFacts, Pod, QueueInfo, User};
 use crate::quota::{LimitsRecord, Stage, Submission};
 
-/// Stands in for the author of a pod that admission put in no queue.
-fn stand_in(pod: &Pod, queue_info: &QueueInfo) -> User {
-    if queue_info.is_from_template {
-        User::of_unstamped_workload(&pod.id.namespace, &queue_info.service_account)
-    } else {
-        User::nobody()
-    }
-}
-
 impl QuotaState {
     /// The annotations to write with the pod's release, if it does not say what the engine settled on.
     pub fn correction(&self, pod: &Pod) -> Option<Annotations> {
@@ -29,7 +20,7 @@ impl QuotaState {
             Some(user) if has_queue && *user == assignment.user => return None,
             Some(_) => assignment.record().collect(),
             // With a stand-in for a submitter, its author's later pods would be another gang.
-            None if assignment.user.name == stand_in(pod, queue_info).name => {
+            None if assignment.user.name == queue_info.stand_in(&pod.id.namespace).name => {
                 assignment.record_queue().into()
             }
             None => assignment.record_with(&pod.app).collect(),
@@ -54,7 +45,8 @@ impl QuotaState {
         queue_info: &QueueInfo,
         namespace: &NamespaceFacts,
     ) -> Assignment {
-        let user = queue_info.user.clone().unwrap_or_else(|| stand_in(pod, queue_info).into());
+        let user =
+            queue_info.user.clone().unwrap_or_else(|| queue_info.stand_in(&namespace.name).into());
         let first_pod = self.cache.first_pod(&namespace.name, &pod.app, &user);
         // A first pod that only waits in the recovery queue has no queue for others to follow.
         let first_pod = first_pod.filter(|first_pod| {

@@ -175,11 +175,18 @@ impl Engine {
 
         // Two writes, since a later record of the limits replaces one that is still waiting.
         let mut records = Vec::new();
-        if !is_member && stage == Stage::Charged {
-            // The pod that it follows may go before it does. An executor goes with its driver.
-            if follows_workload && pod.workload_role() != Some(MemberRole::Executor) {
+        if !is_member {
+            // The pod whose user it takes may go before it does. An executor goes with its driver, and
+            // a gang's pod that waits follows whichever of the others is left.
+            let keeps_user = if follows_workload {
+                stage == Stage::Charged && pod.workload_role() != Some(MemberRole::Executor)
+            } else {
+                !is_admitted && assignment.user.name != queue_info.stand_in(&namespace.name).name
+            };
+            if keeps_user {
                 records.push(assignment.record_with(&pod.app).collect());
-            } else if queue_info.recorded_queue.as_ref() != Some(&queue) {
+            } else if stage == Stage::Charged && queue_info.recorded_queue.as_ref() != Some(&queue)
+            {
                 records.push(assignment.record_queue().to_vec());
             }
         }
@@ -233,6 +240,10 @@ impl Engine {
             for record in records {
                 self.send(id.clone(), EffectKind::Annotate(record));
             }
+        }
+        // A gated pod's class includes its queue and user, so it would hold up the one that it has left.
+        if !is_member && self.gated(uid).is_some() {
+            self.unpark(uid);
         }
         if is_new_charge && !is_admitted {
             self.queue.wake_at(later(now, RECHECK), Timer::ExceededLimits);

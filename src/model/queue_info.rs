@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use smol_str::SmolStr;
 
 use super::object::{Metadata, PodSpec};
-use super::{AppId, Disruption, Labels, QueuePath, Role, Uid, User, keys};
+use super::{AppId, Disruption, Labels, Namespace, QueuePath, Role, Uid, User, keys};
 
 /// Where berth put a pod. It is written on the pod, so that a restart finds it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -134,6 +134,15 @@ impl Assignment {
 }
 
 impl QueueInfo {
+    /// Stands in for the author of a pod that admission put in no queue.
+    pub fn stand_in(&self, namespace: &Namespace) -> User {
+        if self.is_from_template {
+            User::of_unstamped_workload(namespace, &self.service_account)
+        } else {
+            User::nobody()
+        }
+    }
+
     pub fn new(metadata: &Metadata, spec: &PodSpec) -> Self {
         let annotations = &metadata.annotations;
         let mut tags = metadata.labels.clone();

@@ -35,7 +35,7 @@ fn holds(engine: &Engine) -> Option<Vec<(&UsableBy, &Hold)>> {
 }
 
 /// Whom the pods that were never admitted are charged to. If a namespace has lost its queues and got
-/// them back, such a pod can have followed an admitted one that has gone since.
+/// them back, the pod that such a one follows depends on the order in which an engine saw them.
 fn users_without_record(engine: &Engine) -> BTreeMap<PodUid, UserName> {
     let user = |pod: &Pod| {
         pod.queue_info.as_ref().filter(|info| info.user.is_none())?;

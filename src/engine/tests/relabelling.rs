@@ -185,3 +185,18 @@ fn a_gang_replaces_its_pod_though_its_queue_has_too_many_applications() {
     (0..50).for_each(|_| world.step());
     assert!(world.in_flight.iter().any(|(_, effect)| effect.kind.ungate().is_some()));
 }
+
+#[test]
+fn a_pod_made_while_the_label_was_off_keeps_its_applications_user_when_the_others_have_gone() {
+    let mut world = world([node("a", 9)], WHOLE, None);
+    select(&mut world, true, 9);
+    world.create(member("first", "web").owned_by("ReplicaSet", "web"));
+    world.settle(1);
+    world.create(pod("later").owned_by("ReplicaSet", "web").on("a"));
+    world.settle(1);
+    world.delete("first");
+    world.restart();
+    world.settle(1);
+    let member = world.engine.quotas().member(&"later".into()).unwrap();
+    assert_eq!(&*member.assignment().user.name, "ana");
+}
