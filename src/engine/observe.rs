@@ -66,6 +66,7 @@ impl Engine {
         } else {
             self.untrack(uid, now);
         }
+        self.follow_late_record(uid);
         self.join_workload(uid);
         self.observe_for_reservations(uid, now);
         self.account(uid, now);

@@ -94,6 +94,8 @@ pub struct Gated {
     pub last_wait: Wait,
     /// Its gang's last release went on without it.
     pub is_left_behind: bool,
+    /// It had no `berth.dev/user` when it was last observed.
+    pub lacks_submitter: bool,
     /// Set once its gang has let it go by itself.
     pub spare: Option<Spare>,
 }
