@@ -6,7 +6,7 @@ use clap::error::ErrorKind;
 
 use super::flags::{ClusterFlags, SimulationFlags, accepted, namespace};
 use super::output::{self, BAD, BOLD, eprint, plain, print};
-use crate::explain::preview::{self, WorkloadPreview};
+use crate::explain::preview::{self, UnsizedDriver, WorkloadPreview};
 use crate::model::Namespace;
 use crate::model::syntax::Counted;
 use crate::policy::{Compiled, Files, Policy};
@@ -71,6 +71,13 @@ impl Preview {
             dump,
         ))
         .await?;
+        if let Some(UnsizedDriver { namespace, workload, cause }) = preview.unsized_drivers.first()
+        {
+            eprint(plain(&format!(
+                "warning: the executors of {} are left out, such as {workload} in {namespace}: {cause}",
+                Counted(preview.unsized_drivers.len(), "Spark driver"),
+            )));
+        }
         if self.flags.report.is_json() { output::json(&preview) } else { show(&preview) }?;
         let denied = preview.workloads.iter().filter(|one| one.is_denied()).count();
         ensure!(denied == 0, "the pods of {} would be denied", Counted(denied, "workload"));

@@ -13,8 +13,8 @@ use super::queue::Timer;
 use super::recovery::Recovery;
 use super::workloads::RECHECK;
 use crate::model::{
-    Assignment, BadQuota, IndexMap, IndexSet, MemberRole, Namespace, Pod, PodUid, Quantity,
-    QueueOrder, QueuePath, keys,
+    Assignment, BadQuota, IndexMap, IndexSet, Namespace, Pod, PodUid, Quantity, QueueOrder,
+    QueuePath, keys,
 };
 use crate::policy::Policy;
 use crate::quota::{Affiliation, LimitUse, Member, QuotaCache, Shortfall, Stage};
@@ -153,49 +153,21 @@ impl Engine {
         if self.cache.pod(uid).is_some_and(|pod| self.quota.has_outdated_assignment(pod)) {
             self.quota.cache.remove(uid);
         }
+        let known = self.quota.cache.member(uid).map(|member| member.assignment().clone());
+        let is_member = known.is_some();
         let stage = self.quota_stage(uid, now);
+        let assignment = stage.and_then(|stage| known.or_else(|| self.assign(uid, stage)));
         let pod = self.cache.pod(uid).and_then(|pod| Some((pod, pod.queue_info.as_ref()?)));
-        let Some((mut stage, (pod, queue_info))) = stage.zip(pod) else {
+        let (Some(mut stage), Some(assignment), Some((pod, queue_info))) = (stage, assignment, pod)
+        else {
             self.queue.cancel(&Timer::QuotaLapse(uid.clone()));
             return self.quota.cache.remove(uid);
         };
         let namespace = self.cache.objects().namespace_or_name(&pod.id.namespace);
-        let known = self.quota.cache.member(uid).map(|member| member.assignment().clone());
-        let is_member = known.is_some();
-        let of_workload = self.assignment_from_workload(pod).cloned();
-        let (is_admitted, follows_workload) = (queue_info.user.is_some(), of_workload.is_some());
-        let assignment =
-            known.or(of_workload).unwrap_or_else(|| self.quota.settle(pod, queue_info, &namespace));
-        // No rule places the pod, so it is under no limit, and nothing says that it may not start.
-        if !is_admitted && !follows_workload && pod.node.is_none() && assignment.queue.is_recovery()
-        {
-            return self.quota.cache.remove(uid);
-        }
         let (queue, tree) = (assignment.queue.clone(), &self.quota.cache.tree);
-
-        // Two writes, since a later record of the limits replaces one that is still waiting.
-        let mut records = Vec::new();
-        if !is_member {
-            // The pod whose user it takes may go before it does. An executor goes with its driver, and
-            // a gang's pod that waits follows whichever of the others is left.
-            let keeps_user = if follows_workload {
-                stage == Stage::Charged && pod.workload_role() != Some(MemberRole::Executor)
-            } else {
-                !is_admitted && assignment.user.name != queue_info.stand_in(&namespace.name).name
-            };
-            if keeps_user {
-                records.push(assignment.record_with(&pod.app).collect());
-            } else if stage == Stage::Charged && queue_info.recorded_queue.as_ref() != Some(&queue)
-            {
-                records.push(assignment.record_queue().to_vec());
-            }
-        }
-        if tree.is_draining(&queue) {
-            let limits = tree.record_limits(&assignment, &namespace);
-            if limits != queue_info.recorded_limits {
-                records.push(vec![(keys::QUEUE_LIMITS, limits)]);
-            }
-        }
+        let is_admitted = queue_info.user.is_some();
+        let limits = tree.is_draining(&queue).then(|| tree.record_limits(&assignment, &namespace));
+        let new_limits = limits.filter(|limits| *limits != queue_info.recorded_limits);
 
         if stage == Stage::Waiting
             && namespace.unreadable_limit().is_some()
@@ -235,11 +207,8 @@ impl Engine {
         if stage == Stage::Waiting && self.is_leader {
             self.quota.unreported.insert(uid.clone());
         }
-        if !records.is_empty() {
-            let id = pod.id.clone();
-            for record in records {
-                self.send(id.clone(), EffectKind::Annotate(record));
-            }
+        if let Some(limits) = new_limits {
+            self.send(pod.id.clone(), EffectKind::Annotate(vec![(keys::QUEUE_LIMITS, limits)]));
         }
         // A gated pod's class includes its queue and user, so it would hold up the one that it has left.
         if !is_member && self.gated(uid).is_some() {

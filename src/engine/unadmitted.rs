@@ -18,20 +18,6 @@ impl Engine {
             || self.assignment_from_workload(pod).is_some()
     }
 
-    /// The record of a gated pod's user can land after the pod was placed again as another's.
-    pub(super) fn follow_late_record(&mut self, uid: &PodUid) {
-        let Some(info) = self.cache.pod(uid).and_then(|pod| pod.queue_info.as_ref()) else {
-            return;
-        };
-        let user = info.user.as_ref().map(|user| user.name.clone());
-        let Some(gated) = self.gated_mut(uid) else { return };
-        let lacked_one = std::mem::replace(&mut gated.lacks_submitter, user.is_none());
-        let charged_to = self.quota.cache.member(uid).map(|member| &member.assignment().user.name);
-        if lacked_one && user.is_some() && charged_to != user.as_ref() && !self.is_on_its_way(uid) {
-            self.quota.cache.remove(uid);
-        }
-    }
-
     /// Such a pod is charged whatever the limits. What has quota and still waits for nodes gives it
     /// back if one is now exceeded.
     pub(super) fn recheck_grants(&mut self) {

@@ -121,6 +121,20 @@ impl AdmissionRecord {
     }
 }
 
+impl SizeSources {
+    pub fn of(metadata: &Metadata, spec: &PodSpec) -> Option<Self> {
+        let config_map = |name: &str| {
+            let volume = spec.volumes.iter().find(|volume| volume.name == name)?;
+            Some(volume.config_map.as_ref()?.name.clone())
+        };
+        Some(Self {
+            conf: config_map("spark-conf-volume-driver")?,
+            template: config_map("pod-template-volume"),
+            application: metadata.labels.get(keys::KUBEFLOW_APP).cloned(),
+        })
+    }
+}
+
 impl From<&Owner> for OwnerReference {
     fn from(owner: &Owner) -> Self {
         let Owner { api_version, kind, name, uid, .. } = owner.clone();
@@ -151,19 +165,11 @@ impl WorkloadMember {
                 (metadata.application()?, Some(user.into()), role)
             }
         };
-        let config_map = |name: &str| {
-            let volume = spec.volumes.iter().find(|volume| volume.name == name)?;
-            Some(volume.config_map.as_ref()?.name.clone())
-        };
         let details = || Details {
             labels: metadata.labels.clone(),
             annotations: metadata.annotations.clone(),
             owner: metadata.controller().map(OwnerReference::from),
-            size_sources: config_map("spark-conf-volume-driver").map(|conf| SizeSources {
-                conf,
-                template: config_map("pod-template-volume"),
-                application: metadata.labels.get(keys::KUBEFLOW_APP).cloned(),
-            }),
+            size_sources: SizeSources::of(metadata, spec),
         };
         let has_details = spec.has_our_gate() && role != MemberRole::Executor;
         Some(Arc::new(Self {

@@ -6,17 +6,17 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::member::{Affiliation, AppRef, Member};
-use crate::model::{AppId, Namespace, PodUid, User};
+use crate::model::{AppId, Namespace, Second, User};
 
 #[derive(Clone)]
 pub struct FirstPod {
-    pub uid: PodUid,
+    pub created: Second,
     pub affiliation: Arc<Affiliation>,
 }
 
 impl FirstPod {
     pub(super) fn of(member: &Member) -> Self {
-        Self { uid: member.order.uid().clone(), affiliation: member.affiliation.clone() }
+        Self { created: member.creation_order().0.created, affiliation: member.affiliation.clone() }
     }
 }
 

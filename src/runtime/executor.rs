@@ -167,7 +167,11 @@ async fn carry_out(
         EffectKind::DeletePlaceholder => {
             placeholders::delete(client, pod).await.map_err(|error| outcome_of(&error))?
         }
-        EffectKind::ReadSize(sources) => return workloads::read_size(client, pod, sources).await,
+        EffectKind::ReadSize(sources) => {
+            return workloads::size_reply(
+                workloads::read_size(client, &pod.namespace, sources).await,
+            );
+        }
         EffectKind::ReadVolumes(claims) => return volumes::read(client, pod, claims).await,
         EffectKind::CountFinished(gang) => return succeeded::count(client, gang).await,
     }

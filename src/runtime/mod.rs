@@ -7,6 +7,7 @@ mod api;
 pub mod authority;
 mod callers;
 mod catch_up;
+mod driver_sizes;
 mod dump;
 mod executor;
 pub mod explain;

@@ -1,8 +1,8 @@
 //! Admitting every workload's next pod under the installed policy, and then under another.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 
-use foldhash::HashMap;
 use rayon::prelude::*;
 
 use super::admission::Lookups;
@@ -10,11 +10,9 @@ use super::inventory::Inventory;
 use super::submissions::{Found, Occasion, Submission, pods_that_share_an_application};
 use super::{Cluster, ClusterDump};
 use crate::cache::WatchEvent;
-use crate::engine::{Engine, Input};
+use crate::engine::Input;
 use crate::explain::preview::{Change, Judgement, Preview, What, WorkloadPreview, take_as_bound};
-use crate::model::{
-    MemberRole, Namespace, NamespaceFacts, Pod, PodUid, Resources, Role, User, keys,
-};
+use crate::model::{Assignment, Namespace, Role, User, keys};
 use crate::policy::Policy;
 use crate::webhook::{Admitted, Denial, Trace, Via};
 
@@ -37,16 +35,32 @@ impl Cluster {
         via: Via,
         dump: ClusterDump,
     ) -> Result<Preview, NoSuchNamespace> {
-        let known = |name: Namespace| {
-            dump.cache.objects().namespace(&name).cloned().ok_or(NoSuchNamespace(name))
+        let labelled = |name: Namespace| {
+            let found = dump.cache.objects().namespace(&name).cloned();
+            let mut facts = found.ok_or_else(|| NoSuchNamespace(name.clone()))?;
+            facts.labels.insert(keys::ENFORCE.into(), "true".into());
+            Ok((name, facts))
         };
-        let enforced: Vec<NamespaceFacts> =
-            enforce.into_iter().map(known).collect::<Result<_, _>>()?;
+        let enforced: BTreeMap<_, _> =
+            enforce.into_iter().map(labelled).collect::<Result<_, _>>()?;
         let has_installed_policy = installed.is_some();
         let cluster = Self::fixed(installed.unwrap_or_default(), via, dump);
         let (installed, none) = (cluster.engine.policy(), Inventory::default());
         let inventory = cluster.inventory().unwrap_or(&none);
-        let executors = cluster.executors_of_drivers().await;
+        let objects = cluster.engine.admission_view().objects;
+
+        let accompanied = cluster.engine.read(pods_that_share_an_application);
+        let mut submissions: Vec<_> = (inventory.workloads().collect::<Vec<_>>().into_par_iter())
+            .map(|found| {
+                (found, cluster.submissions(inventory, found, user.as_ref(), &accompanied))
+            })
+            .collect();
+        let drivers = submissions.iter_mut().flat_map(|(_, all)| all).filter(|one| {
+            let facts = objects.namespace_or_name(one.namespace);
+            one.is_admitted_whole(&installed, &facts)
+                || one.is_admitted_whole(&policy, enforced.get(one.namespace).unwrap_or(&facts))
+        });
+        let unsized_drivers = cluster.size_drivers(drivers.collect()).await;
 
         let judge_before = |one: &Submission<'_>| -> Vec<Judgement> {
             let recorded = || {
@@ -64,27 +78,19 @@ impl Cluster {
             };
             one.occasions.iter().map(judge).collect()
         };
-        let accompanied = cluster.engine.read(pods_that_share_an_application);
-        let before: Vec<_> = (inventory.workloads().collect::<Vec<_>>().into_par_iter())
-            .map(|found| {
-                let mut all = cluster.submissions(inventory, found, user.as_ref(), &accompanied);
-                let of_driver = found.2.pods.iter().find_map(|(_, uid)| executors.get(uid));
-                for one in &mut all {
-                    one.executors = of_driver;
-                }
+        let before: Vec<_> = (submissions.into_par_iter())
+            .map(|(found, all)| {
                 (found, all.into_iter().map(|one| (judge_before(&one), one)).collect::<Vec<_>>())
             })
             .collect();
 
-        let objects = cluster.engine.admission_view().objects;
         let had_queues = |namespace: &Namespace| {
             let facts = objects.namespace_or_name(namespace);
             installed.queues.as_ref().is_some_and(|queues| queues.selects(&facts))
         };
         cluster.reload(policy);
         cluster.engine.change(|engine, now| {
-            for mut namespace in enforced {
-                namespace.labels.insert(keys::ENFORCE.into(), "true".into());
+            for namespace in enforced.into_values() {
                 engine.apply(Input::Watch(WatchEvent::Namespace(namespace)), now);
             }
             engine.catch_up(now);
@@ -117,22 +123,7 @@ impl Cluster {
             }
         });
         workloads.retain(|found| !found.changes.is_empty());
-        Ok(Preview { has_installed_policy, examined, workloads })
-    }
-
-    /// What the executors request of each driver that is admitted whole. A driver that has started
-    /// records that, and one that waits has to be sized.
-    async fn executors_of_drivers(&self) -> HashMap<PodUid, Resources> {
-        let of_all = |engine: &Engine| {
-            let pods = engine.cache().pods_from(0);
-            pods.filter_map(|pod| Some((pod.id.uid.clone(), engine.executors_of(pod)?))).collect()
-        };
-        let is_driver = |(pod, _): (&Pod, _)| pod.workload_role() == Some(MemberRole::Driver);
-        if self.engine.read(|engine| engine.waiting().any(is_driver)) {
-            of_all(&self.settled().await.simulation.engine)
-        } else {
-            self.engine.read(of_all)
-        }
+        Ok(Preview { has_installed_policy, examined, workloads, unsized_drivers })
     }
 
     fn compare(
@@ -170,11 +161,23 @@ impl Cluster {
 
     fn judge(&self, one: &Submission<'_>, occasion: Occasion) -> Judgement {
         let (decision, trace) = self.admit_in_preview(one, occasion);
-        let decision = decision.and_then(|admitted| self.check_priority_class(admitted));
+        let mut decision = decision.and_then(|admitted| self.check_priority_class(admitted));
+        if let Ok(Admitted { assignment: Some(assignment), charge: None, .. }) = &mut decision
+            && !occasion.is_new_application
+            && let Some(started) = self.engine.read(|engine| {
+                one.alike(engine).find_map(|pod| engine.assignment_of_unadmitted_gang(pod).cloned())
+            })
+        {
+            *assignment = Assignment { user: assignment.user.clone(), ..started };
+        }
         let mut judgement = Judgement::of(&decision, &trace, &self.engine.policy());
-        if let Ok(Admitted { assignment: Some(assignment), charge, .. }) = &decision {
+        if let Ok(Admitted { assignment: Some(assignment), charge, edits, .. }) = &decision {
             self.engine.read(|engine| {
-                judgement.check_limits(engine, (one.namespace, assignment), &one.demand(engine))
+                judgement.check_limits(
+                    engine,
+                    (one.namespace, assignment),
+                    &one.demand(engine, edits),
+                )
             });
             if charge.is_some() {
                 judgement.deny_if_over_limit();

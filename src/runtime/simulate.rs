@@ -6,15 +6,17 @@ use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use tokio::task::block_in_place;
 
+use super::inventory::Inventory;
 use super::{Cluster, LookupFailed, succeeded, volumes, workloads};
 use crate::engine::{Effect, EffectId, EffectKind, Engine, Input, Outcome, Reply};
 use crate::explain::Simulation;
-use crate::model::PodUid;
+use crate::model::{Namespace, PodUid, SizeSources};
+use crate::spark::{NoSize, Size};
 
 /// Rounds of reads that one simulation may need: a driver is sized and a gang counted, and either can
 /// follow another's release.
 const READS: usize = 4;
-const READS_AT_ONCE: usize = 16;
+pub(super) const READS_AT_ONCE: usize = 16;
 
 /// A copy of the engine that has done all that a leader would do now.
 pub struct Settled {
@@ -108,28 +110,38 @@ impl Cluster {
         has_read
     }
 
+    pub(super) async fn read_size(
+        &self,
+        namespace: &Namespace,
+        sources: &SizeSources,
+    ) -> Result<Box<Size>, NoSize> {
+        match self.client() {
+            Some(client) => workloads::read_size(&client, namespace, sources).await,
+            None => {
+                let none = Inventory::default();
+                workloads::size_in_snapshot(self.inventory().unwrap_or(&none), namespace, sources)
+            }
+        }
+    }
+
     /// `None` unless the effect is a read.
     async fn read_for_simulation(&self, Effect { pod, kind }: &Effect) -> Option<Outcome> {
-        let read =
-            match (kind, self.client()) {
-                (EffectKind::ReadSize(name), Some(client)) => {
-                    workloads::read_size(&client, pod, name).await
-                }
-                (EffectKind::ReadSize(sources), None) => Ok(Reply::Size(
-                    workloads::size_in_snapshot(self.inventory()?, &pod.namespace, sources),
-                )),
-                (EffectKind::CountFinished(gang), Some(client)) => {
-                    succeeded::count(&client, gang).await
-                }
-                (EffectKind::CountFinished(gang), None) => {
-                    Ok(Reply::Finished(self.inventory()?.succeeded.of(gang)))
-                }
-                (EffectKind::ReadVolumes(claims), Some(client)) => {
-                    volumes::read(&client, pod, claims).await
-                }
-                (EffectKind::ReadVolumes(_), None) => Ok(Reply::Volumes(Vec::new())),
-                _ => return None,
-            };
+        let read = match (kind, self.client()) {
+            (EffectKind::ReadSize(sources), _) => {
+                workloads::size_reply(self.read_size(&pod.namespace, sources).await)
+            }
+            (EffectKind::CountFinished(gang), Some(client)) => {
+                succeeded::count(&client, gang).await
+            }
+            (EffectKind::CountFinished(gang), None) => {
+                Ok(Reply::Finished(self.inventory()?.succeeded.of(gang)))
+            }
+            (EffectKind::ReadVolumes(claims), Some(client)) => {
+                volumes::read(&client, pod, claims).await
+            }
+            (EffectKind::ReadVolumes(_), None) => Ok(Reply::Volumes(Vec::new())),
+            _ => return None,
+        };
         Some(read.map_or_else(|failure| failure, Outcome::Ok))
     }
 }

@@ -9,14 +9,15 @@ use super::inventory::{Inventory, Workload};
 use crate::engine::Engine;
 use crate::explain::preview::{Demand, When};
 use crate::model::WorkloadKind::{Deployment, ReplicaSet, ReplicationController, StatefulSet};
-use crate::model::object::PodObject;
+use crate::model::object::{Metadata, PodObject};
 use crate::model::{
-    GameServer, MemberRole, Namespace, Pod, PodUid, Quantity, Resources, Role, User, WorkloadKind,
-    WorkloadName, keys,
+    GameServer, MemberRole, Namespace, NamespaceFacts, Pod, PodField, PodUid, Quantity, Resources,
+    Role, User, WorkloadKind, WorkloadName, keys,
 };
-use crate::policy::Rule;
+use crate::policy::{Policy, Rule};
 use crate::quota::Stage;
-use crate::webhook::{Original, was_sent};
+use crate::spark::{Size, Stated};
+use crate::webhook::{Edit, Original, was_sent};
 use crate::wire::next_pod::{NextPod, as_submitted, remove_setting};
 
 pub type Found<'a> = (&'a Namespace, &'a WorkloadName, &'a Workload);
@@ -24,6 +25,7 @@ pub type Found<'a> = (&'a Namespace, &'a WorkloadName, &'a Workload);
 /// A pod as its creator would submit it.
 pub struct Submission<'a> {
     pub namespace: &'a Namespace,
+    pub name: &'a WorkloadName,
     workload: &'a Workload,
     pub pod: PodObject,
     pub json: String,
@@ -33,8 +35,8 @@ pub struct Submission<'a> {
     /// How many its owner makes at once, as far as its template says.
     replicas: u32,
     surges: bool,
-    /// What the executors of the workload's driver request.
-    pub executors: Option<&'a Resources>,
+    /// What a driver's conf says of its executors.
+    pub size: Option<Box<Size>>,
     pub occasions: &'static [Occasion],
 }
 
@@ -117,6 +119,7 @@ impl Cluster {
             };
             Some(Submission {
                 namespace,
+                name,
                 workload,
                 json: whole.to_string(),
                 game_server: game_server.or_else(of_owner),
@@ -128,7 +131,7 @@ impl Cluster {
                 occasions,
                 replicas: 1,
                 surges,
-                executors: None,
+                size: None,
                 pod,
             })
         };
@@ -186,7 +189,29 @@ impl Submission<'_> {
         own.filter_map(|(_, uid)| engine.cache().pod(uid))
     }
 
-    pub fn demand(&self, engine: &Engine) -> Demand {
+    /// A driver that names a Reservation has its room from that.
+    pub fn is_admitted_whole(&self, policy: &Policy, namespace: &NamespaceFacts) -> bool {
+        let Metadata { labels, annotations, .. } = &self.pod.metadata;
+        Role::of(labels) == Some(Role::Driver)
+            && !annotations.contains_key(keys::RESERVATION)
+            && policy.whole_application(namespace, labels).is_some()
+    }
+
+    /// What a driver's executors request. A rule's annotations can state that too.
+    fn executors(&self, edits: &[Edit]) -> Resources {
+        let mut annotations = self.pod.metadata.annotations.clone();
+        for edit in edits {
+            if let Edit::Set(PodField::Annotation(key), value) = edit {
+                annotations.insert(key.clone(), value.clone());
+            }
+        }
+        let of_conf = self.size.as_deref().cloned().unwrap_or_default();
+        let size = Stated::in_annotations(&annotations).over(of_conf);
+        size.each.times(size.executors)
+    }
+
+    /// `edits` are those of its admission.
+    pub fn demand(&self, engine: &Engine, edits: &[Edit]) -> Demand {
         let pod = Pod::from(self.pod.clone());
         let mut each = Resources::clone(&pod.requests);
         // A LimitRange or another webhook gives a pod the requests that its template lacks.
@@ -202,11 +227,8 @@ impl Submission<'_> {
         let charged = members.find(|member| member.stage == Stage::Charged);
         let mut least = each.times(at_once);
         let namespace = engine.cache().objects().namespace_or_name(self.namespace);
-        if let Some(executors) = self.executors
-            && pod.workload_role() == Some(MemberRole::Driver)
-            && engine.policy().whole_application(&namespace, &self.pod.metadata.labels).is_some()
-        {
-            least.add(executors);
+        if self.is_admitted_whole(engine.policy(), &namespace) {
+            least.add(&self.executors(edits));
         }
         let mut total = each.times(present.max(self.replicas));
         total.raise_to(&least);

@@ -17,23 +17,32 @@ use crate::model::syntax::Quoted;
 use crate::model::{Namespace, PodRef, SizeSources, WorkloadName};
 use crate::spark::{NoSize, Size};
 
-fn read_failed(error: &kube::Error) -> Outcome {
+fn read_failed(error: &kube::Error) -> NoSize {
     match error {
-        kube::Error::Api(status) if status.is_forbidden() => Outcome::Refused(describe(error)),
-        _ => Outcome::Unknown(describe(error)),
+        kube::Error::Api(status) if status.is_forbidden() => NoSize::Forbidden(describe(error)),
+        _ => NoSize::Unanswered(describe(error)),
+    }
+}
+
+/// The engine reads again after a failure, but not after a reply that the conf gives no size.
+pub fn size_reply(size: Result<Box<Size>, NoSize>) -> Result<Reply, Outcome> {
+    match size {
+        Err(NoSize::Forbidden(cause)) => Err(Outcome::Refused(cause)),
+        Err(NoSize::Unanswered(cause)) => Err(Outcome::Unknown(cause)),
+        size => Ok(Reply::Size(size)),
     }
 }
 
 pub async fn read_size(
     client: &Client,
-    pod: &PodRef,
+    namespace: &Namespace,
     sources: &SizeSources,
-) -> Result<Reply, Outcome> {
-    let read = async |name: &str, key: &str| {
-        let api = Api::<ConfigMap>::namespaced(client.clone(), &pod.namespace);
+) -> Result<Box<Size>, NoSize> {
+    let read = async |name: &str, key: &str| -> Result<_, NoSize> {
+        let api = Api::<ConfigMap>::namespaced(client.clone(), namespace);
         let found = get_untrusted(api, name).await.map_err(|error| read_failed(&error))?;
         // Spark makes its ConfigMaps after the pod, so one that is not found may yet come.
-        let missing = || Outcome::Unknown(format!("the ConfigMap {} is not found", Quoted(name)));
+        let missing = || NoSize::Unanswered(format!("the ConfigMap {} is not found", Quoted(name)));
         Ok(found.ok_or_else(missing)?.data.and_then(|mut data| data.remove(key)))
     };
     let conf = read(&sources.conf, CONF_KEY).await?;
@@ -44,11 +53,11 @@ pub async fn read_size(
     if let Some(name) = &sources.application {
         let kind = GroupVersionKind::gvk("sparkoperator.k8s.io", "v1beta2", "SparkApplication");
         let resource = ApiResource::from_gvk(&kind);
-        let api = Api::<DynamicObject>::namespaced_with(client.clone(), &pod.namespace, &resource);
+        let api = Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &resource);
         application = get_untrusted(api, name).await.map_err(|error| read_failed(&error))?;
     }
     let application = application.as_ref().map(|application| &application.data);
-    Ok(Reply::Size(size_of(sources, conf.as_deref(), template.as_deref(), application)))
+    size_of(sources, conf.as_deref(), template.as_deref(), application)
 }
 
 pub fn size_in_snapshot(

@@ -142,13 +142,11 @@ impl Run {
             let Some(user) = pod.queue_info.as_ref().and_then(|info| info.user.as_ref()) else {
                 continue;
             };
-            let first = engine
-                .quotas()
-                .first_pod(&pod.id.namespace, &pod.app, user)
-                .map(|member| member.order.uid());
+            let own = engine.quotas().first_pod(&pod.id.namespace, &pod.app, user);
+            let copy = self.first_pods.get(&pod.id.namespace, &pod.app, user);
             assert_eq!(
-                first,
-                self.first_pods.get(&pod.id.namespace, &pod.app, user).map(|first| &first.uid),
+                own.map(|own| (own.creation_order().0.created, &own.affiliation)),
+                copy.map(|copy| (copy.created, &copy.affiliation)),
                 "admission's first pod"
             );
         }

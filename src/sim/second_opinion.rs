@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::run::Run;
 use crate::cache::{Hold, UsableBy, Waiter};
 use crate::engine::{Effect, EffectId, Engine, Input, Wait};
-use crate::model::{Pod, PodUid, UserName, WaitRecord};
+use crate::model::{Pod, WaitRecord};
 use crate::quota::Stage;
 
 /// What each gated pod waits for, as the message of a failure.
@@ -34,27 +34,12 @@ fn holds(engine: &Engine) -> Option<Vec<(&UsableBy, &Hold)>> {
     all.map(|hold| (!is_past_gate(hold.0)).then_some(hold)).collect()
 }
 
-/// Whom the pods that were never admitted are charged to. If a namespace has lost its queues and got
-/// them back, the pod that such a one follows depends on the order in which an engine saw them.
-fn users_without_record(engine: &Engine) -> BTreeMap<PodUid, UserName> {
-    let user = |pod: &Pod| {
-        pod.queue_info.as_ref().filter(|info| info.user.is_none())?;
-        let member = engine.quotas().member(&pod.id.uid)?;
-        Some((pod.id.uid.clone(), member.assignment().user.name.clone()))
-    };
-    engine.cache().pods_from(0).filter_map(user).collect()
-}
-
 impl Run {
     pub fn check_second_opinion(&self, fresh: &mut Engine) {
         let (leader, now) = (&self.world.engine, self.world.now);
         let mut released = Vec::new();
         while self.answer_reads(fresh.start_reads(now), fresh, &mut released) {}
-        let users = users_without_record(fresh);
         while self.answer_reads(fresh.simulate(None, now), fresh, &mut released) {}
-        if self.settings.is_selected.is_some() && users != users_without_record(leader) {
-            return;
-        }
         let both = || format!("{}\nagainst\n{}", waits(leader), waits(fresh));
         assert!(released.is_empty(), "a fresh engine releases {}\n{}", released.join(" "), both());
         for pod in self.pods().filter(|pod| pod.is_gated()) {

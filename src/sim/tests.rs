@@ -23,8 +23,10 @@ const PREEMPTION_REGRESSIONS: &[u64] = &[
     6032, 11971, 14775, 4048, 4837, 5052, 5071, 6110, 6312, 8496, 145, 2164, 8415, 9539, 6512,
     18970,
 ];
-const RELABELLING_REGRESSIONS: &[u64] =
-    &[234, 371, 970, 1259, 5008, 5271, 10625, 1308, 5342, 2174, 3351, 3658, 2006, 5168, 5669, 5744];
+const RELABELLING_REGRESSIONS: &[u64] = &[
+    234, 371, 970, 1259, 5008, 5271, 10625, 1308, 5342, 2174, 3351, 3658, 2006, 5168, 5669, 5744,
+    3573, 7301,
+];
 
 /// `BERTH_SEEDS=A..B` runs others, and `BERTH_SEEDS=N` prints one seed's effects too.
 fn seeds(usual: u64) -> Range<u64> {

@@ -51,7 +51,10 @@ pub enum NoSize {
     NoProperties(SmolStr),
     #[error("the snapshot lacks the ConfigMap {}; add configmaps to `kubectl get`", syntax::Quoted(.0))]
     NotInSnapshot(SmolStr),
-    /// With the cause of the failed read.
+    /// With the API server's answer.
+    #[error("{0}")]
+    Forbidden(String),
+    /// With the cause of the failed read, which may go better later.
     #[error("{0}")]
     Unanswered(String),
 }

@@ -67,6 +67,10 @@ impl Stated {
         }
     }
 
+    pub fn in_annotations(annotations: &Labels) -> Self {
+        Self::of(&SchedulingOptions::read(annotations).unwrap_or_default(), annotations)
+    }
+
     /// Whether there is no need to wait for the conf.
     pub fn is_complete(&self) -> bool {
         self.executors.is_some_and(|count| count == 0 || self.each.is_some())

@@ -42,7 +42,9 @@ pub fn assign(draft: &mut Draft<'_>, context: &Context<'_>) -> Result<Assignment
 
     let (user, app) = (submitter(pod, context), metadata.application());
     let first_pod = app.as_ref().and_then(|app| (context.first_pod)(app, &user));
-    let is_first = first_pod.as_ref().is_none_or(|first| first.uid == (*metadata.uid).into());
+    // Replicas can differ on which pod of one second was the first, so all of them count as that.
+    let created = metadata.creation_timestamp.into();
+    let is_first = first_pod.as_ref().is_none_or(|first| first.created == created);
     let first_pod =
         first_pod.as_ref().map(|first| &first.affiliation.assignment).or(context.found_first_pod);
     let submission = Submission { user: &user, requested_queue, namespace, tags };

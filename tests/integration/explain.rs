@@ -271,3 +271,32 @@ fn pods_past_the_gate_and_out_of_reach_are_told_as_they_are() {
         explain(&format!("{source} {arguments}")).assert_says(&parts);
     }
 }
+
+#[test]
+fn which_pods_follow_the_first_does_not_depend_on_which_was_last_written_to() {
+    let directory = tempfile::tempdir().unwrap();
+    let queues = "partitions: [{queues: [{name: default, submitacl: '*'}]}]";
+    std::fs::write(directory.path().join("queues.yaml"), queues).unwrap();
+    let member = |name: &str, second: u32, version: u32| {
+        let own = pod(name).ask("user", "ana").ask("app-id", "web").ask("assigned-app", "web");
+        let created = format!("2026-01-01T00:00:0{second}Z");
+        let stored = json!({"uid": name, "creationTimestamp": created, "resourceVersion": version.to_string()});
+        own.ask("assigned-queue", "root.default").on("n0").with(json!({"metadata": stored})).0
+    };
+    for versions in [[1, 2], [2, 1]] {
+        let items = [
+            node("n0", 4).0,
+            member("a", 0, versions[0]),
+            member("b", 0, versions[1]),
+            member("c", 1, 3),
+        ];
+        let snapshot = json!({"kind": "List", "items": items}).to_string();
+        std::fs::write(directory.path().join("all.json"), snapshot).unwrap();
+        let follows = ["a", "b", "c"].map(|name| {
+            let flags = "--snapshot all.json --queues queues.yaml -o json".split(' ');
+            let said = run(berth().current_dir(&directory).args(["explain", name]).args(flags));
+            serde_json::from_str::<Value>(&said.stdout).unwrap()["followsApplication"] == true
+        });
+        assert_eq!(follows, [false, false, true]);
+    }
+}

@@ -419,3 +419,59 @@ fn new_rules_reach_a_stateful_set_only_once_its_pods_have_gone() {
         "db in default, 2 pods queue if it starts again with no pod left: root.old becomes root.new",
     ]);
 }
+
+#[test]
+fn a_new_rule_that_admits_applications_whole_is_judged_with_their_executors() {
+    let queues = "partitions: [{placementrules: [{name: fixed, value: small}],
+                   queues: [{name: small, submitacl: '*', resources: {max: {vcore: 3}}}]}]";
+    let policy = "queues: {file: queues.yaml, clusterLimit: true}";
+    let driver = |name: &str, conf: &str| {
+        let own =
+            pod(name).cpu("1").label("spark-role", "driver").label("spark-app-selector", name);
+        let volume = json!({"name": "spark-conf-volume-driver", "configMap": {"name": conf}});
+        own.ask("user", "ana").spec(json!({"volumes": [volume]})).on("n0").0
+    };
+    let conf = json!({"spark.properties": "spark.executor.instances=3"});
+    let spec = json!({"driver": {"cores": 1}, "executor": {"instances": 4}});
+    let items = [
+        json!({"kind": "ConfigMap", "metadata": {"name": "conf"}, "data": conf}),
+        json!({"kind": "SparkApplication", "metadata": {"name": "next"}, "spec": spec}),
+        installed(&json!({"berth.yaml": policy, "queues.yaml": queues})),
+        node("n0", 4).0,
+        driver("runs", "conf"),
+        driver("unsized", "gone"),
+    ];
+    let snapshot = json!({"kind": "List", "items": items}).to_string();
+    let whole = format!("{policy}\nrules: [{{name: whole, wholeApplication: {{}}}}]");
+    let files = [("all.json", &*snapshot), ("berth.yaml", &whole), ("queues.yaml", queues)];
+    let outcome = preview(&files, "--snapshot all.json --config berth.yaml");
+    outcome.assert_says(&[
+        "pod/runs in default, 1 pod limit driver: a new run could never start: it needs 4 cpu",
+        "next in default, 0 pods limit driver: a new run could never start: it needs 5 cpu",
+    ]);
+    let warning = "1 Spark driver are left out, such as pod/unsized in default: the snapshot lacks";
+    assert!(outcome.stderr.contains(warning), "{}", outcome.stderr);
+}
+
+#[test]
+fn the_next_pod_of_a_gang_from_before_the_label_stays_in_the_queue_where_it_runs() {
+    let queues = "partitions: [{placementrules: [{name: provided}, {name: fixed, value: old}],
+                   queues: [{name: old, submitacl: '*'}, {name: new, submitacl: ana}]}]";
+    let policy = "queues: {file: queues.yaml, namespaceLabels: {berth.dev/enforce: 'true'}}";
+    let owner =
+        json!({"apiVersion": "v1", "kind": "MPIJob", "name": "g", "uid": "g", "controller": true});
+    let mut items = vec![
+        json!({"kind": "Namespace", "metadata": {"name": "default"}}),
+        installed(&json!({"berth.yaml": policy, "queues.yaml": queues})),
+    ];
+    items.extend(["g0", "g1"].map(|name| {
+        let own = pod(name).ask("gang-size", "2").ask("queue", "root.new").on("n0");
+        own.with(json!({"metadata": {"ownerReferences": [owner]}})).0
+    }));
+    let snapshot = json!({"kind": "List", "items": items}).to_string();
+    preview(&[("all.json", &snapshot)], "--snapshot all.json --enforce default --as ana")
+        .assert_says(&[
+            "2 pods queue none becomes root.old",
+            "queue from its next rollout or run: none becomes root.new",
+        ]);
+}

@@ -200,3 +200,101 @@ fn a_pod_made_while_the_label_was_off_keeps_its_applications_user_when_the_other
     let member = world.engine.quotas().member(&"later".into()).unwrap();
     assert_eq!(&*member.assignment().user.name, "ana");
 }
+
+fn charged(world: &World, name: &str) -> String {
+    let assignment = world.engine.quotas().member(&name.into()).unwrap().assignment();
+    format!("{} {}", assignment.queue, assignment.user.name)
+}
+
+/// Only ana may submit to `root.q`, which has two CPUs. Her other pod has one of them.
+fn gang_from_before_the_label(other_rule: &str) -> World {
+    let queues = format!(
+        "partitions: [{{placementrules: [{{name: provided}}, {other_rule}], \
+         queues: [{{name: old, submitacl: '*'}}, \
+         {{name: q, submitacl: ana, resources: {{max: {{vcore: 2}}}}}}]}}]"
+    );
+    let policy = format!("{WHOLE}\nqueues: {{clusterLimit: true}}");
+    let mut world = world([node("a", 9)], WHOLE, None);
+    world.reload(compile(&[("berth.yaml", &policy), ("queues.yaml", &queues)]).policy.unwrap());
+    world.create(member("other", "other"));
+    for name in ["g0", "g1"] {
+        let own = pod(name).annotate(keys::GANG_SIZE, "3").annotate(keys::APP_ID, "g");
+        world.create(own.annotate(keys::QUEUE, "root.q").on("a"));
+    }
+    world.settle(1);
+    world
+}
+
+fn replacement() -> Sample {
+    member("new", "g").annotate(keys::GANG_SIZE, "3").annotate(keys::QUEUE, "root.q")
+}
+
+#[test]
+fn a_running_gang_keeps_its_queue_and_takes_in_a_replacement_from_a_full_one() {
+    with_and_without_restarts(|restart| {
+        let mut world = gang_from_before_the_label("{name: fixed, value: old}");
+        world.create(member("filler", "other"));
+        world.settle(1);
+        world.create(replacement());
+        for _ in 0..2 {
+            restart(&mut world);
+            world.settle(5);
+            assert_eq!(gated(&world), "");
+            for name in ["g0", "g1", "new"] {
+                assert_eq!(charged(&world, name), "root.old ana");
+                assert_eq!(world.annotation(name, keys::ASSIGNED_QUEUE), Some("root.old"));
+            }
+        }
+    });
+}
+
+#[test]
+fn a_gang_that_runs_in_the_recovery_queue_needs_room_only_for_its_new_pod() {
+    with_and_without_restarts(|restart| {
+        let mut world = gang_from_before_the_label("");
+        world.create(replacement());
+        for _ in 0..2 {
+            restart(&mut world);
+            world.settle(5);
+            assert_eq!(gated(&world), "");
+            assert_eq!(charged(&world, "g0"), "root.@recovery@ nobody");
+            assert_eq!(charged(&world, "new"), "root.q ana");
+        }
+    });
+}
+
+#[test]
+fn a_new_leader_charges_a_pod_without_a_submitter_to_the_user_that_the_last_one_chose() {
+    let mut world = world([node("a", 9)], WHOLE, None);
+    select(&mut world, true, 9);
+    let of_web = |pod: Sample| pod.owned_by("ReplicaSet", "web");
+    world.create(of_web(pod("oldest")).on("a"));
+    world.settle(1);
+    let anas = pod("anas").annotate(keys::USER, "ana").annotate(keys::ASSIGNED_QUEUE, "root.q");
+    world.create(of_web(anas.annotate(keys::ASSIGNED_APP, "web")).on("a"));
+    world.settle(1);
+    world.create(of_web(pod("newest")).on("a"));
+    world.settle(1);
+    world.delete("oldest");
+    let before = charged(&world, "newest");
+    world.restart();
+    world.settle(1);
+    assert_eq!(charged(&world, "newest"), before);
+}
+
+#[test]
+fn an_executor_without_a_submitter_stays_its_drivers_users_when_the_driver_has_gone() {
+    with_and_without_restarts(|restart| {
+        let mut world = world([node("a", 9)], WHOLE, None);
+        select(&mut world, true, 3);
+        world.create(driver("x", 1));
+        world.settle(1);
+        let executor = pod("x1").label(keys::SPARK_APP, "x").label(keys::SPARK_ROLE, "executor");
+        world.create(executor.on("a"));
+        world.settle(1);
+        world.delete("x");
+        restart(&mut world);
+        world.settle(1);
+        assert_eq!(charged(&world, "x1"), "root.q ana");
+    });
+}

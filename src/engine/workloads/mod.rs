@@ -354,16 +354,6 @@ impl Engine {
         members.filter_map(|uid| self.cache.pod(uid))
     }
 
-    /// What the executors request that a driver waits with, or was admitted with.
-    pub fn executors_of(&self, driver: &Pod) -> Option<Resources> {
-        let is_its_own = |workload: &&Workload| workload.driver.as_ref() == Some(&driver.id.uid);
-        let workload = self.workloads.of(driver).filter(is_its_own)?;
-        match workload.request() {
-            Some(request) => Some(request.cost_of_others(&self.cache)),
-            None => workload.admission.as_ref().map(|record| record.each.times(record.count)),
-        }
-    }
-
     /// The pod that requests quota for this pod's queued workload, and gets its Events.
     pub fn first_of_workload(&self, uid: &PodUid) -> Option<&PodUid> {
         self.queued_workload_of(uid).map(|(request, _)| request.first())

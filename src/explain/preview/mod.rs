@@ -10,6 +10,7 @@ use smol_str::SmolStr;
 
 use crate::model::{Namespace, QueuePath, UserName, WorkloadName};
 use crate::policy::Origin;
+use crate::spark::NoSize;
 
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -20,6 +21,16 @@ pub struct Preview {
     pub examined: usize,
     /// Those that would be denied, or for which anything changes.
     pub workloads: Vec<WorkloadPreview>,
+    #[serde(skip)]
+    pub unsized_drivers: Vec<UnsizedDriver>,
+}
+
+/// A Spark driver that would be admitted whole, and whose conf could not be read.
+#[derive(Debug)]
+pub struct UnsizedDriver {
+    pub namespace: Namespace,
+    pub workload: WorkloadName,
+    pub cause: NoSize,
 }
 
 #[derive(Debug, Serialize)]
