@@ -214,7 +214,8 @@ impl Engine {
         if !is_member && self.gated(uid).is_some() {
             self.unpark(uid);
         }
-        if is_new_charge && !is_admitted {
+        // Neither kind of pod was asked whether it fits.
+        if is_new_charge && !(is_admitted && is_member) {
             self.queue.wake_at(later(now, RECHECK), Timer::ExceededLimits);
         }
         if is_new_charge {

@@ -168,35 +168,34 @@ impl Simulation {
     }
 
     fn waiting(&self, pod: &Pod, messages: &[String]) -> Waiting {
-        let (uid, reason) = (&pod.id.uid, self.engine.wait_of(pod));
+        let reason = self.engine.wait_of(pod);
         let (place, queue_length) = queues::place_in_line(&self.engine, pod).unzip();
         let mut details: Vec<_> = messages.iter().map(|text| without_gate_prefix(text)).collect();
         let refusal = waiters_of(pod).into_iter().find_map(|waiter| self.refusals.get(&waiter?));
         details.extend(refusal.map(RecordedEvent::in_words));
-        // Only the pods that could go with the gang's first get an Event.
-        let is_in_gang = matches!(pod.workload_role(), Some(MemberRole::Gang(_)));
-        if reason == Wait::Application && is_in_gang && details.is_empty() {
-            details.push(
-                match (self.engine.first_of_workload(uid), self.engine.refusal_of_gang(pod)) {
-                    (Some(_), _) => "its gang has no room for all its pods, \
-                                 on the nodes that no older one waits for"
-                        .into(),
-                    (None, Some(refusal)) => without_gate_prefix(&refusal.to_string()),
-                    (None, None) => {
-                        "its gang is not complete; only pods of the first's queue and user count"
-                            .into()
-                    }
-                },
-            );
-        }
-        let is_driver = pod.workload_role() == Some(MemberRole::Driver);
-        if reason == Wait::Application && is_driver && details.is_empty() {
-            details.push("berth waits for the ConfigMap that gives its executors' size".into());
+        if reason == Wait::Application && details.is_empty() {
+            details.extend(self.wait_of_workload(pod));
         }
         if let placeholders @ 1.. = self.engine.placeholders_for(pod) {
             details.push(PodEvent::NodesOrdered(placeholders).to_string());
         }
         Waiting { reason, details, place, queue_length }
+    }
+
+    /// For a pod that has had no Event, as only those do that could go with their gang's first.
+    fn wait_of_workload(&self, pod: &Pod) -> Option<String> {
+        let text = match pod.workload_role()? {
+            MemberRole::Executor => return None,
+            MemberRole::Driver => "berth waits for the ConfigMap that gives its executors' size",
+            MemberRole::Gang(_) if self.engine.first_of_workload(&pod.id.uid).is_some() => {
+                "its gang has no room for all its pods, on the nodes that no older one waits for"
+            }
+            MemberRole::Gang(_) => match self.engine.refusal_of_gang(pod) {
+                Some(refusal) => return Some(without_gate_prefix(&refusal.to_string())),
+                None => "its gang is not complete; only pods of the first's queue and user count",
+            },
+        };
+        Some(text.into())
     }
 
     fn survey(&self, placer: &Placer<'_>, into: &mut Explanation) {

@@ -58,19 +58,20 @@ impl Applications {
         payer
     }
 
-    /// Counts a pod out. Returns its application, if that has no other pod.
-    pub fn remove_pod(&mut self, member: &Member, payer: &Payer) -> Option<Box<Application>> {
-        let of_payer = self.0.get_mut(payer)?;
-        let application = of_payer.get_mut(&member.id())?;
+    /// Counts a pod out. Its application ends if that has no other.
+    pub fn remove_pod(&mut self, member: &Member, payer: &Payer, tree: &mut Tree) {
+        let Some(of_payer) = self.0.get_mut(payer) else { return };
+        let Some(application) = of_payer.get_mut(&member.id()) else { return };
         application.pods -= 1;
         if application.pods > 0 {
-            return None;
+            return;
         }
-        let ended = of_payer.remove(&member.id());
+        of_payer.remove(&member.id());
         if of_payer.is_empty() {
             self.0.remove(payer);
         }
-        ended
+        tree.count_namespace(&payer.queue, &member.affiliation.namespace, false);
+        tree.leave(&payer.queue);
     }
 }
 

@@ -196,11 +196,7 @@ impl QuotaCache {
                 self.by_id.remove(&member.id());
             }
         }
-        if self.applications.remove_pod(&member, &payer).is_none() {
-            return;
-        }
-        self.tree.count_namespace(&payer.queue, &member.affiliation.namespace, false);
-        self.tree.leave(&payer.queue);
+        self.applications.remove_pod(&member, &payer, &mut self.tree);
     }
 
     pub fn set(&mut self, uid: &PodUid, stage: Stage, cost: &Arc<Resources>) {

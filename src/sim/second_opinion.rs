@@ -2,6 +2,7 @@
 //! who waits and why, on who has quota meanwhile, and on the room that is held.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use super::run::Run;
 use crate::cache::{Hold, UsableBy, Waiter};
@@ -25,13 +26,26 @@ pub fn waits(engine: &Engine) -> String {
 /// `None` if a pod past the gate has one or is counted on a node, since only the leader has read that
 /// pod's volumes and seen the scheduler refuse it. A Reservation's hold is left out, as it stays where
 /// it was first placed.
-fn holds(engine: &Engine) -> Option<Vec<(&UsableBy, &Hold)>> {
+fn holds(engine: &Engine) -> Option<BTreeMap<UsableBy, &Hold>> {
     if engine.cache().assumed_pods() > 0 {
         return None;
     }
     let is_past_gate = |by: &UsableBy| matches!(by, UsableBy::Waiter(Waiter::Pod(uid)) if !engine.cache().pod(uid).unwrap().is_gated());
     let all = engine.cache().holds().filter(|(by, _)| !matches!(by, UsableBy::Stage(_)));
-    all.map(|hold| (!is_past_gate(hold.0)).then_some(hold)).collect()
+    all.map(|(by, hold)| (!is_past_gate(by)).then(|| (without_user(by), hold))).collect()
+}
+
+/// Across a relabelling, the user in a gang's id is that of the pod which an engine saw first. Each of
+/// the simulator's gangs has an application id of its own.
+fn without_user(by: &UsableBy) -> UsableBy {
+    let mut by = by.clone();
+    if let UsableBy::Order(id, _)
+    | UsableBy::Waiter(Waiter::Workload(id))
+    | UsableBy::Preemptor(Waiter::Workload(id), _) = &mut by
+    {
+        Arc::make_mut(id).user = None;
+    }
+    by
 }
 
 impl Run {
@@ -59,9 +73,7 @@ impl Run {
             );
             assert!(lacks_both || wait == reasons[&pod.id.uid], "the reasons differ\n{}", both());
         }
-        // Across a relabelling, the user in a gang's id depends on which pod an engine saw first.
-        let is_comparable = self.settings.is_selected.is_none();
-        if let Some((own, other)) = holds(leader).zip(holds(fresh)).filter(|_| is_comparable) {
+        if let Some((own, other)) = holds(leader).zip(holds(fresh)) {
             assert!(own == other, "the holds differ {own:?} {other:?}\n{}", both());
         }
     }

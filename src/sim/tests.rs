@@ -25,7 +25,7 @@ const PREEMPTION_REGRESSIONS: &[u64] = &[
 ];
 const RELABELLING_REGRESSIONS: &[u64] = &[
     234, 371, 970, 1259, 5008, 5271, 10625, 1308, 5342, 2174, 3351, 3658, 2006, 5168, 5669, 5744,
-    3573, 7301,
+    3573, 7301, 231,
 ];
 
 /// `BERTH_SEEDS=A..B` runs others, and `BERTH_SEEDS=N` prints one seed's effects too.
