@@ -214,7 +214,7 @@ impl Engine {
         if !is_member && self.gated(uid).is_some() {
             self.unpark(uid);
         }
-        // Neither kind of pod was asked whether it fits.
+        // A pod that arrives charged, or has no submitter, may never have been held to a limit.
         if is_new_charge && !(is_admitted && is_member) {
             self.queue.wake_at(later(now, RECHECK), Timer::ExceededLimits);
         }

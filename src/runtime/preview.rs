@@ -12,7 +12,7 @@ use super::{Cluster, ClusterDump};
 use crate::cache::WatchEvent;
 use crate::engine::Input;
 use crate::explain::preview::{Change, Judgement, Preview, What, WorkloadPreview, take_as_bound};
-use crate::model::{Assignment, Namespace, Role, User, keys};
+use crate::model::{Assignment, Namespace, Pod, Role, User, keys};
 use crate::policy::Policy;
 use crate::webhook::{Admitted, Denial, Trace, Via};
 
@@ -62,26 +62,9 @@ impl Cluster {
         });
         let unsized_drivers = cluster.size_drivers(drivers.collect()).await;
 
-        let judge_before = |one: &Submission<'_>| -> Vec<Judgement> {
-            let recorded = || {
-                cluster.engine.read(|engine| {
-                    one.alike(engine)
-                        .find_map(|pod| pod.queue_info.as_ref()?.recorded_queue.clone())
-                })
-            };
-            let judge = |occasion: &Occasion| {
-                if has_installed_policy {
-                    cluster.judge(one, *occasion)
-                } else {
-                    Judgement::in_queue(recorded())
-                }
-            };
-            one.occasions.iter().map(judge).collect()
-        };
+        let judge_before = |one| (cluster.judge_as_installed(&one, has_installed_policy), one);
         let before: Vec<_> = (submissions.into_par_iter())
-            .map(|(found, all)| {
-                (found, all.into_iter().map(|one| (judge_before(&one), one)).collect::<Vec<_>>())
-            })
+            .map(|(found, all)| (found, all.into_iter().map(judge_before).collect::<Vec<_>>()))
             .collect();
 
         let had_queues = |namespace: &Namespace| {
@@ -126,6 +109,19 @@ impl Cluster {
         Ok(Preview { has_installed_policy, examined, workloads, unsized_drivers })
     }
 
+    /// For each occasion. With no installed policy, only the queue that its pods record is known.
+    fn judge_as_installed(&self, one: &Submission<'_>, has_policy: bool) -> Vec<Judgement> {
+        let recorded = |pod: &Pod| pod.queue_info.as_ref()?.recorded_queue.clone();
+        let judge = |occasion: &Occasion| {
+            if has_policy {
+                self.judge(one, *occasion)
+            } else {
+                Judgement::in_queue(self.engine.read(|engine| one.alike(engine).find_map(recorded)))
+            }
+        };
+        one.occasions.iter().map(judge).collect()
+    }
+
     fn compare(
         &self,
         submission: &Submission<'_>,
@@ -162,6 +158,7 @@ impl Cluster {
     fn judge(&self, one: &Submission<'_>, occasion: Occasion) -> Judgement {
         let (decision, trace) = self.admit_in_preview(one, occasion);
         let mut decision = decision.and_then(|admitted| self.check_priority_class(admitted));
+        // Admission does not know that the gate will move the pod to where its gang runs.
         if let Ok(Admitted { assignment: Some(assignment), charge: None, .. }) = &mut decision
             && !occasion.is_new_application
             && let Some(started) = self.engine.read(|engine| {

@@ -45,9 +45,10 @@ impl Engine {
 
     /// Where a gang's pod has started without a submitter. The gate moves the gang's next pod there.
     pub fn assignment_of_unadmitted_gang(&self, pod: &Pod) -> Option<&Assignment> {
-        let is_in_gang = matches!(pod.workload_role(), Some(MemberRole::Gang(_)));
-        let member =
-            (is_in_gang && !has_submitter(pod)).then(|| self.quota.cache.member(&pod.id.uid))??;
+        if has_submitter(pod) || !matches!(pod.workload_role(), Some(MemberRole::Gang(_))) {
+            return None;
+        }
+        let member = self.quota.cache.member(&pod.id.uid)?;
         self.has_started_in_a_queue(member).then(|| member.assignment())
     }
 
