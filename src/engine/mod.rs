@@ -293,12 +293,13 @@ impl Engine {
             || self.reconcile_next_workload(now)
             || self.read_next_preemption_record(now)
             || self.reconcile_next_reservation(now)
-            || self.follow_next_plan(now)
             || self.review_late_holds(now)
             || self.find_room_for_next_pending(now)
             || self.follow_guarantees(now)
             || self.follow_guard(now)
             || self.restore_next_record(now)
+            // A plan's checks leave out the pods that have quota and no node, so those are found first.
+            || self.follow_next_plan(now)
         {
             return true;
         }

@@ -14,7 +14,7 @@ use crate::model::object::PodObject;
 use crate::model::options::Level;
 use crate::model::{Assignment, MemberRole, Pod, PodRef, PodUid, Release, Resources};
 use crate::place::{Placer, Snapshot};
-use crate::quota::LimitUse;
+use crate::quota::{LimitUse, Member};
 
 /// How many nodes are named for each reason.
 const EXAMPLES: usize = 5;
@@ -80,8 +80,11 @@ impl Simulation {
             into.outcome = Outcome::Ended;
             return;
         };
-        into.queue =
-            self.engine.quotas().member(uid).map(|member| member.assignment().queue.clone());
+        let assignment = self.engine.quotas().member(uid).map(Member::assignment);
+        into.queue = assignment.map(|own| own.queue.clone());
+        if let Some(Assignment { user, .. }) = assignment {
+            into.user = user.name.clone();
+        }
         self.describe_gang(pod, into);
         let Some(unbound) = &pod.unbound else { return into.describe_bound(object) };
         let first = self.engine.first_of_workload(uid).unwrap_or(uid);

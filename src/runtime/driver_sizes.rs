@@ -39,8 +39,9 @@ impl Cluster {
             return Ok(None);
         };
         let size = self.read_size(driver.namespace, &sources).await.or_else(|cause| {
-            let record =
-                pod.workload.as_ref().and_then(|own| own.admission.as_ref()).ok_or(cause)?;
+            let record = pod.workload.as_ref().and_then(|own| own.admission.as_ref());
+            // A driver that berth could not size was admitted with no executors.
+            let record = record.filter(|record| record.count > 0).ok_or(cause)?;
             let (executors, each) = (record.count, record.each.clone());
             Ok(Size { executors, each, ..Size::default() }.into())
         });

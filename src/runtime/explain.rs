@@ -16,7 +16,8 @@ use crate::engine::Input;
 use crate::explain::{self, Explanation, Simulation};
 use crate::model::object::PodObject;
 use crate::model::{
-    GroupName, MemberRole, Namespace, Pod, PodName, PodRef, ResourceVersion, User, UserName, keys,
+    GroupName, MemberRole, Namespace, Pod, PodName, PodRef, QueueInfo, ResourceVersion, User,
+    UserName, keys,
 };
 use crate::webhook::{Admitted, Denial, Trace};
 use crate::wire::next_pod::NextPod;
@@ -73,9 +74,10 @@ impl Cluster {
         let _only_one = self.simulating.lock().await;
         let is_copy = user.is_some();
         let recorded = || {
-            let metadata = &live.as_ref()?.metadata;
+            let PodObject { metadata, spec, .. } = live.as_ref()?;
             User::recorded(&metadata.annotations)
                 .or_else(|| metadata.is_daemon().then(User::controller_manager))
+                .or_else(|| Some(QueueInfo::new(metadata, spec).stand_in(&namespace)))
         };
         let creator = next.creator(user).or_else(recorded).unwrap_or_else(User::nobody);
         let (mut explanation, decision) = self.trace(&next, namespace, creator).await?;

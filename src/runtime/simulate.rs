@@ -115,13 +115,11 @@ impl Cluster {
         namespace: &Namespace,
         sources: &SizeSources,
     ) -> Result<Box<Size>, NoSize> {
-        match self.client() {
-            Some(client) => workloads::read_size(&client, namespace, sources).await,
-            None => {
-                let none = Inventory::default();
-                workloads::size_in_snapshot(self.inventory().unwrap_or(&none), namespace, sources)
-            }
+        if let Some(client) = self.client() {
+            return workloads::read_size(&client, namespace, sources).await;
         }
+        let none = Inventory::default();
+        workloads::size_in_snapshot(self.inventory().unwrap_or(&none), namespace, sources)
     }
 
     /// `None` unless the effect is a read.

@@ -300,3 +300,19 @@ fn which_pods_follow_the_first_does_not_depend_on_which_was_last_written_to() {
         assert_eq!(follows, [false, false, true]);
     }
 }
+
+#[test]
+fn a_pod_that_was_never_admitted_is_explained_as_the_user_that_it_is_charged_to() {
+    let directory = tempfile::tempdir().unwrap();
+    let queues = "partitions: [{placementrules: [{name: user, create: true}], queues: [{name: root, submitacl: '*'}]}]";
+    let owner = json!({"apiVersion": "batch/v1", "kind": "Job", "name": "old", "uid": "old", "controller": true});
+    let old = pod("old-0").on("n0").with(json!({"metadata": {"ownerReferences": [owner]}}));
+    let snapshot = json!({"kind": "List", "items": [node("n0", 4).0, old.0]}).to_string();
+    for (name, text) in [("queues.yaml", queues), ("all.json", &snapshot)] {
+        std::fs::write(directory.path().join(name), text).unwrap();
+    }
+    let flags = "explain old-0 --snapshot all.json --queues queues.yaml".split(' ');
+    let user = "system:serviceaccount:default:default";
+    run(berth().current_dir(&directory).args(flags))
+        .assert_says(&[&format!("gives root.{user}"), &format!("as user {user}")]);
+}

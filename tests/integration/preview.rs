@@ -475,3 +475,29 @@ fn the_next_pod_of_a_gang_from_before_the_label_stays_in_the_queue_where_it_runs
             "queue from its next rollout or run: none becomes root.new",
         ]);
 }
+
+#[test]
+fn a_driver_that_waits_for_quota_already_is_told_if_it_could_no_longer_start_at_all() {
+    let queues = "partitions: [{placementrules: [{name: fixed, value: small}],
+                   queues: [{name: small, submitacl: '*', resources: {max: {vcore: 4}}}]}]";
+    let policy = "queues: {file: queues.yaml, clusterLimit: true}
+rules: [{name: whole, wholeApplication: {}}]";
+    let queued =
+        |name: &str| pod(name).cpu("1").ask("user", "ana").ask("assigned-queue", "root.small");
+    let driver = queued("driver").label("spark-role", "driver").label("spark-app-selector", "x");
+    let driver = driver.ask("executor-resources", "cpu=1").ask("executors", "3");
+    let items = [
+        node("n0", 8).0,
+        installed(&json!({"berth.yaml": policy, "queues.yaml": queues})),
+        queued("holder").on("n0").0,
+        driver.spec(json!({"schedulingGates": [{"name": "berth.dev/wait"}]})).0,
+    ];
+    let snapshot = json!({"kind": "List", "items": items}).to_string();
+    let larger = policy.replace(
+        "wholeApplication: {}",
+        "wholeApplication: {}, enforce: true, match: {role: driver}, set: {annotations: {berth.dev/executors: '9'}}",
+    );
+    let files = [("all.json", &*snapshot), ("berth.yaml", &larger), ("queues.yaml", queues)];
+    preview(&files, "--snapshot all.json --config berth.yaml")
+        .assert_says(&["a new run could never start: it needs 10 cpu"]);
+}

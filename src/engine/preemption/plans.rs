@@ -62,7 +62,8 @@ pub enum Phase {
     DryRun(IndexSet<PodUid>),
     /// Waiting for the record and the nominations to be written.
     Recording,
-    /// Taken over from an earlier leader. The claimant may still have to be sized or have its volumes read.
+    /// Taken over from an earlier leader. The claimant, or a workload that has quota beside it, may still
+    /// have to be sized or have its volumes read.
     Adopted,
     /// Evicting the victims, and then waiting for them to go.
     Evicting,
@@ -194,6 +195,9 @@ impl Engine {
             }
             Phase::Adopted if self.claim_of(first, now).is_none() => {
                 return if now < deadline { Ok(later(now, POLL_PERIOD)) } else { Err(End::Failed) };
+            }
+            Phase::Adopted if self.has_untried_restored_grant() => {
+                return Ok(later(now, POLL_PERIOD));
             }
             Phase::Adopted => Phase::Evicting,
             Phase::Evicting if self.workloads.is_draining => return Ok(until),

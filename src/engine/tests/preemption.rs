@@ -3,8 +3,8 @@
 use serde_json::json;
 
 use crate::engine::{EffectKind, Input, Preemption};
-use crate::model::keys;
 use crate::model::target::REQUIRED;
+use crate::model::{Quantity, keys};
 use crate::samples::{Sample, compile, node, pod};
 use crate::sim::World;
 
@@ -410,4 +410,34 @@ fn a_gang_that_has_given_its_quota_back_still_preempts_by_its_parents_guarantee(
     world.settle(DELAY);
     world.settle(1);
     assert_eq!((evicted(&world).len(), world.outcome("g0")), (2, "nominated=n0"));
+}
+
+#[test]
+fn a_new_leader_keeps_a_plan_beside_pods_of_its_queue_that_have_quota_and_no_node() {
+    let pending = vec![queued("large", "owner", 7).gated()];
+    let member = |name| in_gang(queued(name, "owner", 4), "g", 2).owned_by("Job", "g").gated();
+    for others in [pending, ["g0", "g1"].map(member).into()] {
+        let mut world = World::new([node("n0", 8)]);
+        let unguaranteed = "[{name: lent}, {name: owner}]";
+        configure(&mut world, "preemption: Evict, minRunTime: 0s", unguaranteed);
+        world.api.grace_period = jiff::SignedDuration::from_secs(120);
+        fill(&mut world, "lent", "n0", 8);
+        others.into_iter().for_each(|pod| world.create(pod));
+        world.settle(1);
+        world.put_node(node("elsewhere", 20).with(json!({"spec": {"unschedulable": true}})));
+        let guaranteed = "[{name: lent}, {name: owner, resources: {guaranteed: {vcore: 6}}}]";
+        configure(&mut world, "preemption: Evict, minRunTime: 0s", guaranteed);
+        begin_claim(&mut world, queued("claimant", "owner", 2), 2);
+        let used = &world.engine.quotas().tree.get("root.owner").unwrap().used;
+        assert!(used.resources.cpu > Quantity::units(6));
+
+        world.in_flight.clear();
+        world.restart();
+        world.settle(1);
+        let victims = evicted(&world);
+        assert_eq!(victims.len(), 2);
+        victims.iter().for_each(|victim| world.delete(victim));
+        world.settle(1);
+        assert_eq!(world.outcome("claimant"), "nominated=n0");
+    }
 }

@@ -144,6 +144,7 @@ fn a_pod_stuck_terminating_holds_quota_for_five_minutes() {
         json!({"metadata": {"deletionTimestamp": at(30)}, "spec": {"schedulingGates": null}});
     world.create(admitted("stuck", "ana", "root.q").with(stuck).on("a"));
     world.create(admitted("next", "ana", "root.q"));
+    world.settle(0);
     world.settle(329);
     assert_eq!((world.outcome("next"), world.reasons("next")), ("gated", vec!["WaitingForQuota"]));
     assert_eq!(world.engine.next_wakeup(at(329)), Some(at(330)));

@@ -107,6 +107,16 @@ impl Engine {
             && (entitlement == Entitlement::Borrower || self.is_behind_own_workload(id))
     }
 
+    /// Whether it is not yet known if some workload with a restored grant has nodes. That lasts for
+    /// [`TAKEOVER`] at most.
+    pub(in crate::engine) fn has_untried_restored_grant(&self) -> bool {
+        let all = self.workloads.all.values();
+        let untried = all.filter(|own| own.restored_until.is_some() && !own.has_been_tried());
+        untried
+            .filter_map(|own| own.payer.as_ref())
+            .any(|payer| !self.preemptions.has_plan(&payer.pod))
+    }
+
     /// Takes a restored grant back, unless the same pod asks for the workload's quota in time.
     pub(super) fn check_restored_grant(
         &mut self,

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::Id;
 use crate::engine::Engine;
-use crate::model::{Assignment, MemberRole, Pod, PodUid};
+use crate::model::{Assignment, MemberRole, Pod, PodUid, QueuePath};
 use crate::quota::Member;
 
 fn has_submitter(pod: &Pod) -> bool {
@@ -32,7 +32,7 @@ impl Engine {
     fn runs_in_recovery(&self, pod: &Pod) -> bool {
         let queue = self.quota.cache.member(&pod.id.uid).map(|member| &member.assignment().queue);
         let queue = queue.or_else(|| pod.queue_info.as_ref()?.recorded_queue.as_ref());
-        pod.node.is_some() && queue.is_some_and(|queue| queue.is_recovery())
+        pod.node.is_some() && queue.is_some_and(QueuePath::is_recovery)
     }
 
     fn may_change_queue(&self, uid: &PodUid) -> bool {

@@ -41,6 +41,8 @@ struct SettingKey {
 struct BrokenLimit {
     queue: QueuePath,
     limit: LimitUse,
+    /// The workload could not start even in an empty queue.
+    never_fits: bool,
     message: String,
     origin: Option<Origin>,
 }
@@ -203,7 +205,8 @@ impl Judgement {
             } else {
                 (message, origin)
             };
-            self.limits.push(BrokenLimit { queue, limit, message, origin });
+            let never_fits = least > limit.max;
+            self.limits.push(BrokenLimit { queue, limit, never_fits, message, origin });
         }
     }
 
@@ -250,11 +253,12 @@ impl Judgement {
         if let (None, Some(what)) = (&before.unreadable_limit, &self.unreadable_limit) {
             changes.push((what.clone(), None));
         }
-        for BrokenLimit { queue, limit, message, origin } in &self.limits {
+        for BrokenLimit { queue, limit, never_fits, message, origin } in &self.limits {
             let was_broken = before.limits.iter().any(|old| {
                 (&old.queue, &old.limit.holder, &old.limit.resource)
                     == (queue, &limit.holder, &limit.resource)
                     && old.limit.max <= limit.max
+                    && (old.never_fits || !never_fits)
             });
             if !was_broken {
                 let what = What::OverLimit { queue: queue.clone(), message: message.clone() };
