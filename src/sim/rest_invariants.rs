@@ -95,7 +95,7 @@ impl Run {
             }
     }
 
-    fn fresh_engine(&self) -> Engine {
+    pub fn fresh_engine(&self) -> Engine {
         let (api, now) = (&self.world.api, self.world.now);
         let mut engine = Engine::new(self.world.engine.policy().clone(), Cache::default());
         let nodes = api.node_facts.values().cloned().map(WatchEvent::Node);
@@ -125,10 +125,8 @@ impl Run {
         for pod in self.pods().filter(|pod| !pod.is_gated()) {
             let charge = |engine: &Engine| {
                 let member = engine.quotas().member(&pod.id.uid)?;
-                let Assignment { queue, user, .. } = member.assignment().clone();
-                // A pod that never had the gate may have followed a first pod that has gone since.
-                let is_recorded = pod.queue_info.as_ref()?.user.is_some();
-                Some((member.stage, queue, is_recorded.then_some(user)))
+                let Assignment { queue, user, .. } = member.assignment();
+                Some((member.stage, queue.clone(), user.name.clone()))
             };
             assert_eq!(charge(engine), charge(&fresh), "of {}", pod.id.name());
             let is_nominated = pod

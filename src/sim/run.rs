@@ -195,6 +195,7 @@ impl Run {
             for pause in [0, 6, 6, 16, 310, 6, 16, 310, 6, 16, 16] {
                 self.pass(SignedDuration::from_secs(pause));
                 self.settle();
+                self.check_plans_survive();
             }
             if self.plans.preempted.len() == before {
                 return self.check_preemption_is_over();

@@ -4,6 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use jiff::SignedDuration;
+
 use super::run::Run;
 use crate::cache::{Hold, UsableBy, Waiter};
 use crate::engine::{Effect, EffectId, Engine, Input, Wait};
@@ -76,6 +78,26 @@ impl Run {
         if let Some((own, other)) = holds(leader).zip(holds(fresh)) {
             assert!(own == other, "the holds differ {own:?} {other:?}\n{}", both());
         }
+    }
+
+    /// A plan that the leader would keep at its next check is one that a new leader keeps too.
+    pub fn check_plans_survive(&self) {
+        let (leader, now) = (&self.world.engine, self.world.now);
+        if leader.plans().next().is_none() {
+            return;
+        }
+        let [own, other] = [leader.clone(), self.fresh_engine()].map(|mut engine| {
+            engine.begin_simulation(now);
+            let mut released = Vec::new();
+            while self.answer_reads(engine.start_reads(now), &mut engine, &mut released) {}
+            for at in [now, now + SignedDuration::from_secs(16)] {
+                while self.answer_reads(engine.simulate(None, at), &mut engine, &mut released) {}
+            }
+            let plans = engine.plans().filter(|(_, plan)| !plan.victims.is_empty());
+            let victims = plans.flat_map(|(_, plan)| plan.victims);
+            victims.map(|(pod, _)| pod.name()).collect::<BTreeSet<_>>()
+        });
+        assert!(own.is_subset(&other), "a fresh engine waits for {other:?}, and not for {own:?}");
     }
 
     /// Returns whether any of the effects was a read.

@@ -4,9 +4,10 @@ use serde_json::json;
 
 use crate::engine::{EffectKind, Input, Preemption};
 use crate::model::target::REQUIRED;
-use crate::model::{Quantity, keys};
+use crate::model::{Quantity, Resources, keys};
 use crate::samples::{Sample, compile, node, pod};
 use crate::sim::World;
+use crate::spark::Size;
 
 pub const QUEUES: &str =
     "[{name: lent}, {name: other}, {name: owner, resources: {guaranteed: {vcore: 8}}}]";
@@ -416,8 +417,13 @@ fn a_gang_that_has_given_its_quota_back_still_preempts_by_its_parents_guarantee(
 fn a_new_leader_keeps_a_plan_beside_pods_of_its_queue_that_have_quota_and_no_node() {
     let pending = vec![queued("large", "owner", 7).gated()];
     let member = |name| in_gang(queued(name, "owner", 4), "g", 2).owned_by("Job", "g").gated();
-    for others in [pending, ["g0", "g1"].map(member).into()] {
+    let conf = json!({"name": "spark-conf-volume-driver", "configMap": {"name": "conf"}});
+    let driver = of_spark(queued("driver", "owner", 4), "x", "driver");
+    let driver = vec![driver.with(json!({"spec": {"volumes": [conf]}})).gated()];
+    for others in [pending, ["g0", "g1"].map(member).into(), driver] {
         let mut world = World::new([node("n0", 8)]);
+        let each = Resources::clone(&queued("", "owner", 4).facts().requests);
+        world.api.sizes.insert("conf".into(), Size { executors: 1, each, ..Size::default() });
         let unguaranteed = "[{name: lent}, {name: owner}]";
         configure(&mut world, "preemption: Evict, minRunTime: 0s", unguaranteed);
         world.api.grace_period = jiff::SignedDuration::from_secs(120);
@@ -431,8 +437,8 @@ fn a_new_leader_keeps_a_plan_beside_pods_of_its_queue_that_have_quota_and_no_nod
         let used = &world.engine.quotas().tree.get("root.owner").unwrap().used;
         assert!(used.resources.cpu > Quantity::units(6));
 
-        world.in_flight.clear();
         world.restart();
+        world.settle(0);
         world.settle(1);
         let victims = evicted(&world);
         assert_eq!(victims.len(), 2);
