@@ -193,8 +193,8 @@ impl Units {
 }
 
 impl Candidates {
-    /// Starts with no pods. Fails unless a guarantee covers the claimant.
-    pub fn new(tree: &Tree, claimant: Claimant, discounts: Discounts) -> Result<Self, Obstacle> {
+    /// Starts with no pods.
+    pub fn new(tree: &Tree, claimant: Claimant, discounts: Discounts) -> Self {
         let own_queue = |path: &str| {
             let mut own = OwnQueue::default();
             let Some(queue) = tree.get(path) else { return own };
@@ -214,11 +214,7 @@ impl Candidates {
             own
         };
         let own: Vec<_> = claimant.queue.lineage().map(own_queue).collect();
-        let deepest = own.iter().rfind(|queue| !queue.guaranteed.is_empty());
-        if deepest.ok_or(Obstacle::NotGuaranteed)?.beyond_guarantee != Resources::default() {
-            return Err(Obstacle::BeyondGuarantee);
-        }
-        Ok(Self {
+        Self {
             claimant,
             discounts,
             own,
@@ -228,7 +224,16 @@ impl Candidates {
             applications: IndexMap::default(),
             classes: Vec::new(),
             pods: Vec::new(),
-        })
+        }
+    }
+
+    /// Fails unless a guarantee covers the claimant.
+    pub fn within_guarantee(self) -> Result<Self, Obstacle> {
+        let deepest = self.own.iter().rfind(|queue| !queue.guaranteed.is_empty());
+        if deepest.ok_or(Obstacle::NotGuaranteed)?.beyond_guarantee != Resources::default() {
+            return Err(Obstacle::BeyondGuarantee);
+        }
+        Ok(self)
     }
 
     /// What the claimant lacks under the maxima above it, with no eviction.

@@ -126,7 +126,9 @@ impl Run {
             let charge = |engine: &Engine| {
                 let member = engine.quotas().member(&pod.id.uid)?;
                 let Assignment { queue, user, .. } = member.assignment();
-                Some((member.stage, queue.clone(), user.name.clone()))
+                // The API server may have refused the record for longer than berth tries to write it.
+                let is_recorded = pod.queue_info.as_ref()?.recorded_queue.is_some();
+                Some((member.stage, queue.clone(), is_recorded.then(|| user.name.clone())))
             };
             assert_eq!(charge(engine), charge(&fresh), "of {}", pod.id.name());
             let is_nominated = pod

@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use jiff::SignedDuration;
 
+use super::owners::Kind;
 use super::run::Run;
 use crate::cache::{Hold, UsableBy, Waiter};
-use crate::engine::{Effect, EffectId, Engine, Input, Wait};
+use crate::engine::{Effect, EffectId, Engine, Input, Preemption, Wait};
 use crate::model::{Pod, WaitRecord};
 use crate::quota::Stage;
 
@@ -86,18 +87,31 @@ impl Run {
         if leader.plans().next().is_none() {
             return;
         }
+        let later = now + SignedDuration::from_secs(16);
         let [own, other] = [leader.clone(), self.fresh_engine()].map(|mut engine| {
             engine.begin_simulation(now);
             let mut released = Vec::new();
             while self.answer_reads(engine.start_reads(now), &mut engine, &mut released) {}
-            for at in [now, now + SignedDuration::from_secs(16)] {
+            for at in [now, later] {
                 while self.answer_reads(engine.simulate(None, at), &mut engine, &mut released) {}
             }
-            let plans = engine.plans().filter(|(_, plan)| !plan.victims.is_empty());
-            let victims = plans.flat_map(|(_, plan)| plan.victims);
-            victims.map(|(pod, _)| pod.name()).collect::<BTreeSet<_>>()
+            engine
         });
-        assert!(own.is_subset(&other), "a fresh engine waits for {other:?}, and not for {own:?}");
+        let has_plan = |engine: &Engine, pod: &Pod| match engine.preemption_for(&pod.id.uid, later)
+        {
+            Some(Preemption::UnderWay(plan)) => !plan.victims.is_empty(),
+            _ => false,
+        };
+        // Only the leader remembers the rack of a node that has been removed.
+        let names_removed_node = |pod: &Pod| matches!(&self.owner_of(&pod.id.name()).kind, Kind::Laddered(node) if !self.world.api.node_facts.contains_key(node.as_str()));
+        for pod in self.pods().filter(|pod| pod.node.is_none() && !names_removed_node(pod)) {
+            let has_started = other.cache().position(&pod.id.uid).is_some();
+            assert!(
+                has_started || !has_plan(&own, pod) || has_plan(&other, pod),
+                "a fresh engine drops the plan of {}",
+                pod.id.name()
+            );
+        }
     }
 
     /// Returns whether any of the effects was a read.

@@ -251,11 +251,7 @@ impl Engine {
     }
 
     /// The queues' accounts as this claimant sees them. The caller adds the pods.
-    pub(super) fn candidates_for(
-        &self,
-        claim: &Claim,
-        leaving: &Leaving<'_>,
-    ) -> Result<Candidates, Obstacle> {
+    pub(super) fn candidates_for(&self, claim: &Claim, leaving: &Leaving<'_>) -> Candidates {
         let (quotas, mut discounts) = (&self.quota.cache, Discounts::default());
         for member in leaving.soon.iter().filter_map(|uid| quotas.member(uid)) {
             discounts.add_leaving(&member.assignment().queue, &member.cost);

@@ -224,8 +224,9 @@ impl Engine {
         let (rest, mut leaving) = (self.planned_victims(first), self.leaving(first, now));
         leaving.soon.retain(|uid| !rest.contains(uid));
         let summary = (!plan.has_evicted).then(|| self.summary_of(&plan.record));
-        let checked =
-            self.check_claimant(&claim, now).and_then(|()| self.candidates_for(&claim, &leaving));
+        let checked = self
+            .check_claimant(&claim, now)
+            .and_then(|()| self.candidates_for(&claim, &leaving).within_guarantee());
         let candidates = checked.map_err(|_| End::Failed)?;
         let has_quota = candidates.short_of_quota() == Resources::default();
         self.check_victims(candidates, &rest, &plan.record.short, &SpentBudgets::default(), now)
@@ -267,7 +268,10 @@ impl Engine {
     fn will_start(&self, claim: &Claim, plan: &Plan, now: Timestamp) -> bool {
         let leaving = self.leaving(claim.first(), now);
         let candidates = self.candidates_for(claim, &leaving);
-        if !candidates.is_ok_and(|candidates| candidates.short_of_quota() == Resources::default()) {
+        // Once pods have been evicted, dropping the plan would only waste that.
+        if candidates.short_of_quota() != Resources::default()
+            || !plan.has_evicted && candidates.within_guarantee().is_err()
+        {
             return false;
         }
         let overlay = self.overlay_without(claim.first(), leaving.soon);

@@ -74,7 +74,9 @@ impl Engine {
     fn begin_copy(&self, claim: &Claim, now: Timestamp) -> Result<PartialCopy, Obstacle> {
         self.check_claimant(claim, now)?;
         let search = Search {
-            candidates: self.candidates_for(claim, &self.leaving(claim.first(), now))?,
+            candidates: self
+                .candidates_for(claim, &self.leaving(claim.first(), now))
+                .within_guarantee()?,
             nodes: Nodes::default(),
             capacity: self.cache.capacity().clone(),
             obstacles: Obstacles::default(),
@@ -233,7 +235,7 @@ impl Engine {
             return Err(None);
         }
         self.check_claimant(claim, now)?;
-        let candidates = self.candidates_for(claim, &leaving)?;
+        let candidates = self.candidates_for(claim, &leaving).within_guarantee()?;
         let before = self.overlay_without(claim.first(), leaving.soon);
         let mut after = before.clone();
         for uid in &victims {

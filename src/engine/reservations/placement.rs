@@ -114,12 +114,15 @@ impl Engine {
                 hold.eligible = Eligible::InService;
             }
         }
-        let rank = |(node, info)| {
+        let rank = |(node, info): (_, &NodeInfo)| {
             let FreeRoom { at_its_turn, uncontested } = self.free_for_hold(hold, node, info, now);
             let counts = [&uncontested, &at_its_turn, &hold.room_if_emptied(node, info)]
                 .map(|room| room.holds(&hold.size));
+            // A hold that lacks room would take what a plan's victims free there.
+            let has_plan =
+                info.holds.iter().any(|other| matches!(other.usable_by, UsableBy::Preemptor(..)));
             (
-                node.taints.len(),
+                (node.taints.len(), has_plan),
                 Reverse((counts[0], counts[1], uncontested.cpu, uncontested.memory)),
                 &node.name,
                 counts,
