@@ -105,6 +105,10 @@ impl Run {
         // Only the leader remembers the rack of a node that has been removed.
         let names_removed_node = |pod: &Pod| matches!(&self.owner_of(&pod.id.name()).kind, Kind::Laddered(node) if !self.world.api.node_facts.contains_key(node.as_str()));
         for pod in self.pods().filter(|pod| pod.node.is_none() && !names_removed_node(pod)) {
+            // A fresh engine may read the conf that did not come in time for the leader.
+            if self.world.reasons(&pod.id.name()).contains(&"SizeUnknown") {
+                continue;
+            }
             let has_started = other.cache().position(&pod.id.uid).is_some();
             assert!(
                 has_started || !has_plan(&own, pod) || has_plan(&other, pod),
