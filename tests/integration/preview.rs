@@ -482,14 +482,14 @@ fn a_driver_that_waits_for_quota_already_is_told_if_it_could_no_longer_start_at_
                    queues: [{name: small, submitacl: '*', resources: {max: {vcore: 4}}}]}]";
     let policy = "queues: {file: queues.yaml, clusterLimit: true}
 rules: [{name: whole, wholeApplication: {}}]";
-    let queued =
+    let admitted =
         |name: &str| pod(name).cpu("1").ask("user", "ana").ask("assigned-queue", "root.small");
-    let driver = queued("driver").label("spark-role", "driver").label("spark-app-selector", "x");
+    let driver = admitted("driver").label("spark-role", "driver").label("spark-app-selector", "x");
     let driver = driver.ask("executor-resources", "cpu=1").ask("executors", "3");
     let items = [
         node("n0", 8).0,
         installed(&json!({"berth.yaml": policy, "queues.yaml": queues})),
-        queued("holder").on("n0").0,
+        admitted("holder").on("n0").0,
         driver.spec(json!({"schedulingGates": [{"name": "berth.dev/wait"}]})).0,
     ];
     let snapshot = json!({"kind": "List", "items": items}).to_string();

@@ -428,7 +428,9 @@ fn a_new_leader_keeps_a_plan_beside_pods_of_its_queue_that_have_quota_and_no_nod
         configure(&mut world, "preemption: Evict, minRunTime: 0s", unguaranteed);
         world.api.grace_period = jiff::SignedDuration::from_secs(120);
         fill(&mut world, "lent", "n0", 8);
-        others.into_iter().for_each(|pod| world.create(pod));
+        for pod in others {
+            world.create(pod);
+        }
         world.settle(1);
         world.put_node(node("elsewhere", 20).with(json!({"spec": {"unschedulable": true}})));
         let guaranteed = "[{name: lent}, {name: owner, resources: {guaranteed: {vcore: 6}}}]";
@@ -442,7 +444,9 @@ fn a_new_leader_keeps_a_plan_beside_pods_of_its_queue_that_have_quota_and_no_nod
         world.settle(1);
         let victims = evicted(&world);
         assert_eq!(victims.len(), 2);
-        victims.iter().for_each(|victim| world.delete(victim));
+        for victim in &victims {
+            world.delete(victim);
+        }
         world.settle(1);
         assert_eq!(world.outcome("claimant"), "nominated=n0");
     }
