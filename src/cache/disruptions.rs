@@ -39,6 +39,10 @@ impl Disruptions {
         self.namespace_of.keys()
     }
 
+    pub fn has_budgets(&self) -> bool {
+        !self.budgets.is_empty()
+    }
+
     pub fn budgets_in(&self, namespace: &Namespace) -> usize {
         self.budgets.get(namespace).map_or(0, BTreeMap::len)
     }

@@ -12,7 +12,7 @@ use strum::VariantNames;
 
 use super::demo;
 use super::files::read_objects;
-use super::output::{ReportFlags, eprint};
+use super::output::{ReportFlags, eprint, plain};
 use super::reload::{self, Texts};
 use crate::model::{Namespace, User, WorkloadName, syntax};
 use crate::policy::{Compiled, Policy, Severity, Sources};
@@ -196,8 +196,18 @@ impl ClusterFlags {
         let clients = self.kube.connect_or_suggest().await?;
         let client = clients.retrying.clone();
         let dump = ClusterDump::of_cluster(clients).await?;
+        warn_of_unlisted(&dump);
         let policy = accepted(self.policy.or_installed(&client).await?)?;
         Ok((Cluster::fixed(policy, via, dump), client.default_namespace().into()))
+    }
+}
+
+pub fn warn_of_unlisted(dump: &ClusterDump) {
+    if let Some(first) = dump.unlisted.first() {
+        let kinds: Vec<_> = dump.unlisted.iter().map(|fault| &*fault.plural).collect();
+        let text =
+            format!("warning: the answer takes there to be no {}: {first}", kinds.join(", "));
+        eprint(plain(&text));
     }
 }
 

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use clap::error::ErrorKind;
 
-use super::flags::{ClusterFlags, SimulationFlags, accepted, namespace};
+use super::flags::{ClusterFlags, SimulationFlags, accepted, namespace, warn_of_unlisted};
 use super::output::{self, BAD, BOLD, eprint, plain, print};
 use crate::explain::preview::{self, UnsizedDriver, WorkloadPreview};
 use crate::model::Namespace;
@@ -74,7 +74,7 @@ impl Preview {
         if let Some(UnsizedDriver { namespace, workload, cause }) = preview.unsized_drivers.first()
         {
             eprint(plain(&format!(
-                "warning: the executors of {} are left out, such as {workload} in {namespace}: {cause}",
+                "warning: the executors of {} may be left out, such as {workload} in {namespace}: {cause}",
                 Counted(preview.unsized_drivers.len(), "Spark driver"),
             )));
         }
@@ -93,6 +93,7 @@ impl Preview {
         let clients = kube.connect_or_suggest().await?;
         let stored = last_good::read_public(&clients.retrying).await?;
         let (dump, forbidden) = ClusterDump::with_workloads(clients).await?;
+        warn_of_unlisted(&dump);
         for fault in forbidden {
             eprint(format_args!("warning: {fault}. Those that have pods are judged by their pods"));
         }

@@ -326,7 +326,8 @@ impl Candidates {
         self.pods.push(Candidate { uid: pod.id.uid.clone(), class, node, started: pod.started });
     }
 
-    /// A stable counting sort. Pods on none of the `nodes` come last.
+    /// A counting sort. Pods on none of the `nodes` come last. A node's pods go by UID, so that every
+    /// replica and `berth explain` choose alike among equal victims.
     pub(super) fn sort_by_node(&mut self, nodes: usize) {
         let (unsorted, mut next) = (self.pods.clone(), vec![0; nodes + 2]);
         for pod in &unsorted {
@@ -337,6 +338,9 @@ impl Candidates {
             let place = &mut next[pod.node().unwrap_or(nodes)];
             self.pods[*place] = pod;
             *place += 1;
+        }
+        for on_node in self.pods.chunk_by_mut(|one, other| one.node == other.node) {
+            on_node.sort_unstable_by(|one, other| one.uid.cmp(&other.uid));
         }
     }
 
@@ -359,9 +363,10 @@ impl Candidates {
                 None => units.push([at]),
             }
         }
-        for (Members { drivers, gang, executors }, whole) in
-            by_application.iter().zip(self.applications.values())
-        {
+        let mut applications: Vec<_> =
+            by_application.iter().zip(self.applications.values()).collect();
+        applications.sort_by_key(|(own, _)| (own.drivers.first(), own.gang.first()));
+        for (Members { drivers, gang, executors }, whole) in applications {
             let is_gang_whole = gang.len() == whole.gang;
             if !is_gang_whole {
                 units.left_out.extend(gang);

@@ -147,7 +147,7 @@ impl Trial<usize> for Solver<'_> {
     }
 
     fn is_allowed(&mut self) -> bool {
-        let checked = self.losses.check(|name| self.short.get(name) > Quantity::ZERO);
+        let checked = self.check();
         if let Err(obstacle) = checked {
             self.obstacles.0.insert(obstacle);
         }
@@ -187,6 +187,10 @@ impl<'a> Solver<'a> {
             goal: Goal::Quota(0),
             obstacles: search.obstacles.clone(),
         }
+    }
+
+    fn check(&self) -> Result<(), Obstacle> {
+        self.losses.check(|name| self.short.get(name) > Quantity::ZERO)
     }
 
     fn set_all_evicted(&mut self, units: &[usize], is_evicted: bool) {
@@ -245,7 +249,7 @@ impl<'a> Solver<'a> {
         let count = self.units.len();
         let subset =
             |bits: u32| (0..count).filter(|unit| bits & 1 << unit != 0).collect::<Vec<_>>();
-        let mut sufficient = Vec::new();
+        let mut sufficient = BTreeMap::new();
         // In Gray code, each subset differs from the one before by a single unit.
         for step in 0..1_u32 << count {
             let bits = step ^ step >> 1;
@@ -256,16 +260,26 @@ impl<'a> Solver<'a> {
             if let Some(short) = self.room.fit().filter(|_| self.losses.has_quota()) {
                 self.short = short;
                 self.short.raise_to(&self.search.candidates.short_of_quota());
-                if self.is_allowed() {
-                    sufficient.push(subset(bits));
-                }
+                sufficient.insert(bits, self.check());
             }
         }
         if let Some(last) = count.checked_sub(1) {
             self.set_evicted(&last, false);
         }
-        sufficient.sort_by_cached_key(|units| self.cost_of(units));
-        sufficient
+        let mut allowed = Vec::new();
+        for (&bits, checked) in &sufficient {
+            let is_needless = |unit: usize| {
+                bits & 1_u32 << unit != 0 && sufficient.contains_key(&(bits ^ 1_u32 << unit))
+            };
+            match checked {
+                Ok(()) => allowed.push(subset(bits)),
+                // The rule may be about a victim that the claimant does not need.
+                Err(_) if (0..count).any(is_needless) => {}
+                Err(obstacle) => _ = self.obstacles.0.insert(*obstacle),
+            }
+        }
+        allowed.sort_by_cached_key(|units| self.cost_of(units));
+        allowed
     }
 
     /// One set of victims for each domain where the claimant can be given room, the cheapest first.

@@ -52,7 +52,7 @@ pub enum NotAdmitted {
 pub struct Lookups {
     namespace: NamespaceFacts,
     game_server: Result<Option<GameServer>, LookupFailed>,
-    first_pod: Option<Assignment>,
+    pub first_pod: Option<Assignment>,
     /// The name under which to charge a pod that sets `spec.nodeName`. `None` charges nothing.
     charge_as: Option<PodName>,
     /// Takes the pod to be the first of its application, whatever pods there are.

@@ -1,4 +1,4 @@
-//! Sizing the Spark drivers that `berth preview` judges, whether they wait, run or are only templates.
+//! Reading the confs of the Spark drivers that `berth preview` judges, for their executors.
 
 use futures::{StreamExt, stream};
 
@@ -6,45 +6,32 @@ use super::Cluster;
 use super::simulate::READS_AT_ONCE;
 use super::submissions::Submission;
 use crate::explain::preview::UnsizedDriver;
-use crate::model::{Pod, SizeSources};
-use crate::spark::{NoSize, Size, Stated};
+use crate::model::{Role, SizeSources};
 
 impl Cluster {
-    /// Returns the drivers whose size could not be read.
-    pub(super) async fn size_drivers(
+    /// Takes each workload's submissions. Sizes their drivers, and adds an executor where there is none.
+    /// Returns the drivers whose conf could not be read.
+    pub(super) async fn add_executors(
         &self,
-        drivers: Vec<&mut Submission<'_>>,
+        workloads: Vec<&mut Vec<Submission<'_>>>,
     ) -> Vec<UnsizedDriver> {
-        let size = async |driver: &mut Submission<'_>| match self.size_of(driver).await {
-            Ok(size) => {
-                driver.size = size;
-                None
+        let add = async |all: &mut Vec<Submission<'_>>| {
+            let has_executor = all.iter().any(|one| one.role() == Some(Role::Executor));
+            let driver = all.iter_mut().find(|one| one.role() == Some(Role::Driver))?;
+            if let Some(sources) = SizeSources::of(&driver.pod.metadata, &driver.pod.spec) {
+                match self.read_size(driver.namespace, &sources).await {
+                    Ok(size) => driver.size = Some(size),
+                    Err(cause) => {
+                        let (namespace, workload) = (driver.namespace.clone(), driver.name.clone());
+                        return Some(UnsizedDriver { namespace, workload, cause });
+                    }
+                }
             }
-            Err(cause) => {
-                let (namespace, workload) = (driver.namespace.clone(), driver.name.clone());
-                Some(UnsizedDriver { namespace, workload, cause })
-            }
+            let executor = driver.executor().filter(|_| !has_executor);
+            all.extend(executor);
+            None
         };
-        let outcomes = stream::iter(drivers).map(size).buffered(READS_AT_ONCE);
+        let outcomes = stream::iter(workloads).map(add).buffered(READS_AT_ONCE);
         outcomes.filter_map(std::future::ready).collect().await
-    }
-
-    /// The size in the driver's conf, or failing that the one that it was admitted with. `None` if only
-    /// its annotations say anything.
-    async fn size_of(&self, driver: &Submission<'_>) -> Result<Option<Box<Size>>, NoSize> {
-        let (pod, metadata) = (Pod::from(driver.pod.clone()), &driver.pod.metadata);
-        let is_stated = Stated::in_annotations(&metadata.annotations).is_complete();
-        let Some(sources) = SizeSources::of(metadata, &driver.pod.spec).filter(|_| !is_stated)
-        else {
-            return Ok(None);
-        };
-        let size = self.read_size(driver.namespace, &sources).await.or_else(|cause| {
-            let record = pod.workload.as_ref().and_then(|own| own.admission.as_ref());
-            // A driver that berth could not size was admitted with no executors.
-            let record = record.filter(|record| record.count > 0).ok_or(cause)?;
-            let (executors, each) = (record.count, record.each.clone());
-            Ok(Size { executors, each, ..Size::default() }.into())
-        });
-        size.map(Some)
     }
 }

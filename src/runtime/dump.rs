@@ -39,6 +39,8 @@ pub struct ClusterDump {
     pub stored_policy: Option<ConfigMap>,
     /// How many objects of each kind a file had that berth does not read.
     pub passed_over: BTreeMap<SmolStr, usize>,
+    /// The kinds that could not be listed, and are taken to have no objects.
+    pub unlisted: Vec<CannotList>,
     /// For what a file cannot give: whole pods, and drivers' ConfigMaps.
     clients: Option<Clients>,
 }
@@ -46,7 +48,7 @@ pub struct ClusterDump {
 #[derive(Debug, thiserror::Error)]
 #[error("cannot list {plural}: {cause}")]
 pub struct CannotList {
-    plural: String,
+    pub plural: String,
     cause: String,
     pub is_forbidden: bool,
 }
@@ -95,7 +97,7 @@ impl ClusterDump {
                 "ConfigMap" if object.name == install::LAST_GOOD_POLICY => {
                     dump.stored_policy = Some(object.read()?)
                 }
-                "ConfigMap" if dump.inventory.add_config_map(object.read()?) => {}
+                "ConfigMap" => dump.inventory.add_config_map(object.read()?),
                 other => match other.parse() {
                     Ok(kind) => {
                         if kind == WorkloadKind::Job {
@@ -167,12 +169,15 @@ impl ClusterDump {
         list(client, None, |node: NodeObject| all.take(node)).await?;
         list(client, None, |namespace: NamespaceObject| all.take(namespace)).await?;
         list(client, None, |server: GameServerObject| all.take(server)).await?;
-        // These only add detail, so a user who may not list them still gets an answer.
-        list(client, None, |job: JobObject| all.take(job)).await.ok();
-        list(client, None, |class: DeviceClassObject| all.take(class)).await.ok();
-        list(client, None, |slice: ResourceSliceObject| all.take(slice)).await.ok();
-        list(client, None, |budget: BudgetObject| all.take(budget)).await.ok();
-        list(client, None, |class: PriorityClassObject| all.take(class)).await.ok();
+        // A user who may not list these still gets an answer.
+        let outcomes = [
+            list(client, None, |job: JobObject| all.take(job)).await,
+            list(client, None, |class: DeviceClassObject| all.take(class)).await,
+            list(client, None, |slice: ResourceSliceObject| all.take(slice)).await,
+            list(client, None, |budget: BudgetObject| all.take(budget)).await,
+            list(client, None, |class: PriorityClassObject| all.take(class)).await,
+        ];
+        all.unlisted = outcomes.into_iter().filter_map(Result::err).collect();
         list(client, None, |reservation| all.reservations.push(reservation)).await?;
         Ok(all)
     }

@@ -12,7 +12,7 @@ use super::Cluster;
 use super::subject::Found;
 pub use super::subject::{ExplainError, Subject};
 use crate::cache::{Kind, WatchEvent};
-use crate::engine::Input;
+use crate::engine::{Effect, EffectKind, Input, PodEvent};
 use crate::explain::{self, Explanation, Simulation};
 use crate::model::object::PodObject;
 use crate::model::{
@@ -23,6 +23,7 @@ use crate::webhook::{Admitted, Denial, Trace};
 use crate::wire::next_pod::NextPod;
 use crate::wire::patch;
 
+const NO_BUDGETS: &str = "the snapshot has no PodDisruptionBudget, so none protects these victims";
 const NOT_ON_THE_POD: &str = "the pod lacks some of the values that the rules give now: it was not sent to berth, it set spec.nodeName, or the rules are newer";
 
 /// A [`Question`] as the query of `/explain`. With no name, the body is the pod or workload.
@@ -54,6 +55,13 @@ pub fn narrow(whole: &Value) -> Result<PodObject, ExplainError> {
     Ok(pod)
 }
 
+fn forbidden_conf<'a>(effects: &'a [Effect], driver: &Pod) -> Option<&'a str> {
+    effects.iter().find_map(|Effect { pod, kind }| match kind {
+        EffectKind::Event(PodEvent::SizeForbidden(cause)) if *pod == driver.id => Some(&**cause),
+        _ => None,
+    })
+}
+
 impl Cluster {
     pub async fn explain(&self, question: Question) -> Result<Explanation, ExplainError> {
         let refusal = match &question.subject {
@@ -62,7 +70,19 @@ impl Cluster {
             }
             _ => None,
         };
-        let explanation = self.explain_pod(question).await?;
+        let namespace = question.namespace.clone();
+        let recorded = match &question.subject {
+            Subject::Live(name) if question.user.is_none() => Some(name.clone()),
+            _ => None,
+        };
+        let explanation = match (self.explain_pod(question).await, recorded) {
+            (Err(fault @ ExplainError::ConfForbidden(_)), Some(name)) => {
+                let mut said = self.explain_from_records(&namespace, name).await?;
+                said.notes.push(fault.to_string());
+                return Ok(said);
+            }
+            (explanation, _) => explanation?,
+        };
         // A workload with no pods is explained by admitting its template, so berth's own answer is newer.
         let refusal = refusal.filter(|event| explanation.has_pods() || !event.is_berths_denial());
         Ok(explanation.with_refusal(refusal.as_ref()))
@@ -79,8 +99,17 @@ impl Cluster {
                 .or_else(|| metadata.is_daemon().then(User::controller_manager))
                 .or_else(|| Some(QueueInfo::new(metadata, spec).stand_in(&namespace)))
         };
-        let creator = next.creator(user).or_else(recorded).unwrap_or_else(User::nobody);
+        let known = next.creator(user).or_else(recorded);
+        let assumed = known.is_none().then(|| next.assumed_creator(&namespace)).flatten();
+        let creator = known.or(assumed.clone()).unwrap_or_else(User::nobody);
         let (mut explanation, decision) = self.trace(&next, namespace, creator).await?;
+        if let Some(User { name, .. }) = assumed.filter(|_| !explanation.placement_rules.is_empty())
+        {
+            let note = format!(
+                "nothing records who makes its pods, so that is taken to be {name}; see --as"
+            );
+            explanation.notes.push(note);
+        }
         explanation.workload = workload;
         explanation.notes.append(&mut next.warnings);
 
@@ -113,7 +142,9 @@ impl Cluster {
                 );
                 let first = Pod::from(object.clone());
                 let mut total = first.requests.times(next.replicas);
-                total.add(&next.executors);
+                if let Some(size) = &next.executors {
+                    total.add(&size.each.times(size.executors));
+                }
                 let is_one_request = total == *first.requests
                     || matches!(first.workload_role(), Some(MemberRole::Gang(_)));
                 if let Some(assignment) = admitted.assignment.filter(|_| !is_one_request) {
@@ -131,7 +162,17 @@ impl Cluster {
         // The answer stands without them, for a user who may not read Events.
         self.heed_refusals(&mut simulation).await.ok();
         let effects = self.simulate(&mut simulation, Some(&pod.id.uid)).await;
+        // Only berth's server reads with berth's own rights.
+        if let Some(cause) = forbidden_conf(&effects, &pod).filter(|_| !self.is_live()) {
+            return Err(ExplainError::ConfForbidden(cause.into()));
+        }
         simulation.conclude(&object, effects, &mut explanation);
+        let has_victims =
+            explanation.preemption.as_ref().is_some_and(|plan| !plan.victims.is_empty());
+        let is_snapshot = !self.is_live() && self.client().is_none();
+        if has_victims && is_snapshot && !simulation.engine.cache().disruptions.has_budgets() {
+            explanation.notes.push(NO_BUDGETS.into());
+        }
         if explanation.gang.is_some() && explanation.outcome == explain::Outcome::Placed {
             self.simulate(&mut simulation, None).await;
             simulation.describe_gang(&pod, &mut explanation);

@@ -131,14 +131,13 @@ impl Inventory {
         Ok(())
     }
 
-    /// Returns whether the ConfigMap is one that a Spark driver is sized from. No other is kept.
-    pub fn add_config_map(&mut self, ConfigMap { metadata, data, .. }: ConfigMap) -> bool {
+    /// Keeps only those that a Spark driver is sized from.
+    pub fn add_config_map(&mut self, ConfigMap { metadata, data, .. }: ConfigMap) {
         let is_sparks =
             |data: &BTreeMap<_, _>| data.contains_key(CONF_KEY) || data.contains_key(TEMPLATE_KEY);
-        let Some(data) = data.filter(is_sparks) else { return false };
+        let Some(data) = data.filter(is_sparks) else { return };
         let namespace = Namespace::from(&*metadata.namespace.unwrap_or_default()).or_default();
         self.spark_config_maps.insert((namespace, metadata.name.unwrap_or_default().into()), data);
-        true
     }
 
     pub fn spark_config_map(

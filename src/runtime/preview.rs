@@ -55,12 +55,23 @@ impl Cluster {
                 (found, cluster.submissions(inventory, found, user.as_ref(), &accompanied))
             })
             .collect();
-        let drivers = submissions.iter_mut().flat_map(|(_, all)| all).filter(|one| {
-            let facts = objects.namespace_or_name(one.namespace);
-            one.is_admitted_whole(&installed, &facts)
-                || one.is_admitted_whole(&policy, enforced.get(one.namespace).unwrap_or(&facts))
-        });
-        let unsized_drivers = cluster.size_drivers(drivers.collect()).await;
+        let needs_conf = |all: &&mut Vec<Submission<'_>>| {
+            let Some(driver) = all.iter().find(|one| one.role() == Some(Role::Driver)) else {
+                return false;
+            };
+            let has_executor = all.iter().any(|one| one.role() == Some(Role::Executor));
+            let facts = objects.namespace_or_name(driver.namespace);
+            let both = [
+                (&*installed, &*facts),
+                (&policy, enforced.get(driver.namespace).unwrap_or(&facts)),
+            ];
+            both.into_iter().any(|(policy, facts)| {
+                driver.is_admitted_whole(policy, facts)
+                    || !has_executor && policy.rules.iter().any(|rule| rule.scope.covers(facts))
+            })
+        };
+        let of_spark = submissions.iter_mut().map(|(_, all)| all).filter(needs_conf);
+        let unsized_drivers = cluster.add_executors(of_spark.collect()).await;
 
         let judge_before = |one| (cluster.judge_as_installed(&one, has_installed_policy), one);
         let before: Vec<_> = (submissions.into_par_iter())
@@ -128,9 +139,17 @@ impl Cluster {
         before: &[Judgement],
         into: &mut WorkloadPreview,
     ) {
-        let role = Role::of(&submission.pod.metadata.labels).map(Role::as_str);
+        let role = submission.role().map(Role::as_str);
+        // The driver's lines already say if the application is denied, moves or is over a limit.
+        let is_from_conf = submission.driver.is_some();
+        if is_from_conf && into.is_denied() {
+            return;
+        }
         for (&occasion, before) in submission.occasions.iter().zip(before) {
             for (what, origin) in self.judge(submission, occasion).changes_from(before) {
+                if is_from_conf && !matches!(what, What::Setting { .. } | What::Denied { .. }) {
+                    continue;
+                }
                 if submission.is_creator_assumed
                     && matches!(what, What::Denied { .. } | What::Queue { .. })
                 {
@@ -151,6 +170,8 @@ impl Cluster {
         let mut lookups = Lookups::new(namespace, one.game_server.clone());
         lookups.is_new_application = occasion.is_new_application;
         lookups.skips_approval = true;
+        lookups.first_pod = (one.driver.as_ref())
+            .and_then(|driver| self.admit_in_preview(driver, occasion).0.ok()?.assignment);
         let trace = RefCell::default();
         (self.decide(&one.pod, &one.json, &lookups, &one.creator, Some(&trace)), trace.take())
     }

@@ -38,6 +38,8 @@ pub enum ExplainError {
     NoPodsOf(Namespace, WorkloadName),
     #[error("this is not a pod that could be created: {0}")]
     BadPod(String),
+    #[error("you may not read the ConfigMap that gives the size of the driver's executors: {0}")]
+    ConfForbidden(String),
     #[error(transparent)]
     NoPod(#[from] NoPod),
     #[error(transparent)]

@@ -11,18 +11,19 @@ use crate::explain::preview::{Demand, When};
 use crate::model::WorkloadKind::{Deployment, ReplicaSet, ReplicationController, StatefulSet};
 use crate::model::object::{Metadata, PodObject};
 use crate::model::{
-    GameServer, MemberRole, Namespace, NamespaceFacts, Pod, PodField, PodUid, Quantity, Resources,
-    Role, User, WorkloadKind, WorkloadName, keys,
+    AdmissionRecord, GameServer, MemberRole, Namespace, NamespaceFacts, Pod, PodField, PodUid,
+    Quantity, Resources, Role, User, WorkloadKind, WorkloadName, keys,
 };
 use crate::policy::{Policy, Rule};
 use crate::quota::Stage;
 use crate::spark::{Size, Stated};
 use crate::webhook::{Edit, Original, was_sent};
-use crate::wire::next_pod::{NextPod, as_submitted, remove_setting};
+use crate::wire::next_pod::{NextPod, as_submitted, next_executor, remove_setting};
 
 pub type Found<'a> = (&'a Namespace, &'a WorkloadName, &'a Workload);
 
 /// A pod as its creator would submit it.
+#[derive(Clone)]
 pub struct Submission<'a> {
     pub namespace: &'a Namespace,
     pub name: &'a WorkloadName,
@@ -37,6 +38,8 @@ pub struct Submission<'a> {
     surges: bool,
     /// What a driver's conf says of its executors.
     pub size: Option<Box<Size>>,
+    /// For an executor that is made from its driver's conf, as the workload has none.
+    pub driver: Option<Box<Self>>,
     pub occasions: &'static [Occasion],
 }
 
@@ -132,16 +135,17 @@ impl Cluster {
                 replicas: 1,
                 surges,
                 size: None,
+                driver: None,
                 pod,
             })
         };
-        if let Some(NextPod { mut pod, game_server, replicas, .. }) = from_template {
+        if let Some(NextPod { mut pod, game_server, replicas, executors, .. }) = from_template {
             // Its owner's UID is what makes it part of the application that runs.
             if let Some(sample) = samples.first() {
                 pod["metadata"]["ownerReferences"] = sample["metadata"]["ownerReferences"].clone();
             }
             return submission(&pod, game_server)
-                .map(|one| Submission { replicas, ..one })
+                .map(|one| Submission { replicas, size: executors, ..one })
                 .into_iter()
                 .collect();
         }
@@ -182,9 +186,29 @@ impl Cluster {
 }
 
 impl Submission<'_> {
+    pub fn role(&self) -> Option<Role> {
+        Role::of(&self.pod.metadata.labels)
+    }
+
+    /// The executor that a driver with a known conf would create.
+    pub fn executor(&self) -> Option<Self> {
+        let whole = next_executor(&self.pod.metadata, self.size.as_ref()?);
+        Some(Self {
+            pod: PodObject::deserialize(&whole).ok()?,
+            json: whole.to_string(),
+            creator: User::service_account(self.namespace, self.pod.spec.service_account()),
+            is_creator_assumed: false,
+            size: None,
+            driver: Some(self.clone().into()),
+            occasions: &[Occasion::JOINING],
+            game_server: None,
+            ..*self
+        })
+    }
+
     /// The workload's pods of the same role.
     pub fn alike<'e>(&self, engine: &'e Engine) -> impl Iterator<Item = &'e Pod> {
-        let role = Role::of(&self.pod.metadata.labels);
+        let role = self.role();
         let own = self.workload.pods.iter().filter(move |(own, _)| *own == role);
         own.filter_map(|(_, uid)| engine.cache().pod(uid))
     }
@@ -197,7 +221,8 @@ impl Submission<'_> {
             && policy.whole_application(namespace, labels).is_some()
     }
 
-    /// What a driver's executors request. A rule's annotations can state that too.
+    /// What a driver's executors request, by its conf or else by what it was admitted with. Its
+    /// annotations beat both, and a rule can set those.
     fn executors(&self, edits: &[Edit]) -> Resources {
         let mut annotations = self.pod.metadata.annotations.clone();
         for edit in edits {
@@ -205,8 +230,12 @@ impl Submission<'_> {
                 annotations.insert(key.clone(), value.clone());
             }
         }
-        let of_conf = self.size.as_deref().cloned().unwrap_or_default();
-        let size = Stated::in_annotations(&annotations).over(of_conf);
+        let admitted = Pod::from(self.pod.clone()).workload.as_ref().and_then(|own| {
+            let AdmissionRecord { count, each, .. } = own.admission.as_deref()?;
+            Some(Size { executors: *count, each: each.clone(), ..Size::default() })
+        });
+        let unstated = self.size.as_deref().cloned().or(admitted).unwrap_or_default();
+        let size = Stated::in_annotations(&annotations).over(unstated);
         size.each.times(size.executors)
     }
 

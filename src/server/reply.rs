@@ -101,7 +101,9 @@ impl HttpError {
             | Self::Busy
             | Self::CallerUnknown(_)
             | Self::Lookup(_)
-            | Self::ExplainError(ExplainError::Lookup(_)) => StatusCode::SERVICE_UNAVAILABLE,
+            | Self::ExplainError(ExplainError::Lookup(_) | ExplainError::ConfForbidden(_)) => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
             Self::NotReadyToFilter(_) => StatusCode::OK,
         }
     }

@@ -316,3 +316,21 @@ fn a_pod_that_was_never_admitted_is_explained_as_the_user_that_it_is_charged_to(
     run(berth().current_dir(&directory).args(flags))
         .assert_says(&[&format!("gives root.{user}"), &format!("as user {user}")]);
 }
+
+#[test]
+fn an_operators_workload_is_taken_to_come_from_its_pods_account() {
+    let directory = tempfile::tempdir().unwrap();
+    let queues = "partitions: [{queues: [{name: default, submitacl: 'system:serviceaccount:default:spark'}]}]";
+    let spec = json!({"driver": {"serviceAccount": "spark"}});
+    let application =
+        json!({"kind": "SparkApplication", "metadata": {"name": "one"}, "spec": spec});
+    let snapshot = json!({"kind": "List", "items": [node("n0", 4).0, application]}).to_string();
+    for (name, text) in [("queues.yaml", queues), ("all.json", &snapshot)] {
+        std::fs::write(directory.path().join(name), text).unwrap();
+    }
+    let flags = "explain sparkapplication/one --snapshot all.json --queues queues.yaml".split(' ');
+    run(berth().current_dir(&directory).args(flags)).assert_says(&[
+        "root.default as user system:serviceaccount:default:spark",
+        "taken to be system:serviceaccount:default:spark; see --as",
+    ]);
+}

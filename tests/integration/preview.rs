@@ -449,7 +449,8 @@ fn a_new_rule_that_admits_applications_whole_is_judged_with_their_executors() {
         "pod/runs in default, 1 pod limit driver: a new run could never start: it needs 4 cpu",
         "next in default, 0 pods limit driver: a new run could never start: it needs 5 cpu",
     ]);
-    let warning = "1 Spark driver are left out, such as pod/unsized in default: the snapshot lacks";
+    let warning =
+        "1 Spark driver may be left out, such as pod/unsized in default: the snapshot lacks";
     assert!(outcome.stderr.contains(warning), "{}", outcome.stderr);
 }
 
@@ -500,4 +501,29 @@ rules: [{name: whole, wholeApplication: {}}]";
     let files = [("all.json", &*snapshot), ("berth.yaml", &larger), ("queues.yaml", queues)];
     preview(&files, "--snapshot all.json --config berth.yaml")
         .assert_says(&["a new run could never start: it needs 10 cpu"]);
+}
+
+#[test]
+fn an_application_with_no_executor_yet_shows_the_settings_that_one_would_get() {
+    let volume = json!({"name": "spark-conf-volume-driver", "configMap": {"name": "conf"}});
+    let driver = pod("runs").label("spark-role", "driver").label("spark-app-selector", "x");
+    let conf = json!({"spark.properties": "spark.kubernetes.executor.node.selector.own=yes"});
+    let spec = json!({"driver": {}, "executor": {"nodeSelector": {"own": "yes"}}});
+    let items = [
+        node("n0", 4).0,
+        json!({"kind": "ConfigMap", "metadata": {"name": "conf"}, "data": conf}),
+        json!({"kind": "ConfigMap", "metadata": {"name": "kube-root-ca.crt"}}),
+        json!({"kind": "SparkApplication", "metadata": {"name": "next"}, "spec": spec}),
+        driver.spec(json!({"volumes": [volume]})).on("n0").0,
+    ];
+    let snapshot = json!({"kind": "List", "items": items}).to_string();
+    let settings = "spark.kubernetes.executor.node.selector.disk=ssd
+spark.kubernetes.executor.node.selector.own=no";
+    let files = [("all.json", &*snapshot), ("spark.conf", settings)];
+    let outcome = preview(&files, "--snapshot all.json --spark-conf spark.conf");
+    outcome.assert_says(&[
+        "pod/runs in default, 1 pod setting executor: nodeSelector disk = ssd (spark.conf:1) sparkapp",
+        "next in default, 0 pods setting executor: nodeSelector disk = ssd (spark.conf:1) This affects",
+    ]);
+    assert_eq!(outcome.stderr, "");
 }

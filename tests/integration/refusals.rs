@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::applications::submit;
 use crate::gangs::gang;
-use crate::harness::{PODS, Plane, Version, berth, nodes, pod, run};
+use crate::harness::{PODS, Plane, Version, berth, nodes, pod, run, wait_for};
 
 #[test]
 #[ignore = "needs the control plane: use tests/run"]
@@ -39,5 +39,38 @@ fn a_pod_for_which_berth_is_refused_something_counts_as_waiting() {
     {
         ask(&format!("explain {name}")).assert_says(&[&format!("default/{name} waits"), cause]);
         assert!(doctor.contains(cause), "{doctor}");
+    }
+
+    // A right that only the caller lacks is not blamed on berth.
+    let resources = ["pods", "nodes", "namespaces", "events", "gameservers", "reservations"];
+    let rule = json!({"apiGroups": ["*"], "resources": resources, "verbs": ["get", "list"]});
+    let role = json!({"metadata": {"name": "reader"}, "rules": [rule]});
+    plane.api.post("/apis/rbac.authorization.k8s.io/v1/clusterroles", &role).json();
+    run(plane
+        .kubectl()
+        .args("create clusterrolebinding dee --clusterrole reader --user dee".split(' ')))
+    .ok();
+    let conf = json!({"name": "spark-conf-volume-driver", "configMap": {"name": "conf"}});
+    let driver = pod("").label("spark-role", "driver").label("spark-app-selector", "new");
+    let file = plane.write(
+        "driver.json",
+        &driver
+            .spec(json!({"volumes": [conf]}))
+            .with(json!({"metadata": {"name": "new"}}))
+            .0
+            .to_string(),
+    );
+    let outcome = wait_for("dee's rights", || {
+        let mut command = berth();
+        command.args(["explain", "-f", &file, "--config"]).arg(plane.path("berth.yaml"));
+        let outcome = run(command.arg("--kubeconfig").arg(plane.path("dee.kubeconfig")));
+        Some(outcome).filter(|outcome| !outcome.stderr.contains("the whole cluster"))
+    });
+    for part in [
+        "you may not read the ConfigMap",
+        "warning: the answer takes there to be no jobs, ",
+        "poddisruptionbudgets",
+    ] {
+        assert!(outcome.stderr.contains(part), "{}{}", outcome.stdout, outcome.stderr);
     }
 }

@@ -185,9 +185,11 @@ impl Engine {
             };
             Some((&node.name, domain, info.free_for(&placer.access)))
         });
+        let mut usable: Vec<_> = usable.collect();
+        usable.sort_unstable_by_key(|(name, ..)| *name);
         let max_per_node = placer.max_per_node().map_or(u32::MAX, u32::from);
         let each = Resources::clone(&set.template.requests);
-        nodes.add_set(PodsToPlace { each, count: set.count, max_per_node }, usable);
+        nodes.add_set(PodsToPlace { each, count: set.count, max_per_node }, usable.into_iter());
         true
     }
 

@@ -214,3 +214,41 @@ fn quota_that_a_driver_holds_for_executors_does_not_make_its_queue_a_borrower() 
     }
     assert_eq!(evicted(&world).len(), 1);
 }
+
+#[test]
+fn the_order_in_which_pods_and_nodes_were_seen_does_not_choose_among_equal_victims() {
+    for (pods_per_node, are_gangs) in [(4, false), (20, false), (4, true)] {
+        let victims = [false, true].map(|is_reversed| {
+            let mut world = world(&[], QUEUES);
+            let mut all: Vec<_> =
+                (0..2 * pods_per_node).map(|n| (n, format!("n{}", n % 2))).collect();
+            if is_reversed {
+                all.reverse();
+            }
+            for (n, name) in all {
+                world.put_node(node(&name, pods_per_node));
+                let own = queued(&format!("p{n}"), "lent", 1).on(&name);
+                world.create(if are_gangs { in_gang(own, &format!("g{}", n / 2), 2) } else { own });
+            }
+            claim(&mut world, queued("claimant", "owner", 1));
+            evicted(&world)
+        });
+        assert!(!victims[0].is_empty());
+        assert_eq!(victims[0], victims[1]);
+    }
+}
+
+#[test]
+fn a_gang_that_is_not_in_the_way_is_no_obstacle() {
+    let queues = "[{name: lent}, {name: other, resources: {guaranteed: {vcore: 2}}}, \
+                  {name: owner, resources: {guaranteed: {vcore: 8}}}]";
+    let mut world = world(&[2], queues);
+    world.put_node(node("cordoned", 2).with(json!({"spec": {"unschedulable": true}})));
+    world.api.put_budget("lent", "strict", 1);
+    for n in 0..2 {
+        world.create(queued(&format!("p{n}"), "lent", 1).label("app", "strict").on("n0"));
+        world.create(in_gang(queued(&format!("g{n}"), "other", 1), "g", 2).on("cordoned"));
+    }
+    claim(&mut world, queued("claimant", "owner", 2));
+    assert_eq!(why_not(&world, "claimant"), "a PodDisruptionBudget forbids it");
+}

@@ -25,7 +25,7 @@ pub struct Preview {
     pub unsized_drivers: Vec<UnsizedDriver>,
 }
 
-/// A Spark driver that would be admitted whole, and whose conf could not be read.
+/// A Spark driver whose conf could not be read.
 #[derive(Debug)]
 pub struct UnsizedDriver {
     pub namespace: Namespace,

@@ -2,19 +2,21 @@
 //! pod.
 
 mod as_submitted;
+mod executor;
 
 pub use as_submitted::{as_submitted, remove_setting};
+pub use executor::next_executor;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::workload::{TemplateOwner, at, template_path};
 use crate::explain::Idle;
-use crate::model::object::Metadata;
+use crate::model::object::{Metadata, PodObject};
 use crate::model::options::Strategy;
 use crate::model::{
-    GameServer, Labels, Quantity, Resources, TEMPLATE_HASH, User, WorkloadKind, WorkloadName, keys,
+    GameServer, Labels, Namespace, Quantity, TEMPLATE_HASH, User, WorkloadKind, WorkloadName, keys,
 };
-use crate::spark::kubeflow;
+use crate::spark::{Size, kubeflow};
 use crate::webhook::{Denial, template_warnings};
 
 /// Stands for the UID of an owner that does not exist yet.
@@ -29,8 +31,8 @@ pub struct NextPod {
     is_stored: bool,
     /// How many its owner makes at once.
     pub replicas: u32,
-    /// What a driver's executors request together.
-    pub executors: Resources,
+    /// A `SparkApplication`'s executors.
+    pub executors: Option<Box<Size>>,
     /// Why its owner makes no pods now.
     pub idle: Option<Idle>,
     /// A Fleet's pod has a GameServer of its own, which does not exist yet either.
@@ -69,7 +71,7 @@ impl NextPod {
             owner: None,
             is_stored: false,
             replicas: 1,
-            executors: Resources::default(),
+            executors: None,
             idle: None,
             game_server: None,
             denial: None,
@@ -198,6 +200,17 @@ impl NextPod {
             author
         }
     }
+
+    /// An operator's pod belongs to the operator's account, which nothing names. The pod's own is the
+    /// nearest guess.
+    pub fn assumed_creator(&self, default_namespace: &Namespace) -> Option<User> {
+        self.owner.as_ref()?.known_kind().filter(|kind| !kind.is_built_in())?;
+        let PodObject { metadata, spec, .. } = PodObject::deserialize(&self.pod).ok()?;
+        Some(User::service_account(
+            &metadata.namespace.or(default_namespace),
+            spec.service_account(),
+        ))
+    }
 }
 
 /// A `SparkApplication`'s driver, with only the fields that affect placement. Its executors are
@@ -211,9 +224,8 @@ fn spark_driver(spec: &Value) -> Result<NextPod, NoPod> {
         kubeflow::driver_requests(spec).map_err(|cause| wrong("spec.driver", cause.to_string()))?;
     let executors =
         kubeflow::executors(spec).map_err(|cause| wrong("spec.executor", cause.to_string()))?;
-    let together = executors.each.times(executors.executors);
     let (driver, template) = (&spec["driver"], &spec["driver"]["template"]);
-    let mut each = executors.each;
+    let mut each = executors.each.clone();
     each.pods = Quantity::ZERO;
     requests.pods = Quantity::ZERO;
     let pairs: Vec<_> = each.iter().map(|(name, amount)| format!("{name}={amount}")).collect();
@@ -244,7 +256,7 @@ fn spark_driver(spec: &Value) -> Result<NextPod, NoPod> {
     }
     pod["spec"]["containers"] =
         json!([{"name": "spark-kubernetes-driver", "resources": {"requests": requests}}]);
-    Ok(NextPod { executors: together, ..NextPod::alone(merged(json!({}), &pod)) })
+    Ok(NextPod { executors: Some(executors.into()), ..NextPod::alone(merged(json!({}), &pod)) })
 }
 
 pub fn idle(workload: &Value) -> Option<Idle> {
