@@ -44,8 +44,8 @@ fn a_pod_for_which_berth_is_refused_something_counts_as_waiting() {
     // A right that only the caller lacks is not blamed on berth.
     let resources = ["pods", "nodes", "namespaces", "events", "gameservers", "reservations"];
     let rule = json!({"apiGroups": ["*"], "resources": resources, "verbs": ["get", "list"]});
-    let role = json!({"metadata": {"name": "reader"}, "rules": [rule]});
-    plane.api.post("/apis/rbac.authorization.k8s.io/v1/clusterroles", &role).json();
+    let reader = json!({"metadata": {"name": "reader"}, "rules": [rule]});
+    plane.api.post("/apis/rbac.authorization.k8s.io/v1/clusterroles", &reader).json();
     run(plane
         .kubectl()
         .args("create clusterrolebinding dee --clusterrole reader --user dee".split(' ')))
