@@ -190,9 +190,9 @@ impl Submission<'_> {
         Role::of(&self.pod.metadata.labels)
     }
 
-    /// The executor that a driver with a known conf would create.
+    /// The executor that a driver would create. With no conf, it has no settings of its own.
     pub fn executor(&self) -> Option<Self> {
-        let whole = next_executor(&self.pod.metadata, self.size.as_ref()?);
+        let whole = next_executor(&self.pod.metadata, &self.size.clone().unwrap_or_default());
         Some(Self {
             pod: PodObject::deserialize(&whole).ok()?,
             json: whole.to_string(),

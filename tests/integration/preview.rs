@@ -515,6 +515,7 @@ fn an_application_with_no_executor_yet_shows_the_settings_that_one_would_get() {
         json!({"kind": "ConfigMap", "metadata": {"name": "kube-root-ca.crt"}}),
         json!({"kind": "SparkApplication", "metadata": {"name": "next"}, "spec": spec}),
         driver.spec(json!({"volumes": [volume]})).on("n0").0,
+        pod("client").label("spark-role", "driver").label("spark-app-selector", "y").on("n0").0,
     ];
     let snapshot = json!({"kind": "List", "items": items}).to_string();
     let settings = "spark.kubernetes.executor.node.selector.disk=ssd
@@ -522,6 +523,7 @@ spark.kubernetes.executor.node.selector.own=no";
     let files = [("all.json", &*snapshot), ("spark.conf", settings)];
     let outcome = preview(&files, "--snapshot all.json --spark-conf spark.conf");
     outcome.assert_says(&[
+        "pod/client in default, 1 pod setting executor: nodeSelector disk = ssd (spark.conf:1)",
         "pod/runs in default, 1 pod setting executor: nodeSelector disk = ssd (spark.conf:1) sparkapp",
         "next in default, 0 pods setting executor: nodeSelector disk = ssd (spark.conf:1) This affects",
     ]);
